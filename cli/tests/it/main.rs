@@ -26,3 +26,4 @@ mod runs;
 mod sandbox;
 mod sim;
 mod tasks;
+mod verdicts;
