@@ -1,10 +1,10 @@
 # An image with flow, for a CronJob or a CI job:  podman build -t flow .
-FROM rust:1.95-bookworm AS build
+FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN cargo install --locked --path cli --root /built
 
-FROM debian:bookworm-slim
+FROM docker.io/library/debian:bookworm-slim
 # ssh reaches a Slurm cluster; the certificates, an API server with a public one.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates openssh-client \

@@ -15,7 +15,10 @@ accelerators:
   rtx-pro-6000: [NVIDIA-RTX-PRO-6000, NVIDIA-RTX-PRO-6000-Blackwell-Server-Edition]
   mi300x: [AMD-Instinct-MI300X, AMD-Instinct-MI300X-*]
 
-# The first that any node shows wins: OpenShift also runs on the clouds below it.
+# GPUs of none of those families. A node whose product is in neither list goes by its instance type.
+other_products: [Tesla-*, Quadro-*, NVIDIA-A2, NVIDIA-A10, NVIDIA-A10G, NVIDIA-A16, NVIDIA-A30, NVIDIA-A40, NVIDIA-RTX-*, NVIDIA-GeForce-*]
+
+# The first that a node shows wins: OpenShift also runs on the clouds below it.
 services:
   openshift: { labels: [node.openshift.io/os_id] }
   coreweave: { labels: [coreweave] }

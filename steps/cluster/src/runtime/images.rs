@@ -1,6 +1,8 @@
 //! The pinned images, and their redirection to a mirror.
 
-use flow_engine::{Files, Problem, document};
+use std::sync::Arc;
+
+use flow_engine::{Files, Problem, Source, document};
 use indexmap::IndexMap;
 
 use crate::Target;
@@ -11,20 +13,22 @@ const FILE: &str = "runtimes/images.yaml";
 #[derive(Clone, Debug)]
 pub(crate) struct Images {
     pinned: IndexMap<String, String>,
+    shipped_probe: String,
     registry: Option<String>,
 }
 
 impl Images {
     pub(crate) fn load(files: &Files, target: &Target) -> Result<Self, Problem> {
-        let mut pinned = IndexMap::new();
-        for source in [files.embedded(FILE), files.find(FILE)?]
-            .into_iter()
-            .flatten()
-        {
-            pinned.extend(document::load::<IndexMap<String, String>>(&source)?);
-        }
+        let read = |source: Option<Arc<Source>>| match source {
+            Some(source) => document::load::<IndexMap<String, String>>(&source),
+            None => Ok(IndexMap::new()),
+        };
+        let mut pinned = read(files.embedded(FILE))?;
+        let shipped_probe = pinned.get("probe").cloned().unwrap_or_default();
+        pinned.extend(read(files.find(FILE)?)?);
         Ok(Self {
             pinned,
+            shipped_probe,
             registry: target.registry.clone(),
         })
     }
@@ -47,6 +51,12 @@ impl Images {
         else {
             return reference.to_owned();
         };
+        // Mirrors hold the probe as `busybox`, without the `library/` that Docker Hub adds.
+        let reference = if reference == self.shipped_probe {
+            reference.trim_start_matches("docker.io/library/")
+        } else {
+            reference
+        };
         // Docker's rule: the first part is a registry only if it looks like a host.
         let is_host = |first: &str| first.contains(['.', ':']) || first == "localhost";
         let path = reference.strip_prefix(&mirror).or_else(|| {
@@ -65,14 +75,17 @@ mod tests {
 
     #[test]
     fn a_mirror_replaces_the_registry_and_keeps_the_path() {
-        let pinned = IndexMap::from([("probe".to_owned(), "busybox:1.37".to_owned())]);
+        let probe = "docker.io/library/busybox:1.37".to_owned();
         let images = Images {
-            pinned,
+            pinned: IndexMap::from([("probe".to_owned(), probe.clone())]),
+            shipped_probe: probe,
             registry: Some("mirror.example:5000/gpu/".into()),
         };
         for (image, path) in [
             ("probe", "busybox:1.37"),
             ("team/tests:1", "team/tests:1"),
+            ("docker.io/team/tests:1", "team/tests:1"),
+            ("docker.io/library/debian:12", "library/debian:12"),
             ("registry.example/team/tests:1", "team/tests:1"),
             ("localhost/tests@sha256:ab", "tests@sha256:ab"),
             ("mirror.example:5000/gpu/tests:1", "tests:1"),

@@ -196,7 +196,16 @@ impl Runtime {
     }
 
     pub(crate) fn mca_parameters(&self) -> IndexMap<String, String> {
-        settings(&self.mca)
+        let mut parameters = settings(&self.mca);
+        // Open MPI refuses to both include and exclude interfaces. The base file's comes first in
+        // the map, and gives way.
+        for framework in ["btl", "oob"] {
+            let position = |verb| parameters.get_index_of(&format!("{framework}_tcp_if_{verb}"));
+            if let (Some(include), Some(exclude)) = (position("include"), position("exclude")) {
+                parameters.shift_remove_index(include.min(exclude));
+            }
+        }
+        parameters
     }
 }
 

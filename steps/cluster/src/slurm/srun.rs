@@ -218,6 +218,8 @@ fn environment(job: &MpiJob) -> IndexMap<String, String> {
 /// Enroot parts the registry from the image with `#`.
 fn enroot_name(image: &str) -> String {
     match image.split_once('/') {
+        // Docker Hub is enroot's default, and `docker.io` is not the host that serves it.
+        Some(("docker.io", name)) => name.to_owned(),
         Some((registry, name))
             if registry.contains(['.', ':'])
                 && !registry.starts_with('.')
@@ -241,6 +243,7 @@ mod tests {
                 "nvcr.io/nvidia/pytorch:25.06-py3",
                 "nvcr.io#nvidia/pytorch:25.06-py3",
             ),
+            ("docker.io/library/busybox:1.37", "library/busybox:1.37"),
             ("mirror:5000/tests", "mirror:5000#tests"),
             ("library/ubuntu", "library/ubuntu"),
             ("nvcr.io#nvidia/pytorch", "nvcr.io#nvidia/pytorch"),

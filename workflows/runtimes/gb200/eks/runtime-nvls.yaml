@@ -3,6 +3,8 @@ runtime: 1
 image: nccl-efa
 mpirun: /opt/amazon/openmpi/bin/mpirun
 program: /opt/nccl-tests/build/{collective}_perf
+mca:
+  btl_tcp_if_include: null # the image excludes interfaces, and Open MPI refuses both
 env:
   NCCL_NVLS_ENABLE: 1
   NCCL_NET_PLUGIN: none

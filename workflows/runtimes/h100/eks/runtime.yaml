@@ -3,6 +3,8 @@ runtime: 1
 image: nccl-efa
 mpirun: /opt/amazon/openmpi/bin/mpirun
 program: /opt/nccl-tests/build/{collective}_perf
+mca:
+  btl_tcp_if_include: null # the image excludes interfaces, and Open MPI refuses both
 env:
   LD_LIBRARY_PATH: /opt/amazon/ofi-nccl/lib/x86_64-linux-gnu:/opt/amazon/efa/lib:/opt/amazon/openmpi/lib:/opt/nccl/build/lib:/usr/local/nvidia/lib
   FI_PROVIDER: efa

@@ -3,6 +3,7 @@ runtime: 1
 env:
   LD_LIBRARY_PATH: /usr/local/nvidia/lib64:/usr/local/cuda/lib64
   NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY: /dev/aperture_devices
+  NCCL_DEBUG_SUBSYS: INIT,NET,ENV # the profile below adds COLL, which logs every call
   NCCL_DYNAMIC_CHUNK_SIZE: 524288
   CUDA_DEVICE_MAX_CONNECTIONS: 1
   UCX_NET_DEVICES: eth0

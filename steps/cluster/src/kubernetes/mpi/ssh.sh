@@ -1,6 +1,16 @@
 # shellcheck shell=bash
 # The start of every pod's script: lets it reach the job's other pods.
 set -e
+# Open MPI turns TCP off if it is told both which interfaces to include and which to exclude, and
+# an image may set either. The command line wins.
+for word in "$@"; do
+  case $word in
+    btl_tcp_if_include) unset OMPI_MCA_btl_tcp_if_exclude ;;
+    btl_tcp_if_exclude) unset OMPI_MCA_btl_tcp_if_include ;;
+    oob_tcp_if_include) unset OMPI_MCA_oob_tcp_if_exclude ;;
+    oob_tcp_if_exclude) unset OMPI_MCA_oob_tcp_if_include ;;
+  esac
+done
 need() {
   command -v "$1" >/dev/null && return
   { apt-get update -q && DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends "$2"; } >/dev/null

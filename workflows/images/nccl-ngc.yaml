@@ -1,0 +1,18 @@
+reference: nvcr.io/nvidia/pytorch:25.06-py3
+architectures: [amd64, arm64]
+sources:
+  - https://github.com/NVIDIA/Megatron-LM/issues/1881, which shows release 25.06 on aarch64 with four GB200
+  - NVIDIA/aicr at bc05c6be, validators/performance/testdata/h100/gke/runtime.yaml, which calls mpirun and all_reduce_perf_mpi, and installs sshd but no ssh
+unconfirmed:
+  - NVIDIA publishes no Dockerfile. The environment is that of a public record of NVIDIA's vLLM image, which is built on release 25.09.
+  - Public jobs call all_gather_perf_mpi in release 24.02. The other tests come from the same build of nccl-tests, and were not seen.
+env:
+  PATH: /usr/local/nvidia/bin:/usr/local/cuda/bin:/usr/local/mpi/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/ucx/bin:/opt/amazon/efa/bin
+  LD_LIBRARY_PATH: /usr/local/nvidia/lib:/usr/local/nvidia/lib64
+  OPAL_PREFIX: /opt/hpcx/ompi
+  OMPI_MCA_coll_hcoll_enable: "0"
+programs:
+  /usr/bin: [apt-get, awk, bash, cat, chmod, date, env, grep, hostname, install, mkdir, mktemp, rm, rmdir, sed, sh, sleep, tail, timeout, touch, tr, "true", ssh, ssh-keygen]
+  /usr/local/mpi/bin: [mpirun, orted]
+  /opt/hpcx/ompi/bin: [mpirun, orted]
+  /usr/local/bin: [all_reduce_perf_mpi, all_gather_perf_mpi, reduce_scatter_perf_mpi, alltoall_perf_mpi, broadcast_perf_mpi, reduce_perf_mpi, gather_perf_mpi, scatter_perf_mpi, sendrecv_perf_mpi]

@@ -1,0 +1,6 @@
+reference: docker.io/library/busybox:1.37
+architectures: [amd64, arm64]
+sources:
+  - docker-library/official-images at 01fe87cd, library/busybox, which lists amd64 and arm64v8 for each tag of an older release
+programs:
+  /bin: [cat, chroot, grep, mkdir, mktemp, rm, rmdir, sed, sh, sleep, timeout]
