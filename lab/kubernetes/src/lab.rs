@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 
+use crate::containers::{self, Ranks};
 use crate::kubelet::Endpoint;
 use crate::{ControlPlane, LogFault, Ran, Running, eventually, repository};
 
@@ -34,6 +35,8 @@ pub struct Options {
     pub recording: Option<Recording>,
     /// What goes wrong with their logs.
     pub log_fault: LogFault,
+    /// Starts each job's pods for real, and gives the model only the ranks that MPI has joined.
+    pub real_mpi: bool,
 }
 
 /// Described nodes in a real control plane. Nodes are cluster-wide, so labs take turns.
@@ -43,6 +46,7 @@ pub struct Lab {
     /// The test's own namespace, which admits privileged pods.
     pub namespace: String,
     folder: TempDir,
+    started: Arc<Mutex<Vec<Ranks>>>,
     stand_ins: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
     _turn: MutexGuard<'static, ()>,
 }
@@ -79,11 +83,15 @@ impl Lab {
         }
         plane.create(&objects);
 
+        let started = Arc::default();
         let stand_ins = StandIns {
             model,
             pace: PACE,
             logs: Logs::default(),
             recording: options.recording,
+            starter: options
+                .real_mpi
+                .then(|| containers::starter(&plane, &started)),
         };
         let endpoint = Endpoint::new(&plane, stand_ins.logs.clone(), options.log_fault);
         let connection = Connection::find(Some(&plane.file("kubeconfig")), None).unwrap();
@@ -104,9 +112,15 @@ impl Lab {
             plane,
             namespace,
             folder: TempDir::new().unwrap(),
+            started,
             stand_ins: Some((stop, thread)),
             _turn: turn,
         }
+    }
+
+    /// The ranks of each job that [`Options::real_mpi`] has started.
+    pub fn started(&self) -> Vec<Ranks> {
+        self.started.lock().unwrap().clone()
     }
 
     /// Writes a file into the folder in which `flow` runs, and gives its path.

@@ -9,7 +9,9 @@
     reason = "a broken lab fails its test"
 )]
 
+pub mod containers;
 mod control_plane;
+mod image;
 mod kubelet;
 mod lab;
 mod ran;
@@ -18,6 +20,7 @@ use std::path::{Path, PathBuf};
 
 pub use control_plane::ControlPlane;
 pub use flow_rehearsal::Recording;
+pub use image::Image;
 pub use kubelet::LogFault;
 pub use lab::{Lab, Options};
 pub use ran::{Ran, Running, eventually};

@@ -18,7 +18,7 @@ use flow_kube::{Api, Object};
 use flow_model::Model;
 
 pub use inventory::{busy_pod, networks, node_manifest};
-pub use standins::{Logs, Pace, Recording, StandIns};
+pub use standins::{Logs, Pace, Recording, StandIns, Starter};
 pub use task::Shell;
 
 /// How long someone else's work keeps a busy node.

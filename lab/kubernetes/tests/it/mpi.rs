@@ -1,144 +1,258 @@
-//! The pods' own scripts, keys and `mpirun` line, run by real Open MPI and OpenSSH.
+//! The pods' own scripts, keys and `mpirun` line, run by real Open MPI and OpenSSH, with the
+//! environment and the programs that are recorded for their image.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
 
-use flow_lab_kubernetes::{Lab, repository};
-use rustix::process::Signal;
-use serde_json::Value;
+use flow_kube::Json;
+use flow_lab_kubernetes::containers::{self, Ranks};
+use flow_lab_kubernetes::{Image, Lab, Options, Recording, repository};
+use serde_json::{Value, json};
 
-use crate::{H100_PAIR, with_fault};
+use crate::{GB200_PAIR, H100_PAIR, playbook};
 
 /// Text that a shell, the kubelet or mpirun might change on its way to the ranks.
 const AWKWARD: &str = r#"a b; $(HOME) $$ "c" 'd' `e`"#;
 
-const RUNTIME: &str = "\
-runtime: 1
-mpirun: /usr/bin/mpirun
-program: /{collective}_perf
-setup: export NCCL_FROM_SETUP=yes
-fabric: {resources: [{resource: vpc.amazonaws.com/efa}]}
-";
+/// The variable by which the EFA image excludes interfaces.
+const EXCLUDE: &str = "OMPI_MCA_btl_tcp_if_exclude";
 
-const PROGRAM: &str = r#"#!/bin/sh
-echo "rank $OMPI_COMM_WORLD_RANK on $(hostname): $NCCL_DEBUG $AWKWARD $NCCL_FROM_SETUP $*"
-"#;
-
-/// The pods of a job that hangs, with the launcher first, and its host file. Stores a plain Job's keys.
-fn capture(lab: &Lab, workload: &str) -> (Vec<Value>, String) {
-    lab.write(
-        "w.yaml",
-        &std::fs::read_to_string(repository("workflows/nccl.yaml")).unwrap(),
-    );
-    lab.write("runtimes/h100/eks/runtime.yaml", RUNTIME);
-    let env = format!("env={}", serde_json::json!({"AWKWARD": AWKWARD}));
-    let mut running = lab.start(&[
-        "w.yaml",
-        "--only",
-        "all-gather",
-        "--set",
-        &env,
-        "--set",
-        &format!("workload={workload}"),
-    ]);
-    running.await_progress("all_gather to end");
-    let captured = if workload == "job" {
-        for key in ["id_rsa", "authorized_keys"] {
-            let template = format!(
-                "go-template={{{{range .items}}}}{{{{.data.{key} | base64decode}}}}{{{{end}}}}"
-            );
-            lab.write(
-                &format!("pods/files/mpi-keys/{key}"),
-                &lab.kubectl(&["get", "secrets", "-o", &template]),
-            );
-        }
-        (lab.objects("pods"), String::new())
-    } else {
-        (
-            lab.objects("pods"),
-            lab.kubectl(&["get", "configmaps", "-o", "jsonpath={..data.hostfile}"]),
-        )
-    };
-    running.signal(Signal::INT);
-    running.finish().exited(130);
-    captured
+fn lab_with_real_mpi(cluster: &str) -> Lab {
+    Lab::with(
+        cluster,
+        Options {
+            real_mpi: true,
+            ..Options::default()
+        },
+    )
 }
 
-/// Runs the pods, and gives the lines that the ranks printed.
-fn play(lab: &Lab, pods: &[Value], extra_env: &[&str]) -> BTreeSet<String> {
-    let program = lab.write("pods/files/all_gather_perf", PROGRAM);
-    std::fs::set_permissions(&program, PermissionsExt::from_mode(0o755)).unwrap();
-    let text = |value: &Value| value.as_str().unwrap().to_owned();
-    let mut hosts = Vec::new();
-    for pod in pods {
-        let list = |key: &str| {
-            pod["spec"]["containers"][0][key]
-                .as_array()
-                .into_iter()
-                .flatten()
-        };
-        let index = &pod["metadata"]["annotations"]["batch.kubernetes.io/job-completion-index"];
-        let env = list("env").map(|set| {
-            format!(
-                "{}={}",
-                text(&set["name"]),
-                text(set.get("value").unwrap_or(index))
-            )
-        });
-        // The kubelet turns `$$` into `$`.
-        let argv = list("command")
-            .chain(list("args"))
-            .map(|word| text(word).replace("$$", "$"));
-        let words: Vec<String> = extra_env
-            .iter()
-            .map(|set| (*set).to_owned())
-            .chain(env)
-            .chain(argv)
-            .map(|word| word + "\0")
-            .collect();
-        hosts.push(text(&pod["spec"]["hostname"]));
-        lab.write(
-            &format!("pods/{}", text(&pod["spec"]["hostname"])),
-            &words.concat(),
-        );
+/// Copies a playbook to `w.yaml`, beside a shipped runtime in which `old` is replaced.
+fn with_runtime(lab: &Lab, name: &str, runtime: &str, old: &str, new: &str) {
+    let read =
+        |path: &str| std::fs::read_to_string(repository(&format!("workflows/{path}"))).unwrap();
+    lab.write("w.yaml", &read(&format!("{name}.yaml")));
+    let text = read(runtime);
+    assert!(text.contains(old), "{runtime} has no {old:?}");
+    lab.write(runtime, &text.replace(old, new));
+}
+
+/// Asserts that each of two workers ran `per_host` ranks, in order.
+#[track_caller]
+fn assert_two_hosts(ranks: &Ranks, per_host: usize) {
+    let runs: Vec<usize> = ranks
+        .hosts
+        .chunk_by(|a, b| a == b)
+        .map(<[_]>::len)
+        .collect();
+    assert_eq!(runs, [per_host; 2], "{ranks:?}");
+}
+
+#[test]
+fn gb200_eks_passes_with_its_mpi_jobs_started_under_the_efa_image() {
+    let lab = lab_with_real_mpi(GB200_PAIR);
+    let ran = lab.run(&[&playbook("gb200-eks")]);
+    assert_eq!(ran.exited(0).json["status"], "pass");
+    let jobs = lab.started();
+    assert_eq!(jobs.len(), 2, "one job for each leg");
+    for ranks in &jobs {
+        assert_two_hosts(ranks, 4);
+        assert_eq!(ranks.argv[0], "/opt/nccl-tests/build/all_reduce_perf");
+        assert_eq!(ranks.env[EXCLUDE], "lo,docker0,veth_def_agent");
     }
-    let output = Command::new("timeout")
-        .args(["--signal=KILL", "200"])
-        .arg(repository("lab/kubernetes/pods"))
-        .arg(program.ancestors().nth(2).unwrap())
-        .arg(text(&pods[0]["spec"]["subdomain"]))
-        .args(hosts)
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout)
-        .unwrap()
-        .lines()
-        .map(str::to_owned)
-        .collect()
 }
 
-fn expected(workers: &[Value]) -> BTreeSet<String> {
-    let line = |rank: usize| {
-        let host = workers[rank / 8]["spec"]["hostname"].as_str().unwrap();
-        format!("rank {rank} on {host}: INFO {AWKWARD} yes -b 8 -e 16G -f 2 -g 1 -n 20 -c 1")
-    };
-    (0..16).map(line).collect()
+#[test]
+fn an_include_beside_the_images_exclude_aborts_mpi_unless_the_pods_script_settles_it() {
+    let lab = lab_with_real_mpi(GB200_PAIR);
+    let (runtime, unset) = (
+        "runtimes/gb200/eks/runtime-net.yaml",
+        "btl_tcp_if_include: null",
+    );
+    let include = "btl_tcp_if_include: eth0";
+    with_runtime(&lab, "gb200-eks", runtime, unset, include);
+    lab.run(&["w.yaml", "--only", "net"]).exited(0);
+
+    let bare_script = r#"[bash, -c, 'install -Dm 600 /mpi-keys/id_rsa ~/.ssh/id_rsa; echo StrictHostKeyChecking no >~/.ssh/config; exec "$@"', flow]"#;
+    let bare = format!(
+        "{include}\nlauncher: {{spec: {{containers: [{{name: node, command: {bare_script}}}]}}}}"
+    );
+    with_runtime(&lab, "gb200-eks", runtime, unset, &bare);
+    let ran = lab.run(&["w.yaml", "--only", "net"]);
+    let log = ran.exited(4).step("net/launch")["outputs"]["job"]["launches"][0]["log"].text();
+    assert!(
+        std::fs::read_to_string(log)
+            .unwrap()
+            .contains("mutually-exclusive MCA variables")
+    );
+    assert_eq!(
+        ran.json["findings"]
+            .items()
+            .iter()
+            .filter(|finding| finding["node"].is_string())
+            .count(),
+        0,
+        "{ran}"
+    );
 }
 
 #[test]
 fn both_workloads_start_one_rank_for_each_gpu_with_their_environment_intact() {
-    let lab = Lab::new(&with_fault(H100_PAIR, "hang"));
-    let (pods, _) = capture(&lab, "job");
-    assert_eq!(play(&lab, &pods, &[]), expected(&pods));
+    let lab = lab_with_real_mpi(H100_PAIR);
+    let setup = "runtime: 1\nsetup: export NCCL_FROM_SETUP=yes";
+    with_runtime(
+        &lab,
+        "nccl",
+        "runtimes/h100/eks/runtime.yaml",
+        "runtime: 1",
+        setup,
+    );
+    let env = format!("env={}", json!({"AWKWARD": AWKWARD}));
+    for workload in ["workload=job", "workload=trainjob"] {
+        lab.run(&[
+            "w.yaml",
+            "--only",
+            "all-gather",
+            "--set",
+            &env,
+            "--set",
+            workload,
+        ])
+        .exited(0);
+        let ranks = lab.started().pop().unwrap();
+        assert_two_hosts(&ranks, 8);
+        assert_eq!(
+            ranks.argv[1..].join(" "),
+            "-b 8 -e 16G -f 2 -g 1 -n 20 -c 1"
+        );
+        let seen =
+            ["NCCL_DEBUG", "AWKWARD", "NCCL_FROM_SETUP"].map(|name| ranks.env[name].as_str());
+        assert_eq!(seen, ["INFO", AWKWARD, "yes"], "{workload}");
+    }
+}
 
-    // The keys stay, in place of Trainer's. The rest is what Trainer gives a launcher.
-    let (pods, hostfile) = capture(&lab, "trainjob");
-    lab.write("pods/files/etc/mpi/hostfile", &hostfile);
-    let from_trainer = [
-        "OMPI_MCA_orte_default_hostfile=/etc/mpi/hostfile",
-        "OMPI_MCA_orte_keep_fqdn_hostnames=true",
-    ];
-    assert_eq!(play(&lab, &pods, &from_trainer), expected(&pods[1..]));
+/// The plan of a workflow for two nodes of a type, with plain Jobs: for each runtime that it uses,
+/// the path and the first Job.
+fn planned_jobs(lab: &Lab, workflow: &str, hardware: &str) -> Vec<(String, Value)> {
+    lab.write(
+        "c.yaml",
+        &format!("{{cluster: 1, nodes: [{{name: gpu, count: 2, type: {hardware}}}]}}"),
+    );
+    let ran = lab.flow(&[
+        "plan",
+        workflow,
+        "--rehearse",
+        "c.yaml",
+        "--set",
+        "workload=job",
+    ]);
+    let of_step = |step: &Value| {
+        let mut words = step["actions"]
+            .items()
+            .iter()
+            .flat_map(|action| action.text().split(' '));
+        let runtime = words.find(|word| word.starts_with("runtimes/"))?;
+        Some((
+            runtime.to_owned(),
+            step["manifests"].items().last()?.clone(),
+        ))
+    };
+    let mut jobs: Vec<_> = ran.exited(0).json["steps"]
+        .items()
+        .iter()
+        .filter_map(of_step)
+        .collect();
+    jobs.dedup_by(|a, b| a.0 == b.0);
+    jobs
+}
+
+/// Starts the two pods that the Job controller would make.
+fn start(job: &Value) -> Result<Ranks, Recording> {
+    let pods = [0, 1].map(|index| {
+        let mut pod = job["spec"]["template"].clone();
+        pod["spec"]["hostname"] = json!(format!("{}-{index}", job["metadata"]["name"].text()));
+        pod["metadata"]["annotations"]["batch.kubernetes.io/job-completion-index"] =
+            json!(index.to_string());
+        pod
+    });
+    let keys = containers::ssh_keys();
+    containers::start(&[&pods[0], &pods[1]], &|_, _| keys.clone())
+}
+
+#[test]
+fn every_shipped_runtime_starts_with_only_what_its_image_holds() {
+    let lab = Lab::new(H100_PAIR);
+    let mut started = BTreeSet::new();
+    for (hardware, machine, gpus) in [
+        ("p5.48xlarge", "x86_64", 8),
+        ("a3-megagpu-8g", "x86_64", 8),
+        ("hgx-h100-ib", "x86_64", 8),
+        ("p6-b200.48xlarge", "x86_64", 8),
+        ("a4-highgpu-8g", "x86_64", 8),
+        ("BM.GPU.B200.8", "x86_64", 8),
+        ("p6e-gb200.36xlarge", "aarch64", 4),
+        ("a4x-highgpu-4g", "aarch64", 4),
+        ("nvl72-gb200-ib", "aarch64", 4),
+    ] {
+        for (runtime, job) in planned_jobs(&lab, "nccl", hardware) {
+            if !started.insert(repository(&format!("workflows/{runtime}"))) {
+                continue;
+            }
+            let ranks = start(&job).unwrap_or_else(|failed| {
+                panic!("{runtime}: {}", String::from_utf8_lossy(&failed.log))
+            });
+            assert_two_hosts(&ranks, gpus);
+            let image = Image::of(job["spec"]["template"]["spec"]["containers"][0]["image"].text());
+            assert_eq!(
+                image.libraries_missing(&ranks.env["LD_LIBRARY_PATH"], machine),
+                [""; 0],
+                "{runtime}"
+            );
+            // With COLL, the log of seven nodes would outgrow what the kubelet keeps.
+            assert!(
+                !ranks
+                    .env
+                    .get("NCCL_DEBUG_SUBSYS")
+                    .is_some_and(|list| list.contains("COLL")),
+                "{runtime}"
+            );
+        }
+    }
+    let inside = |folder: std::path::PathBuf| {
+        std::fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.unwrap().path())
+    };
+    let shipped: BTreeSet<_> = inside(repository("workflows/runtimes"))
+        .flat_map(inside)
+        .flat_map(inside)
+        .collect();
+    assert_eq!(started, shipped);
+}
+
+#[test]
+fn a_runtime_that_calls_what_its_image_lacks_does_not_start() {
+    let lab = Lab::new(H100_PAIR);
+    for (old, new, complaint) in [
+        (
+            "/opt/amazon/openmpi/bin/mpirun",
+            "/usr/local/mpi/bin/mpirun",
+            "/usr/local/mpi/bin/mpirun: No such file",
+        ),
+        (
+            "{collective}_perf",
+            "{collective}_perf_mpi",
+            "all_reduce_perf_mpi",
+        ),
+        (
+            "runtime: 1",
+            "runtime: 1\nsetup: ip link",
+            "ip: command not found",
+        ),
+    ] {
+        with_runtime(&lab, "nccl", "runtimes/h100/eks/runtime.yaml", old, new);
+        let failed = start(&planned_jobs(&lab, "w.yaml", "p5.48xlarge")[0].1).unwrap_err();
+        let log = String::from_utf8_lossy(&failed.log);
+        assert!(log.contains(complaint), "{new}: {log}");
+    }
 }

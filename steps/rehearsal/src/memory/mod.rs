@@ -62,6 +62,7 @@ pub(crate) fn start(model: &Arc<Model>) -> Arc<dyn Backend> {
         pace: Pace::REAL,
         logs: logs.clone(),
         recording: None,
+        starter: None,
     }
     .start(&inside)
     .detach_all();

@@ -8,6 +8,7 @@ mod probe;
 mod programs;
 mod trainer;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,6 +45,11 @@ pub struct Recording {
     pub code: i32,
 }
 
+/// Starts a job's pods for real, the launcher first. It gives the environment that reached the
+/// ranks, or else the output of the launcher that failed.
+pub type Starter =
+    Arc<dyn Fn(&[flow_kube::Object]) -> Result<BTreeMap<String, String>, Recording> + Send + Sync>;
+
 /// The kubelets of a model's nodes, and the controllers that a GPU cluster adds to Kubernetes.
 #[derive(Clone)]
 pub struct StandIns {
@@ -55,6 +61,8 @@ pub struct StandIns {
     pub logs: Logs,
     /// Replaces the output of every launcher.
     pub recording: Option<Recording>,
+    /// Starts each job before the model says what it prints.
+    pub starter: Option<Starter>,
 }
 
 impl StandIns {

@@ -110,7 +110,7 @@ async fn mpi(
         output.print(&recording.log);
         return Ok(recording.code);
     }
-    let launch = Launch {
+    let mut launch = Launch {
         hosts: placed
             .iter()
             .filter_map(|worker| Some(host(world.model.node(worker.node())?, worker, per_host)))
@@ -122,6 +122,21 @@ async fn mpi(
             .map(|(name, value)| (name.to_owned(), value.to_owned()))
             .collect(),
     };
+    if let Some(starter) = world.starter.clone() {
+        placed.retain(|worker| worker.uid() != pod.uid());
+        placed.insert(0, pod.clone());
+        match tokio::task::spawn_blocking(move || starter(&placed)).await {
+            Ok(Ok(env)) => launch.env = env,
+            Ok(Err(failed)) => {
+                output.print(&failed.log);
+                return Ok(failed.code);
+            }
+            Err(panic) => {
+                output.print(panic.to_string().as_bytes());
+                return Ok(1);
+            }
+        }
+    }
     let transcript = world.model.nccl(&launch);
     let start = Instant::now();
     let when = |at: Duration| start + at.mul_f64(world.pace.factor);
