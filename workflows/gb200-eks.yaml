@@ -25,18 +25,25 @@ steps:
         with:
           nodes: ${{ steps.nodes.outputs.selected }}
       launch:
-        needs: nvreg
+        after: nvreg
         uses: k8s.trainjob
         with:
           nodes: ${{ steps.nodes.outputs.selected }}
+          # One node without the flag would put the whole job on TCP.
+          leave_out: ${{ steps.nvreg.outputs.bad | default([]) }}
           variant: net
           defer_verdict: true
       verify:
+        after: launch # what did run is judged, even if a node had to be left out
         uses: nccl.verify
         with:
-          job: ${{ steps.launch.outputs.job }}
+          job: '${{ steps.launch.outputs.job | default({"launches": []}) }}'
           transport: net
           min_busbw: ${{ inputs.net_min }}
+    outputs:
+      suspects: >- # the nodes of a run that was slow, wrong or hung
+        ${{ steps.launch.outputs.nodes
+          if steps.verify.status in ["fail", "error"] or steps.launch.outputs.cut_short | default(false) else [] }}
 
   nvls:
     pool: gpus
@@ -52,8 +59,39 @@ steps:
           claim: ${{ steps.domain.outputs.claim_template }}
           defer_verdict: true
       verify:
+        after: launch # what did run is judged, even if a node had to be left out
         uses: nccl.verify
         with:
-          job: ${{ steps.launch.outputs.job }}
+          job: '${{ steps.launch.outputs.job | default({"launches": []}) }}'
           transport: nvls
           min_busbw: ${{ inputs.nvls_min }}
+    outputs:
+      suspects: >- # the nodes of a run that was slow, wrong or hung
+        ${{ steps.launch.outputs.nodes
+          if steps.verify.status in ["fail", "error"] or steps.launch.outputs.cut_short | default(false) else [] }}
+
+  # One slow node slows the whole run. Runs on ever smaller parts find it, if there are three or more.
+  split:
+    after: net
+    when: steps.net.outputs.suspects | default([]) | length >= 3
+    pool: gpus
+    steps:
+      switches:
+        uses: fabric.switches
+        with:
+          nodes: &suspects ${{ steps.net.outputs.suspects }}
+      search:
+        uses: nccl.split
+        with:
+          nodes: *suspects
+          switches: ${{ steps.switches.outputs.leaves }}
+          run: { workload: trainjob }
+
+  split-nvls:
+    after: nvls
+    when: steps.nvls.outputs.suspects | default([]) | length >= 3
+    pool: gpus
+    uses: nccl.split
+    with:
+      nodes: ${{ steps.nvls.outputs.suspects }}
+      run: { variant: nvls, workload: trainjob }

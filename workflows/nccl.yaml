@@ -14,7 +14,7 @@ inputs:
   image: { type: string, default: "", description: "An image in place of the runtime's; on Slurm, a container" }
   workload: { type: string, default: auto, options: [auto, trainjob, job], description: What carries a job on Kubernetes }
   slurm: { type: map, default: {}, description: "The `slurm` settings of nccl.run" }
-  split: { type: boolean, default: true, description: "If a run over four or more nodes fails, split them to find those at fault" }
+  split: { type: boolean, default: true, description: "If a run over three or more nodes fails, split them to find those at fault" }
 
 pools:
   gpus: 1 # each leg takes every GPU, so they take turns
@@ -45,6 +45,8 @@ steps:
         uses: nccl.run
         with:
           nodes: ${{ steps.nodes.outputs.selected }}
+          # One node without the flag would put the whole job on TCP. If nearly all lack it, the run shows what that costs.
+          leave_out: &unflagged ${{ steps.nvreg.outputs.bad if steps.nvreg.outputs.good | default([]) | length >= 2 else [] }}
           max_bytes: ${{ inputs.max_bytes }}
           env: ${{ inputs.env }}
           image: ${{ inputs.image }}
@@ -52,11 +54,16 @@ steps:
           slurm: ${{ inputs.slurm }}
           defer_verdict: true
       verify:
+        after: launch # what did run is judged, even if a node had to be left out
         uses: nccl.verify
         with:
-          job: ${{ steps.launch.outputs.job }}
+          job: '${{ steps.launch.outputs.job | default({"launches": []}) }}'
           transport: net
           min_busbw: ${{ inputs.net_min }}
+    outputs:
+      suspects: >- # the nodes of a run that was slow, wrong or hung
+        ${{ steps.launch.outputs.nodes
+          if steps.verify.status in ["fail", "error"] or steps.launch.outputs.cut_short | default(false) else [] }}
 
   # On few nodes an all-reduce does most of its work over NVLink, which hides a weak NIC.
   # An all-gather cannot.
@@ -69,6 +76,7 @@ steps:
         uses: nccl.run
         with:
           nodes: ${{ steps.nodes.outputs.selected }}
+          leave_out: *unflagged
           collective: all_gather
           max_bytes: ${{ inputs.max_bytes }}
           env: ${{ inputs.env }}
@@ -77,11 +85,16 @@ steps:
           slurm: ${{ inputs.slurm }}
           defer_verdict: true
       verify:
+        after: launch # what did run is judged, even if a node had to be left out
         uses: nccl.verify
         with:
-          job: ${{ steps.launch.outputs.job }}
+          job: '${{ steps.launch.outputs.job | default({"launches": []}) }}'
           transport: net
           min_busbw: ${{ inputs.net_min }}
+    outputs:
+      suspects: >- # the nodes of a run that was slow, wrong or hung
+        ${{ steps.launch.outputs.nodes
+          if steps.verify.status in ["fail", "error"] or steps.launch.outputs.cut_short | default(false) else [] }}
 
   nvls:
     after: nodes
@@ -101,27 +114,34 @@ steps:
           slurm: ${{ inputs.slurm }}
           defer_verdict: true
       verify:
+        after: launch # what did run is judged, even if a node had to be left out
         uses: nccl.verify
         with:
-          job: ${{ steps.launch.outputs.job }}
+          job: '${{ steps.launch.outputs.job | default({"launches": []}) }}'
           transport: nvls
           min_busbw: ${{ inputs.nvls_min }}
+    outputs:
+      suspects: >- # the nodes of a run that was slow, wrong or hung
+        ${{ steps.launch.outputs.nodes
+          if steps.verify.status in ["fail", "error"] or steps.launch.outputs.cut_short | default(false) else [] }}
 
+  # One slow node slows the whole run. Runs on ever smaller parts find it, if there are three or more.
   split:
-    after: [nodes, all-reduce, all-gather]
+    after: [all-reduce, all-gather]
     when: >-
-      inputs.split and steps.nodes.status == "pass" and steps.nodes.outputs.count >= 4
-      and (steps["all-reduce"].status in ["fail", "error"] or steps["all-gather"].status in ["fail", "error"])
+      inputs.split and (steps["all-reduce"].outputs.suspects | default([]) | length >= 3
+      or steps["all-gather"].outputs.suspects | default([]) | length >= 3)
     pool: gpus
     steps:
       switches:
         uses: fabric.switches
         with:
-          nodes: ${{ steps.nodes.outputs.selected }}
+          nodes: &suspects >-
+            ${{ (steps["all-reduce"].outputs.suspects | default([]) + steps["all-gather"].outputs.suspects | default([])) | unique }}
       search:
         uses: nccl.split
         with:
-          nodes: ${{ steps.nodes.outputs.selected }}
+          nodes: *suspects
           switches: ${{ steps.switches.outputs.leaves }}
           run:
             max_bytes: ${{ inputs.max_bytes }}
@@ -129,3 +149,18 @@ steps:
             image: ${{ inputs.image }}
             workload: ${{ inputs.workload }}
             slurm: ${{ inputs.slurm }}
+
+  split-nvls:
+    after: nvls
+    when: inputs.split and steps.nvls.outputs.suspects | default([]) | length >= 3
+    pool: gpus
+    uses: nccl.split
+    with:
+      nodes: ${{ steps.nvls.outputs.suspects }}
+      run:
+        variant: nvls
+        max_bytes: ${{ inputs.max_bytes }}
+        env: ${{ inputs.env }}
+        image: ${{ inputs.image }}
+        workload: ${{ inputs.workload }}
+        slurm: ${{ inputs.slurm }}

@@ -21,6 +21,7 @@ mod nccl;
 mod nodes;
 mod playbooks;
 mod plugin;
+mod reported;
 mod resume;
 mod runs;
 mod sandbox;

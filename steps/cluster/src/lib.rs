@@ -27,7 +27,7 @@ pub use labels::LEAF_LABEL;
 pub use node::Node;
 pub use runtime::Runtime;
 pub use site::{NodeFilter, Site};
-pub use steps::Trial;
+pub use steps::{CUT_SHORT, Trial};
 pub use sweep::{Sweep, Trace, is_run_id};
 pub use target::{PodSettings, Target, Toleration};
 pub use task::{Command, CommandOutput, Pair, PairOutput, SERVER, Task, TaskOutput, Work};

@@ -4,7 +4,6 @@ use flow_engine::{Files, Problem};
 use flow_kube::Api;
 
 use crate::Site;
-use crate::runtime::{ANY_SERVICE, Platforms};
 
 impl Site {
     /// Its API server, if it is a real Kubernetes cluster.
@@ -24,9 +23,6 @@ impl Site {
             return Ok(service.clone());
         }
         let nodes = self.kubernetes()?.all_nodes().await?;
-        Ok(Platforms::load(files)?
-            .service(&nodes)
-            .unwrap_or(ANY_SERVICE)
-            .to_owned())
+        Ok(crate::steps::gpu_nodes(self, files, nodes)?.0)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use flow_engine::{Files, PlannedStep, Problem};
 use serde_json::Value;
 
-use crate::kubernetes::rights::{self, launches_nccl, runs_tasks};
+use crate::kubernetes::rights::{self, launch_settings, launches_nccl, runs_tasks};
 use crate::runtime::{Images, Runtime};
 use crate::{Site, Target};
 
@@ -46,17 +46,25 @@ impl Site {
     ) -> Result<BTreeMap<String, String>, Problem> {
         let pinned = Images::load(files, &Target::default())?;
         let of_runtimes = Runtime::images(files)?;
+        // A workflow for one service shows its runtime in the manifests of its first launch.
+        let is_for_one_service = plan.iter().any(|step| step.with().get("service").is_some());
+        let is_runtime_shown = is_for_one_service
+            && plan
+                .iter()
+                .any(|step| launches_nccl(step) && !step.manifests.is_empty());
         let mut found = Vec::new();
         for step in plan.iter().filter(|step| step.ends.is_none()) {
             step.manifests
                 .iter()
                 .for_each(|manifest| images_in(manifest, &mut found));
-            let own = step.with()["image"]
+            let own = launch_settings(step)["image"]
                 .as_str()
                 .filter(|image| !image.is_empty() && !image.contains("${{"));
             if runs_tasks(step) && step.manifests.is_empty() {
-                found.extend([pinned.probe()].into_iter().chain(own.map(str::to_owned)));
+                found.extend(own.map(str::to_owned));
+                found.extend((!launches_nccl(step)).then(|| pinned.probe()));
                 match (launches_nccl(step), own) {
+                    (true, _) if is_runtime_shown => {}
                     (true, _) => found.extend(of_runtimes.iter().cloned()),
                     (false, None) => found.extend(
                         pinned

@@ -111,7 +111,12 @@ impl StepType for Nvreg {
         Ok(Plan {
             actions,
             manifests,
-            outputs: Foreseen::Unknown,
+            // Later steps are planned as they would run on healthy nodes.
+            outputs: Foreseen::Placeholder(Outputs {
+                good: chosen.into_iter().map(|node| node.name).collect(),
+                bad: Vec::new(),
+                nodes: Vec::new(),
+            }),
         })
     }
 

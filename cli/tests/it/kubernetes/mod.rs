@@ -2,7 +2,9 @@
 
 mod apply;
 mod faults;
+mod images;
 mod nodes;
+mod one_bad_node;
 mod playbooks;
 mod runtimes;
 mod targets;

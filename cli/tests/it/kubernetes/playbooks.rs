@@ -104,8 +104,8 @@ fn the_other_collectives_run_with_their_sizes() {
             "collective: {collective}\n          min_bytes: 1G\n          max_bytes: 8G\n          defer_verdict"
         );
         let ran = rehearse_in(
-            &edited("b200", "defer_verdict", &with),
-            &cluster("BM.GPU.B200.8", 2, ""),
+            &edited("h100-gke", "defer_verdict", &with),
+            &cluster("a3-megagpu-8g", 2, ""),
             &["w.yaml"],
         )
         .exited(0);

@@ -30,6 +30,7 @@ use tokio::sync::OnceCell;
 use crate::node::Candidate;
 use crate::seam::{Answer, Cluster, MpiJob, Roll};
 use crate::{Pair, PairOutput, Target, Task, TaskOutput, Work};
+pub(crate) use mpi::require_fabric;
 pub(crate) use nodes::{GPU_RESOURCES, PROVIDER_LABEL};
 pub use problem::failed_to;
 pub(crate) use removal::{Dependents, register};

@@ -116,7 +116,7 @@ impl Wanted<'_> {
             "k8s.compute_domain" => self.domain(Need::Always),
             "k8s.apply" => self.applied(step),
             "k8s.trainjob" => self.launch(step, Some(Workload::TrainJob)),
-            _ if launches_nccl(step) => match with["workload"].text() {
+            _ if launches_nccl(step) => match launch_settings(step)["workload"].text() {
                 "trainjob" => self.launch(step, Some(Workload::TrainJob)),
                 "job" => self.launch(step, Some(Workload::Job)),
                 _ => self.launch(step, None),
@@ -145,7 +145,7 @@ impl Wanted<'_> {
                 chosen.map_or(Need::With(workload), |_| Need::Always),
             );
         }
-        let variant = step.with()["variant"].text();
+        let variant = launch_settings(step)["variant"].text();
         if step.uses.as_deref() != Some("k8s.trainjob")
             && (variant == "nvls" || variant.contains("${{"))
         {
@@ -204,6 +204,11 @@ pub(crate) fn launches_nccl(step: &PlannedStep) -> bool {
             .is_some_and(|uses| uses.starts_with("nccl.") || uses == "k8s.trainjob")
 }
 
+/// How a step starts nccl-tests. `nccl.split` keeps these keys under `run`.
+pub(crate) fn launch_settings(step: &PlannedStep) -> &Value {
+    step.with().get("run").unwrap_or(step.with())
+}
+
 /// A step that is given nodes to work on runs pods there.
 pub(crate) fn runs_tasks(step: &PlannedStep) -> bool {
     let on_nodes = [
@@ -215,7 +220,10 @@ pub(crate) fn runs_tasks(step: &PlannedStep) -> bool {
         "nccl.",
     ];
     step.uses.as_deref().is_some_and(|uses| {
+        // Without an inventory of NICs, switches are found by the nodes' labels alone.
+        let only_reads_labels = uses == "fabric.switches" && step.with().get("inventory").is_none();
         !["nccl.verify", "fabric.roster"].contains(&uses)
+            && !only_reads_labels
             && on_nodes.iter().any(|start| uses.starts_with(start))
             && !step.calls_a_workflow()
     })

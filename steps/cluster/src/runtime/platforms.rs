@@ -9,7 +9,6 @@ use serde::Deserialize;
 
 use super::matches_pattern;
 use crate::kubernetes::PROVIDER_LABEL;
-use crate::node::Candidate;
 
 const FILE: &str = "runtimes/platforms.yaml";
 
@@ -22,6 +21,8 @@ pub(crate) const ANY_SERVICE: &str = "any";
 pub(crate) struct Platforms {
     /// The product names of each family.
     accelerators: IndexMap<String, Vec<String>>,
+    /// The names of products that belong to no family.
+    other_products: Vec<String>,
     services: IndexMap<String, Signs>,
 }
 
@@ -46,6 +47,7 @@ impl Platforms {
             for (family, products) in file.accelerators {
                 all.accelerators.entry(family).or_default().extend(products);
             }
+            all.other_products.extend(file.other_products);
             for (service, signs) in file.services {
                 all.services.entry(service).or_insert(signs);
             }
@@ -53,24 +55,22 @@ impl Platforms {
         Ok(all)
     }
 
-    /// The family of a product, however its name is cased and its words are joined.
+    /// The family of a product.
     pub(crate) fn accelerator(&self, product: &str) -> Option<&str> {
-        let plain = |name: &str| name.to_ascii_lowercase().replace([' ', '_'], "-");
-        let product = plain(product);
-        let fits = |patterns: &Vec<String>| {
-            patterns
-                .iter()
-                .any(|pattern| matches_pattern(&plain(pattern), &product))
-        };
         self.accelerators
             .iter()
-            .find(|(_, patterns)| fits(patterns))
+            .find(|(_, patterns)| is_among(product, patterns))
             .map(|(family, _)| family.as_str())
     }
 
-    /// The first service that any of the nodes shows.
-    pub(crate) fn service(&self, nodes: &[Candidate]) -> Option<&str> {
-        let shows = |signs: &Signs, labels: &BTreeMap<String, String>| {
+    /// Whether a product is known to belong to no family.
+    pub(crate) fn is_other(&self, product: &str) -> bool {
+        is_among(product, &self.other_products)
+    }
+
+    /// The first service that a node with these labels shows.
+    pub(crate) fn service(&self, labels: &BTreeMap<String, String>) -> Option<&str> {
+        let shows = |signs: &Signs| {
             let provider = labels.get(PROVIDER_LABEL).map_or("", String::as_str);
             signs
                 .providers
@@ -81,10 +81,16 @@ impl Platforms {
                     .iter()
                     .any(|part| labels.keys().any(|key| key.contains(part)))
         };
-        let found = self
-            .services
-            .iter()
-            .find(|(_, signs)| nodes.iter().any(|node| shows(signs, &node.labels)));
+        let found = self.services.iter().find(|(_, signs)| shows(signs));
         found.map(|(service, _)| service.as_str())
     }
+}
+
+/// Matches a product however its name is cased and its words are joined.
+fn is_among(product: &str, patterns: &[String]) -> bool {
+    let plain = |name: &str| name.to_ascii_lowercase().replace([' ', '_'], "-");
+    let product = plain(product);
+    patterns
+        .iter()
+        .any(|pattern| matches_pattern(&plain(pattern), &product))
 }

@@ -18,6 +18,10 @@ macro_rules! benchmark_params {
             /// `${{ steps.NAME.outputs.selected }}` of a `cluster.nodes` step. Each type of node
             /// gets a job of its own.
             nodes: Vec<crate::Node>,
+            /// The names of nodes that failed an earlier check, such as the `bad` of `gpu.nvreg`.
+            /// They count as untested, and the others run without them.
+            #[serde(default)]
+            leave_out: Vec<String>,
             /// The runtime's variant. `nvls` runs one job for each NVLink clique; `net` keeps NVLink
             /// between nodes unused.
             variant: Option<String>,
@@ -47,6 +51,7 @@ macro_rules! benchmark_params {
             fn benchmark(&self) -> super::benchmark_params::Benchmark<'_> {
                 super::benchmark_params::Benchmark {
                     nodes: &self.nodes,
+                    leave_out: &self.leave_out,
                     variant: self.variant.as_deref().filter(|variant| !variant.is_empty()),
                     collective: self.collective,
                     min_bytes: self.min_bytes.as_ref().map_or_else(|| "8".to_owned(), ToString::to_string),
@@ -66,6 +71,7 @@ pub(super) use benchmark_params;
 /// The shared parameters, with their defaults filled in.
 pub(super) struct Benchmark<'a> {
     pub(super) nodes: &'a [Node],
+    pub(super) leave_out: &'a [String],
     pub(super) variant: Option<&'a str>,
     pub(super) collective: Collective,
     pub(super) min_bytes: String,

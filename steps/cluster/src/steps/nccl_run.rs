@@ -6,7 +6,8 @@ use flow_engine::{
     Files, Invalid, Lifetime, Outcome, Plan, PlanContext, Problem, StepContext, StepType,
 };
 
-use super::benchmark::{Jobs, Outputs};
+use super::benchmark::Outputs;
+use super::benchmark_jobs::Jobs;
 use super::benchmark_params::benchmark_params;
 use crate::Site;
 use crate::kubernetes::{Kubernetes, domain};
@@ -51,13 +52,16 @@ impl From<Carrier> for Option<Workload> {
     }
 }
 
+impl Site {
+    /// The cluster in which a job needs a ComputeDomain, if it does.
+    pub(super) fn domain_host(&self, is_nvls: bool) -> Option<&Kubernetes> {
+        self.kubernetes().ok().filter(|_| is_nvls)
+    }
+}
+
 impl NcclRun {
-    /// The cluster in which the step needs a ComputeDomain, if it does.
     fn domain_host(&self, params: &Params) -> Option<&Kubernetes> {
-        self.0
-            .kubernetes()
-            .ok()
-            .filter(|_| params.benchmark().is_nvls())
+        self.0.domain_host(params.benchmark().is_nvls())
     }
 
     fn jobs(&self, params: &Params, context: &PlanContext<'_>) -> Result<Jobs, Problem> {
@@ -98,8 +102,10 @@ impl StepType for NcclRun {
             .plan(self.0.cluster()?, context)?;
         if let Some(cluster) = self.domain_host(&params) {
             // After the anchor, which owns it.
-            plan.manifests
-                .insert(1, domain::manifest(&cluster.stamp(context)));
+            plan.manifests.insert(
+                plan.manifests.len().min(1),
+                domain::manifest(&cluster.stamp(context)),
+            );
         }
         Ok(plan)
     }

@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use flow_engine::{Files, Invalid, Outcome, Plan, PlanContext, Problem, StepContext, StepType};
 
-use super::benchmark::{Jobs, Outputs};
+use super::benchmark::Outputs;
+use super::benchmark_jobs::Jobs;
 use super::benchmark_params::benchmark_params;
 use crate::Site;
 use crate::seam::{KubernetesOptions, Workload};

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::rc::Rc;
 
-use flow_cluster::{Node, Site, Trial};
+use flow_cluster::{CUT_SHORT, Node, Site, Trial};
 use flow_engine::text::count;
 use flow_engine::{
     Files, Invalid, Outcome, Plan, PlanContext, Problem, Status, StepContext, StepType,
@@ -25,15 +25,6 @@ const PARTS: usize = 8;
 
 /// The concerns that are about speed alone.
 const SLOW: [&str; 2] = ["below_expected", "below_minimum"];
-
-/// The reasons for which a run ends early because of one of its nodes.
-const OF_NODES: [&str; 5] = [
-    "hang",
-    "node_lost",
-    "worker_failed",
-    "pod_evicted",
-    "pod_deleted",
-];
 
 const MEASURE: Measure = Measure {
     name: "NCCL",
@@ -118,7 +109,11 @@ impl StepType for Split {
             campaign.survey.skip_pattern();
             campaign
         };
-        let groups = roll.by_node(&switches, |node| (&node.accelerator, &node.hardware));
+        let groups = roll.by_node(&switches, |node| {
+            let clique = node.clique.as_ref().filter(|_| params.run.is_nvls());
+            (&node.service, &node.accelerator, &node.hardware, clique)
+        });
+        self.0.prepare_trials(&params.run, context).await?;
         let mut campaigns: Vec<Campaign> = groups.into_iter().map(campaign).collect();
         let runner = Runner {
             site: &self.0,
@@ -215,7 +210,7 @@ impl Runner<'_> {
             .await
         {
             Ok(launch) => self.judge(&launch),
-            Err(problem) if OF_NODES.contains(&problem.reason.as_str()) => Ok(sample(
+            Err(problem) if CUT_SHORT.contains(&problem.reason.as_str()) => Ok(sample(
                 Status::Fail,
                 None,
                 Some(&problem.message),
@@ -227,7 +222,11 @@ impl Runner<'_> {
 
     fn judge(&self, launch: &Launch) -> Result<Sample, Problem> {
         let limits = flow_nccl::Limits {
-            transport: Some(Wanted::Net),
+            transport: Some(if self.params.run.is_nvls() {
+                Wanted::Nvls
+            } else {
+                Wanted::Net
+            }),
             min_busbw: self.params.min_busbw.filter(|floor| *floor > 0.0),
             hardware: launch
                 .hardware

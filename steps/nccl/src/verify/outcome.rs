@@ -55,7 +55,11 @@ pub(super) fn conclude(
     });
     let Some(worst) = worst else {
         return Err(unread.unwrap_or_else(|| {
-            Problem::unsupported("nothing_launched", "the job has no launch to judge")
+            Problem::new(
+                flow_engine::Status::Blocked,
+                "nothing_launched",
+                "the job has no launch to judge",
+            )
         }));
     };
     let several = judged.len() > 1;

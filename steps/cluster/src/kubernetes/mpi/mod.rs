@@ -72,6 +72,15 @@ impl Workload {
     }
 }
 
+/// Fails, and names the nodes, if some lack the NICs that the runtime's workers ask for.
+pub(crate) fn require_fabric(
+    runtime: &Runtime,
+    target: &crate::Target,
+    nodes: &[crate::Node],
+) -> Result<(), Problem> {
+    devices::fabric(&runtime.fabric, target.rdma_resource.as_deref(), nodes).map(drop)
+}
+
 pub(super) fn plan(
     cluster: &Kubernetes,
     job: &MpiJob,

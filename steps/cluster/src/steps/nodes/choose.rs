@@ -6,9 +6,12 @@ use flow_engine::text::{count, some_of};
 use flow_engine::{Files, Problem, suggestion};
 
 use super::Params;
-use super::identify::identify;
+use super::identify::{identify, keep_service};
 use crate::node::{Candidate, Unusable};
 use crate::{Node, NodeFilter, Site};
+
+/// What NVIDIA's driver calls a GPU that is newer than itself.
+const UNNAMED_PRODUCT: &str = "graphics-device";
 
 #[derive(Debug, Default)]
 pub(super) struct Choice {
@@ -53,6 +56,10 @@ pub(super) fn choose(
     let candidates = identify(params, site, files, candidates)?;
     let (mut matching, by_family) = matching(params, filter, candidates, &mut choice)?;
     narrow(&mut matching, filter, &known, &mut choice);
+    let elsewhere = keep_service(params, site, &mut matching)?;
+    choice
+        .untested
+        .extend(elsewhere.into_iter().map(|name| (name, "other_service")));
     let found = matching.len() + choice.untested.len();
 
     let unlabelled = matching
@@ -76,12 +83,7 @@ pub(super) fn choose(
             None => choice.nodes.push(node),
         }
     }
-    if by_family
-        && choice
-            .nodes
-            .first()
-            .is_some_and(|node| node.service == "eks")
-    {
+    if by_family && choice.nodes.iter().all(|node| node.service == "eks") {
         left_out.extend(keep_one_type(&mut choice));
     }
     // In the order of cliques, so that a limit cuts through as few as it can.
@@ -121,8 +123,10 @@ fn matching(
     };
     let (mut matching, mut others): (Vec<_>, Vec<_>) = candidates.into_iter().partition(matches);
     if !matching.is_empty() {
-        others.retain(|other| family.is_some() && filter.admits(&other.node.name));
-        add_unknown(&mut matching, others, choice);
+        if let Some(family) = &family {
+            others.retain(|other| filter.admits(&other.node.name));
+            add_unknown(family, &mut matching, others, choice);
+        }
         return Ok((matching, family.is_some()));
     }
     let wanted = match &family {
@@ -140,24 +144,41 @@ fn matching(
     Err(problem.with_fix("choose nodes by their labels with --selector, or use the `nccl` playbook, which takes any GPUs"))
 }
 
-/// A node loses its product label when its driver is down, so one without may be of the family.
-/// It counts as untested, unless its instance type sets it apart.
-fn add_unknown(matching: &mut Vec<Candidate>, mut others: Vec<Candidate>, choice: &mut Choice) {
-    others.retain(|Candidate { node, .. }| node.product.is_none() && node.accelerator.is_none());
+/// A node loses its product label when its driver is down, and a label may be one that no rule
+/// knows. Such a node counts as untested, unless its instance type or its product sets it apart.
+fn add_unknown(
+    family: &str,
+    matching: &mut Vec<Candidate>,
+    mut others: Vec<Candidate>,
+    choice: &mut Choice,
+) {
+    others.retain(|other| other.node.accelerator.is_none());
     let types: HashSet<_> = matching.iter().map(|known| &known.node.hardware).collect();
-    let (likely, apart): (Vec<_>, Vec<_>) =
-        others.into_iter().partition(|Candidate { node, .. }| {
-            node.hardware.is_none() || types.contains(&node.hardware)
-        });
+    let may_be_of_family = |Candidate { node, .. }: &Candidate| match &node.product {
+        Some(product) => {
+            let product = product.to_ascii_lowercase();
+            product.contains(UNNAMED_PRODUCT)
+                || product.split(['-', '_', ' ']).any(|word| word == family)
+        }
+        None => node.hardware.is_none() || types.contains(&node.hardware),
+    };
+    let (likely, apart): (Vec<_>, Vec<_>) = others.into_iter().partition(may_be_of_family);
     matching.extend(likely.into_iter().map(|candidate| Candidate {
         unusable: Some(Unusable::UnknownGpus),
         ..candidate
     }));
-    if !apart.is_empty() {
-        choice.remarks.push(format!(
-            "passed over, with no product label and another instance type: {}",
-            some_of(apart.iter().map(|other| &other.node.name), 4)
-        ));
+    let (unlabelled, unknown): (Vec<_>, Vec<_>) =
+        apart.iter().partition(|other| other.node.product.is_none());
+    for (nodes, why) in [
+        (unlabelled, "no product label and another instance type"),
+        (unknown, "a product that is of no known family"),
+    ] {
+        if !nodes.is_empty() {
+            let names = some_of(nodes.iter().map(|other| &other.node.name), 4);
+            choice
+                .remarks
+                .push(format!("passed over, with {why}: {names}"));
+        }
     }
 }
 

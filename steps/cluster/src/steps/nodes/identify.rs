@@ -28,7 +28,6 @@ pub(super) fn identify(
     mut candidates: Vec<Candidate>,
 ) -> Result<Vec<Candidate>, Problem> {
     let platforms = Platforms::load(files)?;
-    let service = service(params, site, &platforms, &candidates)?;
     let stated = stated_hardware(params, site)
         .map(|name| flow_hardware::find(files, name))
         .transpose()?;
@@ -88,11 +87,15 @@ pub(super) fn identify(
             Some(product) if site.is_slurm() => named(product)
                 .or_else(|| named(&format!("NVIDIA-{product}")))
                 .or(of_type),
+            // A driver that is older than its GPUs gives them a name that says nothing. The node's
+            // own instance type then tells, but a type stated for the whole cluster does not.
             Some(product) => named(product).or_else(|| {
-                of_type.filter(|_| {
-                    hardware
-                        .is_some_and(|hardware| hardware.gpus.model.replace(' ', "-") == *product)
-                })
+                let is_its_model =
+                    |hardware: &&Hardware| hardware.gpus.model.replace(' ', "-") == *product;
+                let telling = hardware
+                    .filter(is_its_model)
+                    .or(own_type(node).filter(|_| !platforms.is_other(product)));
+                telling.map(|hardware| hardware.gpus.accelerator.clone())
             }),
             None => of_type.or_else(|| labels.get(GKE_ACCELERATOR_LABEL).and_then(named)),
         };
@@ -100,7 +103,9 @@ pub(super) fn identify(
         node.hardware = hardware
             .map(|hardware| hardware.name.clone())
             .or(node.hardware.take());
-        node.service.clone_from(&service);
+        node.service = shown_service(site, &platforms, labels)
+            .unwrap_or(ANY_SERVICE)
+            .to_owned();
         // A board with an NVSwitch of its own can report a clique that joins it to nothing.
         node.clique
             .take_if(|_| hardware.is_some_and(|hardware| hardware.gpu_links.rack.is_none()));
@@ -119,32 +124,77 @@ fn described(files: &Files, name: &str) -> Result<Option<Hardware>, Problem> {
     }
 }
 
-/// The target's word wins; then what the nodes show; then what the workflow assumes.
-pub(super) fn service(
-    params: &Params,
+/// The target's word wins; then what the node shows.
+fn shown_service<'a>(
+    site: &'a Site,
+    platforms: &'a Platforms,
+    labels: &BTreeMap<String, String>,
+) -> Option<&'a str> {
+    if site.is_slurm() {
+        return Some("slurm");
+    }
+    let stated = site.target().service.as_deref();
+    stated.or_else(|| platforms.service(labels))
+}
+
+/// The service of the first of the nodes that shows one.
+pub(super) fn first_service<'a>(mut nodes: impl Iterator<Item = &'a Node>) -> Option<String> {
+    let shown = nodes.find(|node| node.service != ANY_SERVICE);
+    shown.map(|node| node.service.clone())
+}
+
+/// The service of a whole cluster, by any of its nodes.
+pub(super) fn cluster_service(
     site: &Site,
-    platforms: &Platforms,
+    files: &Files,
     candidates: &[Candidate],
 ) -> Result<String, Problem> {
-    let found = if site.is_slurm() {
-        Some("slurm")
-    } else {
-        site.target()
-            .service
-            .as_deref()
-            .or_else(|| platforms.service(candidates))
+    let (platforms, no_labels) = (Platforms::load(files)?, BTreeMap::new());
+    let mut labels = candidates
+        .iter()
+        .map(|node| &node.labels)
+        .chain([&no_labels]);
+    let found = labels.find_map(|labels| shown_service(site, &platforms, labels));
+    Ok(found.unwrap_or(ANY_SERVICE).to_owned())
+}
+
+/// Settles the service of the chosen nodes, and gives the names of those that are on another than
+/// the workflow's. A node that shows none is taken to be on the workflow's, or else on its peers'.
+pub(super) fn keep_service(
+    params: &Params,
+    site: &Site,
+    chosen: &mut Vec<Candidate>,
+) -> Result<Vec<String>, Problem> {
+    let shown = first_service(chosen.iter().map(|candidate| &candidate.node));
+    let (stated, wanted) = (site.target().service.clone(), params.service());
+    let is_shown = |service: &String| {
+        chosen
+            .iter()
+            .any(|candidate| candidate.node.service == *service)
     };
-    match (found, params.service()) {
-        (Some(found), Some(wanted)) if found != wanted => {
-            let problem = Problem::unsupported(
-                "wrong_service",
-                format!("the workflow is for {wanted}, and this cluster is {found}"),
-            );
-            Err(problem.with_fix("use the `nccl` playbook, which detects the platform; or correct it with the target's `service`"))
-        }
-        (Some(found), _) => Ok(found.to_owned()),
-        (None, wanted) => Ok(wanted.unwrap_or_else(|| ANY_SERVICE.to_owned())),
+    if let (Some(found), Some(wanted)) = (stated.as_ref().or(shown.as_ref()), &wanted)
+        && found != wanted
+        && !is_shown(wanted)
+    {
+        let message = format!("the workflow is for {wanted}, and this cluster is {found}");
+        return Err(Problem::unsupported("wrong_service", message).with_fix(
+            "use the `nccl` playbook, which detects the platform; or correct it with the target's `service`",
+        ));
     }
+    if let Some(assumed) = wanted.as_ref().or(shown.as_ref()) {
+        for Candidate { node, .. } in chosen.iter_mut() {
+            if node.service == ANY_SERVICE {
+                node.service.clone_from(assumed);
+            }
+        }
+    }
+    let is_elsewhere = |other: &mut Candidate| {
+        wanted
+            .as_ref()
+            .is_some_and(|wanted| other.node.service != *wanted)
+    };
+    let elsewhere = chosen.extract_if(.., is_elsewhere);
+    Ok(elsewhere.map(|other| other.node.name).collect())
 }
 
 /// Nodes of a likely type, from which a plan can render manifests without asking the cluster.

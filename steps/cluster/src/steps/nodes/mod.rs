@@ -17,7 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::node::Candidate;
-use crate::runtime::{ANY_SERVICE, Platforms};
+use crate::runtime::ANY_SERVICE;
 use crate::{Node, Site};
 use choose::{Choice, choose};
 
@@ -58,7 +58,7 @@ pub(crate) struct Outputs {
     accelerator: String,
     /// Each family of GPUs that is among them.
     accelerators: Vec<String>,
-    /// The cluster's service.
+    /// Their service; `mixed` if they do not share one.
     service: String,
     /// Their type, if they share one.
     hardware: Option<String>,
@@ -73,13 +73,13 @@ pub(crate) struct Outputs {
 }
 
 /// The cluster's service, and its GPU nodes within the node flags, usable or not.
-pub(super) fn gpu_nodes(
+pub(crate) fn gpu_nodes(
     site: &Site,
     files: &Files,
     candidates: Vec<Candidate>,
 ) -> Result<(String, Vec<Candidate>), Problem> {
     let (params, filter) = (Params::default(), site.filter());
-    let service = identify::service(&params, site, &Platforms::load(files)?, &candidates)?;
+    let of_cluster = identify::cluster_service(site, files, &candidates)?;
     let mut candidates = identify::identify(&params, site, files, candidates)?;
     candidates.retain(|Candidate { node, labels, .. }| {
         filter.admits(&node.name)
@@ -88,7 +88,9 @@ pub(super) fn gpu_nodes(
                 .iter()
                 .all(|selector| selector.matches(|key| labels.get(key).map(String::as_str)))
     });
-    Ok((service, candidates))
+    identify::keep_service(&params, site, &mut candidates)?;
+    let of_chosen = identify::first_service(candidates.iter().map(|candidate| &candidate.node));
+    Ok((of_chosen.unwrap_or(of_cluster), candidates))
 }
 
 /// An optional input is passed on as `""`, which counts as left out.
@@ -272,9 +274,8 @@ impl Outputs {
             accelerator: shared(&selected, |node| node.accelerator.as_ref())
                 .unwrap_or_else(|| unshared.to_owned()),
             accelerators: families.into_iter().cloned().collect(),
-            service: selected
-                .first()
-                .map(|node| node.service.clone())
+            service: shared(&selected, |node| Some(&node.service))
+                .or_else(|| selected.first().map(|_| "mixed".to_owned()))
                 .unwrap_or_default(),
             hardware,
             nvlink: selected

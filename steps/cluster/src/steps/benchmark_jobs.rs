@@ -1,0 +1,220 @@
+//! Divides a benchmark's nodes into jobs, and leaves out the nodes that would spoil one.
+
+use std::collections::HashSet;
+
+use flow_engine::text::{count, some_of};
+use flow_engine::{Component, Files, Problem, Status};
+use indexmap::IndexMap;
+
+use super::benchmark_params::Benchmark;
+use crate::runtime::Runtime;
+use crate::seam::{KubernetesOptions, MpiJob};
+use crate::slurm::SlurmOptions;
+use crate::{Node, Site, kubernetes};
+
+const NO_NVLINK: &str = "no_nvlink";
+const FAILED_EARLIER: &str = "failed_earlier_check";
+
+/// The jobs that cover a benchmark's nodes.
+#[derive(Default)]
+pub(super) struct Jobs {
+    pub(super) launched: Vec<MpiJob>,
+    /// The nodes that none covers, each with the code of its reason.
+    pub(super) left_out: Vec<(String, String)>,
+    /// What is wrong with those of them that lack a GPU or a NIC.
+    pub(super) faults: Vec<Problem>,
+}
+
+impl Jobs {
+    fn leave_out(&mut self, nodes: impl IntoIterator<Item = Node>, reason: &str) {
+        let nodes = nodes.into_iter();
+        self.left_out
+            .extend(nodes.map(|node| (node.name, reason.to_owned())));
+    }
+}
+
+impl Benchmark<'_> {
+    pub(super) fn is_nvls(&self) -> bool {
+        self.variant == Some(MpiJob::NVLS)
+    }
+
+    /// One job for each type of node and, over NVLink, for each clique.
+    pub(super) fn jobs(
+        &self,
+        site: &Site,
+        files: &Files,
+        kubernetes: &KubernetesOptions,
+        slurm: &SlurmOptions,
+    ) -> Result<Jobs, Problem> {
+        let mut groups: IndexMap<_, Vec<Node>> = IndexMap::new();
+        let mut all = Jobs::default();
+        let failed_earlier: HashSet<&String> = self.leave_out.iter().collect();
+        for node in self.nodes {
+            if failed_earlier.contains(&node.name) {
+                all.leave_out([node.clone()], FAILED_EARLIER);
+                continue;
+            }
+            let clique = node.clique.as_ref().filter(|_| self.is_nvls());
+            groups
+                .entry((&node.service, &node.accelerator, &node.hardware, clique))
+                .or_default()
+                .push(node.clone());
+        }
+        let flags = [
+            "-b",
+            &self.min_bytes,
+            "-e",
+            &self.max_bytes,
+            "-f",
+            "2",
+            "-g",
+            "1",
+            "-n",
+            &self.iterations.to_string(),
+            "-c",
+            "1",
+        ]
+        .map(str::to_owned);
+        let mut first_obstacle = (!all.left_out.is_empty()).then(|| {
+            let names = some_of(all.left_out.iter().map(|(name, _)| name), 6);
+            let message =
+                format!("too few nodes are left without {names}, which failed an earlier check");
+            Problem::new(Status::Blocked, FAILED_EARLIER, message)
+        });
+        for nodes in groups.into_values() {
+            let mut job = MpiJob {
+                index: all.launched.len(),
+                nodes,
+                collective: self.collective,
+                flags: flags.to_vec(),
+                env: self
+                    .env
+                    .iter()
+                    .map(|(name, value)| (name.clone(), value.to_string()))
+                    .collect(),
+                variant: self.variant.map(str::to_owned),
+                image: self.image.map(str::to_owned),
+                stall: self.stall,
+                kubernetes: kubernetes.clone(),
+                slurm: slurm.clone(),
+            };
+            while !job.nodes.is_empty() {
+                match self.admit(&job, site, files) {
+                    Ok(()) => {
+                        all.launched.push(job);
+                        break;
+                    }
+                    // These nodes cannot be tested, though others may be.
+                    Err(problem) if problem.status == Status::Unsupported => {
+                        // Nodes that NVLink does not join have no such fabric to leave untested.
+                        if problem.reason != NO_NVLINK {
+                            all.leave_out(job.nodes, &problem.reason);
+                        }
+                        first_obstacle.get_or_insert(problem);
+                        break;
+                    }
+                    // One node that lacks a device must not keep the others from being tested.
+                    Err(problem) if problem.status == Status::Fail => {
+                        let findings = problem.findings.iter();
+                        let blamed: HashSet<&String> = findings
+                            .filter_map(|finding| finding.node.as_ref())
+                            .collect();
+                        let is_blamed =
+                            |node: &mut Node| blamed.is_empty() || blamed.contains(&node.name);
+                        all.leave_out(job.nodes.extract_if(.., is_blamed), &problem.reason);
+                        all.faults.push(problem);
+                    }
+                    Err(problem) => return Err(problem),
+                }
+            }
+        }
+        // Several faults are reported by the step's outcome, which has room for them all.
+        if all.launched.is_empty() && all.faults.len() < 2 {
+            let empty = || Problem::unsupported("too_few_nodes", "`nodes` is empty");
+            return Err(all.faults.pop().or(first_obstacle).unwrap_or_else(empty));
+        }
+        Ok(all)
+    }
+
+    fn admit(&self, job: &MpiJob, site: &Site, files: &Files) -> Result<(), Problem> {
+        let node = job.node();
+        if self.is_nvls()
+            && !node.has_nvlink(files)
+            && let Some(hardware) = node.described(files)
+        {
+            let message = format!("NVLink does not join nodes of the type {}", hardware.name);
+            return Err(Problem::unsupported(NO_NVLINK, message)
+                .with_fix("leave out `nvls_min` or the `nvls` variant, or choose other nodes"));
+        }
+        let runtime = (!site.is_slurm())
+            .then(|| Runtime::find(files, job))
+            .transpose()?;
+        let (reason, message, fix) = if self.is_nvls() && node.clique.is_none() {
+            let names = some_of(job.nodes.iter().map(|node| &node.name), 4);
+            (
+                "no_clique",
+                format!("no NVLink clique is known for {names}"),
+                "check the label nvidia.com/gpu.clique, which GPU Feature Discovery sets once the fabric is up",
+            )
+        } else if job.nodes.len() == 1 && self.is_nvls() {
+            (
+                "alone_in_clique",
+                format!("too few nodes: {} is alone in its NVLink clique", node.name),
+                "choose at least two nodes of each clique",
+            )
+        } else if job.nodes.len() == 1 && self.nodes.len() > 1 {
+            (
+                "alone_of_its_type",
+                format!("too few nodes: {} is the only one of its type", node.name),
+                "choose at least two nodes of each type",
+            )
+        } else {
+            require_all_gpus(job, files)?;
+            return runtime.map_or(Ok(()), |runtime| {
+                kubernetes::require_fabric(&runtime, site.target(), &job.nodes)
+            });
+        };
+        Err(Problem::unsupported(reason, message).with_fix(fix))
+    }
+}
+
+/// A node that has lost a GPU would pass a test of those that are left.
+fn require_all_gpus(job: &MpiJob, files: &Files) -> Result<(), Problem> {
+    let described = job.node().described(files);
+    let counts = job.nodes.iter().map(|node| node.gpus);
+    let expected = described
+        .map_or_else(
+            || counts.max().unwrap_or(0),
+            |hardware| hardware.gpus.count.get().into(),
+        )
+        .max(1);
+    let odd: Vec<&Node> = job
+        .nodes
+        .iter()
+        .filter(|node| node.gpus != expected)
+        .collect();
+    let offers = some_of(
+        odd.iter()
+            .map(|node| format!("{} offers {}", node.name, node.gpus)),
+        6,
+    );
+    let message = format!(
+        "each node should offer {}, but {offers}",
+        count(expected as usize, "GPU")
+    );
+    if odd.iter().any(|node| node.gpus < expected) {
+        let short = odd.iter().filter(|node| node.gpus < expected);
+        let lacks = short.map(|node| {
+            let summary = format!("offers {} of its {expected} GPUs", node.gpus);
+            (node.name.clone(), summary)
+        });
+        Err(Problem::fail("gpus_missing", message)
+            .with_fix("check `nvidia-smi` and the device plugin on these nodes")
+            .blaming(Component::Gpu, lacks))
+    } else if odd.is_empty() {
+        Ok(())
+    } else {
+        Err(Problem::unsupported("gpus_shared", message)
+            .with_fix("turn off time slicing and MIG: NCCL needs a whole GPU for each rank"))
+    }
+}
