@@ -7,8 +7,15 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 use std::sync::{Arc, OnceLock};
 
+use flow_rehearsal::DRIVER_NAMESPACE;
 use serde_json::{Value, json};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+use crate::admission::Admission;
 use crate::{repository, shared};
 
 /// etcd, the API server, the scheduler and the controller manager. They stop when this is dropped
@@ -18,6 +25,8 @@ pub struct ControlPlane {
     supervisor: Child,
     /// Every kind that a namespace can hold, as kubectl takes a list of them.
     namespaced_kinds: OnceLock<String>,
+    /// Its webhooks, if it has the CRDs that they are for.
+    pub(crate) admission: OnceLock<Arc<Admission>>,
 }
 
 /// `PATH`, with the programs that `install` fetched in front.
@@ -38,7 +47,8 @@ fn search_path() -> OsString {
 }
 
 impl ControlPlane {
-    /// The one that most tests share. It has the CRDs of Trainer, JobSet and the DRA driver.
+    /// The one that most tests share. It has the CRDs and webhooks of Trainer, JobSet, Kueue and the
+    /// DRA driver.
     pub fn shared() -> Arc<Self> {
         static SHARED: OnceLock<Arc<ControlPlane>> = OnceLock::new();
         let start = || {
@@ -49,6 +59,7 @@ impl ControlPlane {
             let plane = Self::start(
                 files
                     .filter(|file| file.to_string_lossy().contains(".yaml"))
+                    .chain([repository("lab/kubernetes/kueue-crds.yaml")])
                     .collect(),
             );
             plane.create(&[json!({
@@ -56,7 +67,8 @@ impl ControlPlane {
                 "kind": "DeviceClass",
                 "metadata": {"name": "compute-domain-default-channel.nvidia.com"},
                 "spec": {},
-            })]);
+            }), json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": DRIVER_NAMESPACE}})]);
+            plane.admission.get_or_init(|| Admission::start(&plane));
             plane
         };
         Arc::clone(SHARED.get_or_init(start))
@@ -92,6 +104,7 @@ impl ControlPlane {
             folder,
             supervisor,
             namespaced_kinds: OnceLock::new(),
+            admission: OnceLock::new(),
         };
         assert_eq!(
             line, "ready\n",
@@ -114,6 +127,23 @@ impl ControlPlane {
     /// One of its files, such as `kubeconfig`.
     pub fn file(&self, name: &str) -> PathBuf {
         self.folder.join(name)
+    }
+
+    /// The TLS of a server on loopback that the API server trusts.
+    #[expect(
+        deprecated,
+        reason = "loopback in a test needs no post-quantum key exchange"
+    )]
+    pub(crate) fn tls(&self) -> TlsAcceptor {
+        let certificate = CertificateDer::from_pem_file(self.file("server.crt")).unwrap();
+        let key = PrivateKeyDer::from_pem_file(self.file("server.key")).unwrap();
+        let config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()))
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![certificate], key)
+            .unwrap();
+        Arc::new(config).into()
     }
 
     /// Runs kubectl as the administrator, with `input` on its standard input.

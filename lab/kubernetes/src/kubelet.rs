@@ -9,10 +9,6 @@ use futures::StreamExt;
 use tokio::io::{AsyncBufReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::ControlPlane;
 
@@ -40,21 +36,9 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    #[expect(
-        deprecated,
-        reason = "loopback in a test needs no post-quantum key exchange"
-    )]
     pub(crate) fn new(plane: &ControlPlane, logs: Logs, fault: LogFault) -> Self {
-        let certificate = CertificateDer::from_pem_file(plane.file("server.crt")).unwrap();
-        let key = PrivateKeyDer::from_pem_file(plane.file("server.key")).unwrap();
-        let config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()))
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(vec![certificate], key)
-            .unwrap();
         Self {
-            tls: Arc::new(config).into(),
+            tls: plane.tls(),
             logs,
             fault,
             readings: Arc::default(),

@@ -11,11 +11,12 @@ use std::time::Duration;
 use flow_engine::{Files, Source};
 use flow_kube::Connection;
 use flow_model::{Model, Node};
-use flow_rehearsal::{Logs, Pace, Recording, StandIns, busy_pod, node_manifest};
+use flow_rehearsal::{Logs, Pace, Recording, StandIns, Webhooks, busy_pod, node_manifest};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 
+use crate::admission::UNDER_KUEUE;
 use crate::kubelet::Endpoint;
 use crate::{ControlPlane, LogFault, Ran, Running, eventually, repository};
 
@@ -48,7 +49,7 @@ pub struct Lab {
 }
 
 impl Lab {
-    /// `cluster` is a cluster file without its first line: `nodes`, and maybe `faults`.
+    /// `cluster` is a cluster file without its first line: `nodes`, and maybe `faults` and `kueue`.
     pub fn new(cluster: &str) -> Self {
         Self::with(cluster, Options::default())
     }
@@ -66,7 +67,13 @@ impl Lab {
         );
 
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});
+        let mut labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});
+        if let Some(admission) = plane.admission.get() {
+            admission.play(Webhooks::new(model.kueue()));
+        }
+        if model.kueue().is_some() {
+            labels[UNDER_KUEUE] = json!("");
+        }
         let mut objects = vec![
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": labels}}),
         ];
@@ -207,7 +214,10 @@ impl Drop for Lab {
             let _ = thread.join();
         }
         // A failed test must not leave work that the next one's nodes would run.
-        let all = "jobs,pods,nodes,resourceslices";
+        let all = match self.plane.admission.get() {
+            Some(_) => "trainjobs,jobs,pods,nodes,resourceslices,resourceflavors",
+            None => "jobs,pods,nodes,resourceslices",
+        };
         self.plane.try_kubectl(
             &[
                 "delete",

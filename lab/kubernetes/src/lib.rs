@@ -1,7 +1,8 @@
 //! A real Kubernetes control plane on loopback, with stand-ins for what needs GPUs or containers.
 //!
 //! Validation, RBAC, Pod Security, scheduling, claims, Jobs, watches and garbage collection are
-//! real. The kubelets, Trainer, JobSet and the DRA driver are those of `flow-rehearsal`.
+//! real. The kubelets, Trainer, JobSet, Kueue and the DRA driver are those of `flow-rehearsal`,
+//! and the API server calls their admission webhooks over HTTPS.
 
 #![expect(
     clippy::unwrap_used,
@@ -9,6 +10,7 @@
     reason = "a broken lab fails its test"
 )]
 
+mod admission;
 mod control_plane;
 mod kubelet;
 mod lab;

@@ -17,6 +17,7 @@ pub struct Kind {
     pub namespaced: bool,
 }
 
+const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
 const TRAINER: &str = "trainer.kubeflow.org/v1alpha1";
 
 #[expect(missing_docs, reason = "each constant is the kind that it names")]
@@ -48,10 +49,12 @@ impl Kind {
     pub const JOB_SET: Self = Self::local("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets");
     pub const NODE: Self = Self::global("v1", "Node", "nodes");
     pub const POD: Self = Self::local("v1", "Pod", "pods");
+    pub const RESOURCE_FLAVOR: Self = Self::global(KUEUE, "ResourceFlavor", "resourceflavors");
     pub const SECRET: Self = Self::local("v1", "Secret", "secrets");
     pub const SERVICE: Self = Self::local("v1", "Service", "services");
     pub const TRAINING_RUNTIME: Self = Self::local(TRAINER, "TrainingRuntime", "trainingruntimes");
     pub const TRAIN_JOB: Self = Self::local(TRAINER, "TrainJob", "trainjobs");
+    pub const WORKLOAD: Self = Self::local(KUEUE, "Workload", "workloads");
 }
 
 impl Kind {

@@ -1,6 +1,7 @@
 //! What all controllers share: a loop that makes the world match its objects, and small helpers.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use flow_kube::{Api, ApiError, Json, Kind, Mirror, Object};
@@ -132,10 +133,29 @@ pub(crate) fn by_owner(mirror: &Mirror) -> HashMap<&str, Vec<&Object>> {
     owned
 }
 
+/// One of an object's `status.conditions`.
+pub(crate) fn condition(name: &str, holds: bool, reason: &str, message: &str) -> Value {
+    let status = if holds { "True" } else { "False" };
+    json!({"type": name, "status": status, "reason": reason, "message": message, "lastTransitionTime": EPOCH})
+}
+
 /// The status of an object whose one condition is `True`.
 pub(crate) fn concluded(name: &str, reason: &str, message: &str) -> Value {
-    let condition = json!({"type": name, "status": "True", "reason": reason, "message": message, "lastTransitionTime": EPOCH});
-    json!({"conditions": [condition]})
+    json!({"conditions": [condition(name, true, reason, message)]})
+}
+
+/// Merges `status` into an object's status, unless that would change nothing.
+pub(crate) async fn update_status(
+    api: &Api,
+    kind: &Kind,
+    object: &Object,
+    status: Value,
+) -> Result<(), ApiError> {
+    let old = &object["status"];
+    if status.entries().any(|(key, value)| old[key] != *value) {
+        api.patch_status(&kind.of(object), status).await?;
+    }
+    Ok(())
 }
 
 /// Stands for any time that a schema requires and nothing reads.
@@ -149,14 +169,27 @@ pub(crate) async fn warn(
     reason: &str,
     message: &str,
 ) -> Result<(), ApiError> {
+    event(api, kind, object, ["Warning", reason, message]).await
+}
+
+/// Reports what a controller did with `object`.
+pub(crate) async fn tell(
+    api: &Api,
+    kind: &Kind,
+    object: &Object,
+    reason: &str,
+    message: &str,
+) -> Result<(), ApiError> {
+    event(api, kind, object, ["Normal", reason, message]).await
+}
+
+async fn event(api: &Api, kind: &Kind, object: &Object, said: [&str; 3]) -> Result<(), ApiError> {
+    let [level, reason, message] = said;
     let about = json!({"kind": kind.name, "namespace": object.namespace(), "name": object.name(), "uid": object.uid()});
     let body =
-        json!({"type": "Warning", "reason": reason, "message": message, "involvedObject": about});
-    let name = format!("{}.{}", object.name(), reason.to_ascii_lowercase());
-    ensure(
-        api,
-        &Kind::EVENT,
-        &child(kind, object, &Kind::EVENT, &name, &body),
-    )
-    .await
+        json!({"type": level, "reason": reason, "message": message, "involvedObject": about});
+    let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(said);
+    let name = format!("{}.{digest:x}", object.name());
+    let event = child(kind, object, &Kind::EVENT, &name, &body);
+    ensure(api, &Kind::EVENT, &event).await
 }

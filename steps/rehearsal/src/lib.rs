@@ -1,10 +1,12 @@
 //! Plays a Kubernetes cluster of described nodes.
 //!
-//! The [`StandIns`] (kubelet, Trainer, JobSet and the DRA driver) work through any [`Api`]. The lab
-//! runs them against a real control plane. A rehearsal runs them against the one in `memory`, which
-//! adds what a control plane has: a store, a garbage collector, a scheduler and a Job controller.
+//! The [`StandIns`] (kubelet, Trainer, JobSet, Kueue and the DRA driver) work through any [`Api`].
+//! The lab runs them and their [`Webhooks`] against a real control plane. A rehearsal runs them
+//! against the one in `memory`, which adds what a control plane has: a store, a garbage collector,
+//! a scheduler and a Job controller.
 //! Only objects and raw logs leave this crate, so no step can see which faults were planted.
 
+mod affinity;
 mod control;
 mod inventory;
 mod memory;
@@ -18,7 +20,7 @@ use flow_kube::{Api, Object};
 use flow_model::Model;
 
 pub use inventory::{busy_pod, networks, node_manifest};
-pub use standins::{Logs, Pace, Recording, StandIns};
+pub use standins::{DRIVER_NAMESPACE, Logs, Pace, Recording, StandIns, Webhooks};
 pub use task::Shell;
 
 /// How long someone else's work keeps a busy node.

@@ -7,7 +7,7 @@ use flow_kube::{Api, ApiError, Deletion, Kind, Mirror, Object, merge_patch};
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::control::{Controller, EPOCH, by_owner, child, concluded, ensure};
+use crate::control::{Controller, EPOCH, by_owner, child, concluded, ensure, update_status};
 
 #[derive(Default)]
 pub(super) struct Jobs {
@@ -22,16 +22,15 @@ impl Controller for Jobs {
     async fn reconcile(&mut self, api: &Api, seen: &[Mirror]) -> Result<(), ApiError> {
         let mut owned = by_owner(&seen[1]);
         let mut deadlines = Vec::new();
-        for job in seen[0]
-            .objects()
-            .filter(|job| job["spec"]["suspend"] != true)
-        {
-            let (address, pods) = (
-                Kind::JOB.of(job),
-                owned.remove(job.uid()).unwrap_or_default(),
-            );
+        for job in seen[0].objects() {
+            let pods = owned.remove(job.uid()).unwrap_or_default();
             if job.holds("Complete").or(job.holds("Failed")).is_some() {
                 finish(api, job, &pods).await?;
+                continue;
+            }
+            if job["spec"]["suspend"] == true {
+                self.started.remove(job.uid());
+                suspend(api, job, &pods).await?;
                 continue;
             }
             let wanted = job["spec"]["parallelism"].as_u64().unwrap_or(1);
@@ -66,11 +65,9 @@ impl Controller for Jobs {
                 )
             } else {
                 deadlines.extend(deadline);
-                json!({"startTime": EPOCH, "ready": in_phase("Running"), "succeeded": in_phase("Succeeded")})
+                json!({"startTime": EPOCH, "conditions": null, "active": in_phase("Pending") + in_phase("Running"), "ready": in_phase("Running"), "succeeded": in_phase("Succeeded")})
             };
-            if job["status"] != status {
-                api.patch_status(&address, status).await?;
-            }
+            update_status(api, &Kind::JOB, job, status).await?;
         }
         self.next_deadline = deadlines.into_iter().min();
         Ok(())
@@ -81,10 +78,22 @@ impl Controller for Jobs {
     }
 }
 
-async fn finish(api: &Api, job: &Object, pods: &[&Object]) -> Result<(), ApiError> {
+async fn stop(api: &Api, pods: &[&Object]) -> Result<(), ApiError> {
     for pod in pods.iter().filter(|pod| !pod.has_ended()) {
         api.delete(&Kind::POD.of(pod), Deletion::default()).await?;
     }
+    Ok(())
+}
+
+async fn suspend(api: &Api, job: &Object, pods: &[&Object]) -> Result<(), ApiError> {
+    stop(api, pods).await?;
+    let mut status = concluded("Suspended", "JobSuspended", "Job suspended");
+    merge_patch(&mut status, &json!({"active": 0, "ready": 0}));
+    update_status(api, &Kind::JOB, job, status).await
+}
+
+async fn finish(api: &Api, job: &Object, pods: &[&Object]) -> Result<(), ApiError> {
+    stop(api, pods).await?;
     if job["spec"]["ttlSecondsAfterFinished"] == 0 {
         api.delete(&Kind::JOB.of(job), Deletion::default()).await?;
     }

@@ -8,14 +8,14 @@ mod store;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use flow_kube::{Address, Api, ApiError, Backend, Bytes, Call, Changes, Kind, Query};
+use flow_kube::{Address, Api, ApiError, Backend, Bytes, Call, Changes, Kind, Query, merge_patch};
 use flow_model::Model;
 use futures::future::{BoxFuture, ready};
 use futures::{FutureExt, StreamExt};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
-use crate::{Logs, Pace, StandIns, control};
+use crate::{Logs, Pace, StandIns, Webhooks, control};
 use store::Store;
 
 /// The time that each of `flow`'s writes takes: 100 a second.
@@ -31,6 +31,9 @@ const SERVED: &[Kind] = &[
     Kind::TRAINING_RUNTIME,
     Kind::TRAIN_JOB,
 ];
+
+/// The kinds that it also lists where Kueue is installed.
+const OF_KUEUE: &[Kind] = &[Kind::RESOURCE_FLAVOR, Kind::WORKLOAD];
 
 /// Starts the control plane and the stand-ins, and gives the back end for `flow`.
 pub(crate) fn start(model: &Arc<Model>) -> Arc<dyn Backend> {
@@ -50,9 +53,13 @@ pub(crate) fn start(model: &Arc<Model>) -> Arc<dyn Backend> {
         }
     }
     let (store, logs) = (Arc::new(Mutex::new(store)), Logs::default());
+    let webhooks = Arc::new(Webhooks::new(model.kueue()));
+    let served = [SERVED, model.kueue().map_or(&[], |_| OF_KUEUE)].concat();
     let inside = Api::new(Arc::new(Server {
         store: Arc::clone(&store),
         logs: logs.clone(),
+        webhooks: Arc::clone(&webhooks),
+        served: served.clone(),
         writes_done: None,
     }));
     tokio::spawn(control::run(inside.clone(), scheduler::Scheduler));
@@ -68,6 +75,8 @@ pub(crate) fn start(model: &Arc<Model>) -> Arc<dyn Backend> {
     Arc::new(Server {
         store,
         logs,
+        webhooks,
+        served,
         writes_done: Some(Mutex::new(Instant::now())),
     })
 }
@@ -76,6 +85,8 @@ pub(crate) fn start(model: &Arc<Model>) -> Arc<dyn Backend> {
 struct Server {
     store: Arc<Mutex<Store>>,
     logs: Logs,
+    webhooks: Arc<Webhooks>,
+    served: Vec<Kind>,
     /// When this client's writes so far are through; `None` for the controllers, whose writes are free.
     writes_done: Option<Mutex<Instant>>,
 }
@@ -91,13 +102,27 @@ impl Server {
         Some(*done)
     }
 
+    fn validate(&self, store: &Store, at: &Address, job: &Value) -> Result<(), ApiError> {
+        if at.kind != Kind::TRAIN_JOB {
+            return Ok(());
+        }
+        let has_runtime = store.get(&Webhooks::runtime_of(job)).is_ok();
+        for webhook in [Webhooks::TRAINER, Webhooks::KUEUE] {
+            if let Some(why) = self.webhooks.denial(webhook, job, has_runtime) {
+                let message = format!("admission webhook {webhook:?} denied the request: {why}");
+                return Err(ApiError::refused(403, message));
+            }
+        }
+        Ok(())
+    }
+
     fn answer(&self, call: Call<'_>) -> Result<Value, ApiError> {
         let mut store = locked(&self.store);
         match call {
             Call::Discover(version) => {
                 let resource = |kind: &Kind| json!({"name": kind.plural, "kind": kind.name, "namespaced": kind.namespaced});
                 Ok(
-                    json!({"resources": SERVED.iter().filter(|kind| kind.api_version == version).map(resource).collect::<Value>()}),
+                    json!({"resources": self.served.iter().filter(|kind| kind.api_version == version).map(resource).collect::<Value>()}),
                 )
             }
             Call::Create(at, _) if at.kind == Kind::ACCESS_REVIEW => {
@@ -105,6 +130,18 @@ impl Server {
             }
             Call::Get(at) => store.get(at).map(|object| Value::clone(object)),
             Call::List(query, _) => store.list(query),
+            Call::Create(at, job) if [Kind::JOB, Kind::TRAIN_JOB].contains(&at.kind) => {
+                let mut job = job.clone();
+                self.webhooks.mutate(&mut job);
+                self.validate(&store, at, &job)?;
+                store.create(at, &job)
+            }
+            Call::Patch(at, patch) if at.kind == Kind::TRAIN_JOB => {
+                let mut job = Value::clone(store.get(at)?);
+                merge_patch(&mut job, patch);
+                self.validate(&store, at, &job)?;
+                store.patch(at, patch)
+            }
             Call::Create(at, object) => store.create(at, object),
             Call::DryRun(_, object) => Ok(object.clone()),
             Call::Patch(at, patch) | Call::PatchStatus(at, patch) => store.patch(at, patch),

@@ -1,10 +1,11 @@
 //! The scheduler: binds each pod to the first node that its affinity allows and that has room.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use flow_kube::{Api, ApiError, Json, Kind, Mirror, Object, whole_quantity};
-use serde_json::{Value, json};
+use serde_json::json;
 
+use crate::affinity::Affinity;
 use crate::control::{Controller, warn};
 
 /// Stands for a node's one IMEX channel among its resources.
@@ -85,8 +86,7 @@ fn hold<'a>(held: &mut Held<'a>, node: &'a str, pod: &'a Object) {
 /// A node for the pod, or the scheduler's words for why there is none.
 fn place<'a>(pod: &Object, nodes: &'a Mirror, held: &Held<'_>) -> Result<&'a str, String> {
     let needs = needs(pod);
-    let terms = pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"].items();
-    let terms: Vec<Term<'_>> = terms.iter().map(Term::new).collect();
+    let affinity = Affinity::of(&pod["spec"]);
     let mut refusals: BTreeMap<String, usize> = BTreeMap::new();
     for node in nodes.objects() {
         let lacks = |(resource, amount): &&(&str, u64)| {
@@ -97,20 +97,20 @@ fn place<'a>(pod: &Object, nodes: &'a Mirror, held: &Held<'_>) -> Result<&'a str
             };
             held.get(&(node.name(), resource)).unwrap_or(&0) + amount > all.unwrap_or(0)
         };
-        let selected = pod["spec"]["nodeSelector"]
-            .entries()
-            .all(|(key, value)| node.label(key) == value.as_str());
-        let refusal =
-            if selected && (terms.is_empty() || terms.iter().any(|term| term.admits(node))) {
-                match needs.iter().find(lacks) {
-                    None => return Ok(node.name()),
-                    Some(("pods", _)) => "Too many pods".to_owned(),
-                    Some((CHANNEL, _)) => "cannot allocate all claims".to_owned(),
-                    Some((resource, _)) => format!("Insufficient {resource}"),
-                }
-            } else {
-                "node(s) didn't match Pod's node affinity/selector".to_owned()
-            };
+        let label = |key: &str| match key {
+            "metadata.name" => Some(node.name()),
+            key => node.label(key),
+        };
+        let refusal = if affinity.allows(|_| true, label) {
+            match needs.iter().find(lacks) {
+                None => return Ok(node.name()),
+                Some(("pods", _)) => "Too many pods".to_owned(),
+                Some((CHANNEL, _)) => "cannot allocate all claims".to_owned(),
+                Some((resource, _)) => format!("Insufficient {resource}"),
+            }
+        } else {
+            "node(s) didn't match Pod's node affinity/selector".to_owned()
+        };
         *refusals.entry(refusal).or_default() += 1;
     }
     let reasons: Vec<String> = refusals
@@ -122,39 +122,4 @@ fn place<'a>(pod: &Object, nodes: &'a Mirror, held: &Held<'_>) -> Result<&'a str
         nodes.objects().count(),
         reasons.join(", ")
     ))
-}
-
-/// A term of node affinity, of which only the operator `In` is played.
-struct Term<'a>(Vec<(&'a str, HashSet<&'a str>)>);
-
-impl<'a> Term<'a> {
-    fn new(term: &'a Value) -> Self {
-        let rules = term["matchExpressions"]
-            .items()
-            .iter()
-            .chain(term["matchFields"].items());
-        let rule = |rule: &'a Value| {
-            (
-                rule["key"].text(),
-                rule["values"].items().iter().map(Json::text).collect(),
-            )
-        };
-        Self(
-            rules
-                .filter(|rule| rule["operator"] == "In")
-                .map(rule)
-                .collect(),
-        )
-    }
-
-    fn admits(&self, node: &Object) -> bool {
-        self.0.iter().all(|(key, values)| {
-            let value = if *key == "metadata.name" {
-                Some(node.name())
-            } else {
-                node.label(key)
-            };
-            value.is_some_and(|value| values.contains(value))
-        })
-    }
 }

@@ -1,9 +1,9 @@
-//! JobSet: makes a Job of each replicated job, in the order that `dependsOn` gives.
+//! JobSet: makes a Job of each replicated job, in the order that `dependsOn` gives, and suspends them with the set.
 
 use flow_kube::{Api, ApiError, Deletion, Json, Kind, Mirror, Object, merge_patch};
 use serde_json::{Value, json};
 
-use crate::control::{Controller, by_owner, child, concluded, ensure, warn};
+use crate::control::{Controller, by_owner, child, condition, ensure, update_status, warn};
 
 pub(super) const NAME_LABEL: &str = "jobset.sigs.k8s.io/jobset-name";
 pub(super) const ROLE_LABEL: &str = "jobset.sigs.k8s.io/replicatedjob-name";
@@ -17,29 +17,115 @@ impl Controller for JobSets {
         let mut owned = by_owner(&seen[1]);
         for set in seen[0].objects().filter(|set| !set.is_terminating()) {
             let jobs = owned.remove(set.uid()).unwrap_or_default();
-            if set.holds("Completed").or(set.holds("Failed")).is_some() {
-                for active in jobs
-                    .iter()
-                    .filter(|job| job.holds("Complete").or(job.holds("Failed")).is_none())
-                {
+            let was_over = set.holds("Completed").or(set.holds("Failed"));
+            let end = was_over.cloned().or_else(|| outcome(set, &jobs));
+            let status = status(set, &jobs, end.as_ref());
+            update_status(api, &Kind::JOB_SET, set, status).await?;
+            if was_over.is_some() {
+                for active in jobs.iter().filter(|job| !has_ended(job)) {
                     api.delete(&Kind::JOB.of(active), Deletion::default())
                         .await?;
                 }
-            } else if let Some(status) = outcome(set, &jobs) {
-                api.patch_status(&Kind::JOB_SET.of(set), status).await?;
-            } else if let Err(error) = create_due(api, set, &jobs).await {
-                warn(
-                    api,
-                    &Kind::JOB_SET,
-                    set,
-                    "JobCreationFailed",
-                    &error.message,
-                )
-                .await?;
+            } else if end.is_none() {
+                follow_suspension(api, set, &jobs).await?;
+                if let Err(error) = create_due(api, set, &jobs).await {
+                    warn(
+                        api,
+                        &Kind::JOB_SET,
+                        set,
+                        "JobCreationFailed",
+                        &error.message,
+                    )
+                    .await?;
+                }
             }
         }
         Ok(())
     }
+}
+
+fn has_ended(job: &Object) -> bool {
+    job.holds("Complete").or(job.holds("Failed")).is_some()
+}
+
+fn is_suspended(object: &Object) -> bool {
+    object["spec"]["suspend"] == true
+}
+
+fn pods(job: &Object, key: &str) -> u64 {
+    job["status"][key].as_u64().unwrap_or(0)
+}
+
+fn is_ready(job: &Object) -> bool {
+    Some(pods(job, "ready") + pods(job, "succeeded")) >= job["spec"]["parallelism"].as_u64()
+}
+
+/// `end` is the condition with which the JobSet is over.
+fn status(set: &Object, jobs: &[&Object], end: Option<&Value>) -> Value {
+    let counts = |role: &Value| {
+        let job = job_of(jobs, &role["name"]);
+        let live = job.filter(|job| !has_ended(job));
+        json!({
+            "name": role["name"],
+            "active": u8::from(live.is_some_and(|job| pods(job, "active") > 0)),
+            "ready": u8::from(live.is_some_and(is_ready)),
+            "suspended": u8::from(live.is_some_and(is_suspended)),
+            "succeeded": u8::from(job.is_some_and(|job| job.holds("Complete").is_some())),
+            "failed": u8::from(job.is_some_and(|job| job.holds("Failed").is_some())),
+        })
+    };
+    let roles = set["spec"]["replicatedJobs"].items().iter();
+    let mut status =
+        json!({"restarts": 0, "replicatedJobsStatus": roles.map(counts).collect::<Value>()});
+    let mut add = |condition| status["conditions"].append(condition);
+    if is_suspended(set) {
+        add(condition(
+            "Suspended",
+            true,
+            "SuspendedJobs",
+            "jobset is suspended",
+        ));
+    } else if set.condition("Suspended").is_some() {
+        add(condition(
+            "Suspended",
+            false,
+            "ResumeJobs",
+            "jobset is resumed",
+        ));
+    }
+    if let Some(end) = end {
+        add(end.clone());
+        status["terminalState"] = end["type"].clone();
+    }
+    status
+}
+
+/// Suspends or resumes the Jobs with their JobSet. A Job resumes with the node selector and the
+/// labels that its template has by then, which may change only while it has no start time.
+async fn follow_suspension(api: &Api, set: &Object, jobs: &[&Object]) -> Result<(), ApiError> {
+    for role in set["spec"]["replicatedJobs"].items() {
+        let Some(job) = job_of(jobs, &role["name"])
+            .filter(|job| !has_ended(job) && is_suspended(job) != is_suspended(set))
+        else {
+            continue;
+        };
+        let (address, pod) = (Kind::JOB.of(job), &role["template"]["spec"]["template"]);
+        let mut spec = json!({"suspend": is_suspended(set)});
+        if is_suspended(job) {
+            // The mirror may not show yet that this was done.
+            if !api
+                .get(&address)
+                .await?
+                .is_some_and(|job| is_suspended(&job))
+            {
+                continue;
+            }
+            update_status(api, &Kind::JOB, job, json!({"startTime": null})).await?;
+            spec["template"] = json!({"metadata": pod["metadata"], "spec": {"nodeSelector": pod["spec"]["nodeSelector"]}});
+        }
+        api.patch(&address, &json!({"spec": spec})).await?;
+    }
+    Ok(())
 }
 
 fn job_of<'a>(jobs: &[&'a Object], role: &Value) -> Option<&'a Object> {
@@ -54,7 +140,7 @@ fn outcome(set: &Object, jobs: &[&Object]) -> Option<Value> {
             "jobset failed due to one or more job failures (first failed job: {})",
             failed.name()
         );
-        return Some(concluded("Failed", "FailedJobs", &message));
+        return Some(condition("Failed", true, "FailedJobs", &message));
     }
     let targets = set["spec"]["successPolicy"]["targetReplicatedJobs"].items();
     let mut counted = set["spec"]["replicatedJobs"]
@@ -65,8 +151,9 @@ fn outcome(set: &Object, jobs: &[&Object]) -> Option<Value> {
     let complete =
         counted.all(|role| job_of(jobs, role).is_some_and(|job| job.holds("Complete").is_some()));
     complete.then(|| {
-        concluded(
+        condition(
             "Completed",
+            true,
             "AllJobsCompleted",
             "jobset completed successfully",
         )
@@ -89,10 +176,6 @@ async fn create_due(api: &Api, set: &Object, jobs: &[&Object]) -> Result<(), Api
         )
         .await?;
     }
-    let is_ready = |job: &Object| {
-        let pods = |key| job["status"][key].as_u64().unwrap_or(0);
-        Some(pods("ready") + pods("succeeded")) >= job["spec"]["parallelism"].as_u64()
-    };
     for replicated in set["spec"]["replicatedJobs"].items() {
         let due = replicated["dependsOn"]
             .items()
@@ -105,7 +188,7 @@ async fn create_due(api: &Api, set: &Object, jobs: &[&Object]) -> Result<(), Api
             let pod = json!({"metadata": labels, "spec": {"subdomain": set.name()}});
             merge_patch(
                 &mut body,
-                &json!({"metadata": labels, "spec": {"completionMode": "Indexed", "template": pod}}),
+                &json!({"metadata": labels, "spec": {"completionMode": "Indexed", "suspend": is_suspended(set), "template": pod}}),
             );
             let name = format!("{}-{}-0", set.name(), replicated["name"].text());
             ensure(

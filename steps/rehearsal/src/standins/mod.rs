@@ -3,10 +3,12 @@
 mod dra;
 mod jobset;
 mod kubelet;
+mod kueue;
 mod logs;
 mod probe;
 mod programs;
 mod trainer;
+mod webhooks;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +18,9 @@ use flow_model::Model;
 use tokio::task::JoinSet;
 
 use crate::control;
+pub use dra::DRIVER_NAMESPACE;
 pub use logs::Logs;
+pub use webhooks::Webhooks;
 
 /// How long things take.
 #[derive(Clone, Copy, Debug)]
@@ -61,9 +65,12 @@ impl StandIns {
     /// Starts them all. They stop when the set is dropped.
     pub fn start(self, api: &Api) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
-        tasks.spawn(control::run(api.clone(), trainer::Trainer));
+        tasks.spawn(control::run(api.clone(), trainer::Trainer::default()));
         tasks.spawn(control::run(api.clone(), jobset::JobSets));
         tasks.spawn(control::run(api.clone(), dra::Driver));
+        if let Some(setup) = self.model.kueue() {
+            tasks.spawn(control::run(api.clone(), kueue::Queue::new(setup)));
+        }
         tasks.spawn(control::run(api.clone(), kubelet::Kubelets::new(self)));
         tasks
     }
