@@ -51,6 +51,34 @@ fn the_lease_is_renewed_while_flow_lives_and_frees_the_gpus_when_it_is_killed() 
     eventually("the namespace to empty", || lab.contents().is_empty());
 }
 
+/// The expired anchor is deleted in the foreground, and Trainer's webhook denies the garbage
+/// collector's update of any TrainJob whose runtime went first.
+#[test]
+fn an_expired_run_leaves_no_trainjob_behind_trainers_webhook() {
+    let (lab, running) = hanging(&[]);
+    let trainjob = lab.kubectl(&["get", "trainjobs", "-o", "name"]);
+    let orphan = r#"{"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": "TrainJob", "metadata": {"name": "orphan"}, "spec": {"runtimeRef": {"name": "gone"}}}"#;
+    let create = ["create", "-n", &lab.namespace, "-f", "-"];
+    let refusal = String::from_utf8(lab.plane.try_kubectl(&create, orphan).stderr).unwrap();
+    assert!(refusal.contains("must be created before"), "{refusal}");
+    drop(running);
+
+    // This is the lease running out, without the wait.
+    let anchors = lab.kubectl(&["get", "jobs", "-l", "flow/run,!flow/step", "-o", "name"]);
+    let expire = r#"{"spec": {"activeDeadlineSeconds": 1}}"#;
+    lab.kubectl(&["patch", anchors.trim(), "-p", expire]);
+    eventually("the runtime to go", || {
+        lab.objects("trainingruntimes").is_empty()
+    });
+    let left = lab.objects("trainjobs");
+    assert!(
+        left.is_empty(),
+        "{trainjob} outlived its runtime: {}",
+        left[0]["metadata"]
+    );
+    eventually("the namespace to empty", || lab.contents().is_empty());
+}
+
 #[test]
 fn a_later_process_cleans_up_from_the_journal_alone() {
     let (lab, running) = hanging(&[]);
@@ -99,18 +127,29 @@ fn what_is_deleted_under_a_run_ends_it_with_the_cause() {
     let launcher = "jobset.sigs.k8s.io/replicatedjob-name=launcher";
     let worker = "jobset.sigs.k8s.io/replicatedjob-name=node";
     let anchor = "app.kubernetes.io/managed-by=flow,!flow/step";
-    for (kind, selector, reason) in [
-        ("pods", launcher, "pod_deleted"),
-        ("pods", worker, "pod_deleted"),
-        ("trainjobs", "flow/run", "pod_deleted"),
-        ("jobs", anchor, "lease_expired"),
+    for (kind, selector, reason, text) in [
+        (
+            "pods",
+            launcher,
+            "pod_deleted",
+            "was deleted before the job",
+        ),
+        ("pods", worker, "pod_deleted", "was deleted before the job"),
+        ("jobsets", "!other", "pod_deleted", "with its Job or JobSet"),
+        (
+            "trainjobs",
+            "flow/run",
+            "pod_deleted",
+            "and its pods with it",
+        ),
+        ("jobs", anchor, "lease_expired", "deleted"),
     ] {
         let (lab, running) = hanging(&[]);
         lab.kubectl(&["delete", kind, "-l", selector, "--wait=false"]);
         running
             .finish()
             .exited(4)
-            .because("nvls/launch", reason, "deleted");
+            .because("nvls/launch", reason, text);
         assert_eq!(lab.contents(), [""; 0], "{kind} {selector}");
     }
 }

@@ -11,6 +11,7 @@ mod faults;
 mod mpi;
 mod passes;
 mod plugin;
+mod queues;
 mod refusals;
 mod rights;
 

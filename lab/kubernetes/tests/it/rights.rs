@@ -35,8 +35,8 @@ const RUNS: [(&str, &[&str]); 4] = [
 /// Needs GKE's Network CRD, which the lab lacks; so it only gets as far as its check of rights.
 const ON_GKE: &str = "h100-gke";
 
-/// Grants a new account the roles of a playbook, but for one resource. Gives the flags that use it.
-fn as_account(lab: &Lab, arguments: &[&str], without: &str) -> [String; 2] {
+/// Grants a new account the roles of a playbook, but for some resources. Gives the flags that use it.
+pub(crate) fn as_account(lab: &Lab, arguments: &[&str], without: &[&str]) -> [String; 2] {
     let name = arguments[0];
     let printed = lab.flow(
         &[
@@ -50,7 +50,7 @@ fn as_account(lab: &Lab, arguments: &[&str], without: &str) -> [String; 2] {
         .iter_mut()
         .filter_map(|object| object.get_mut("rules")?.as_array_mut())
     {
-        rules.retain(|rule| rule["resources"][0] != without);
+        rules.retain(|rule| !without.contains(&rule["resources"][0].as_str().unwrap()));
     }
     lab.plane.kubectl(
         &["create", "--validate=strict", "-f", "-"],
@@ -75,7 +75,7 @@ fn the_printed_roles_are_enough() {
         let lab = Lab::new(cluster);
         for run in runs {
             let arguments: Vec<&str> = run.split(' ').collect();
-            let [flag, config] = as_account(&lab, &arguments, "");
+            let [flag, config] = as_account(&lab, &arguments, &[]);
             let ran = lab
                 .start(&[&arguments[..], &[&flag, &config]].concat())
                 .finish();
@@ -89,7 +89,7 @@ fn the_printed_roles_are_enough() {
         }
     }
     let lab = Lab::new("nodes: [{name: n, count: 2, type: a3-megagpu-8g}]\n");
-    let [flag, config] = as_account(&lab, &[ON_GKE], "");
+    let [flag, config] = as_account(&lab, &[ON_GKE], &[]);
     let ran = lab.start(&[ON_GKE, &flag, &config]).finish().to_string();
     assert!(
         ran.contains("gpu-nic") && !ran.to_lowercase().contains("forbidden"),
@@ -117,7 +117,7 @@ fn no_playbook_that_needs_rights_is_left_out() {
 #[test]
 fn a_right_that_only_the_last_leg_needs_is_missed_before_the_first_pod() {
     let lab = Lab::new(GB200_PAIR);
-    let [flag, config] = as_account(&lab, &["gb200-eks"], "computedomains");
+    let [flag, config] = as_account(&lab, &["gb200-eks"], &["computedomains"]);
     let ran = lab.start(&["gb200-eks", &flag, &config]).finish();
     ran.exited(4)
         .because("net/nvreg", "forbidden", "create computedomains");

@@ -45,6 +45,8 @@ pub(crate) struct Kubernetes {
     include_busy: bool,
     session: OnceCell<Session>,
     foreseen: RefCell<Vec<rights::Right>>,
+    labels: OnceCell<mpi::ClusterLabels>,
+    step_jobs: mpi::StepJobs,
 }
 
 enum Server {
@@ -65,6 +67,8 @@ impl Kubernetes {
             include_busy,
             session: OnceCell::new(),
             foreseen: RefCell::default(),
+            labels: OnceCell::new(),
+            step_jobs: mpi::StepJobs::default(),
         }
     }
 

@@ -17,8 +17,8 @@ pub(super) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 /// The key under which a candidate's labels hold its `spec.providerID`.
 pub(crate) const PROVIDER_LABEL: &str = "spec.providerID";
 
-const PRODUCT_LABELS: [&str; 2] = ["nvidia.com/gpu.product", "amd.com/gpu.product-name"];
-const TYPE_LABELS: [&str; 3] = [
+pub(super) const PRODUCT_LABELS: [&str; 2] = ["nvidia.com/gpu.product", "amd.com/gpu.product-name"];
+pub(super) const TYPE_LABELS: [&str; 3] = [
     "node.coreweave.cloud/type",
     "node.kubernetes.io/instance-type",
     "beta.kubernetes.io/instance-type",

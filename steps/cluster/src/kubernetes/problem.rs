@@ -23,6 +23,10 @@ pub fn failed_to(action: impl Into<String>) -> impl Fn(ApiError) -> Problem {
             Some(403) if message.contains("being terminated") => {
                 ("no_namespace", "choose another namespace with -n")
             }
+            Some(403) if message.contains("admission webhook") => (
+                "forbidden",
+                "this is no matter of rights: the controller behind this webhook says what it wants",
+            ),
             Some(403) => (
                 "forbidden",
                 "ask for the rights that docs/kubernetes.md lists",
@@ -32,18 +36,17 @@ pub fn failed_to(action: impl Into<String>) -> impl Fn(ApiError) -> Problem {
                 "create it with `kubectl create namespace NAME`, and label it pod-security.kubernetes.io/enforce=privileged",
             ),
             Some(400 | 422) => ("invalid_manifest", "`flow plan` prints the manifest"),
-            _ if message.contains("failed calling webhook") => (
-                "webhook_unavailable",
-                "check that the controller behind this webhook is running",
-            ),
             _ => ("api_error", "check the API server's health, then run again"),
         };
         Problem::error(reason, message).with_fix(fix)
     }
 }
 
-/// Recognises an admission policy, which speaks in a refusal or in a Job's events.
+/// Recognises an admission policy or a dead webhook, which speak in a refusal or in a Job's events.
 pub(super) fn refused_by_policy(message: &str) -> Option<Problem> {
+    if message.contains("failed calling webhook") {
+        return Some(Problem::error("webhook_unavailable", message).with_fix(webhook_fix(message)));
+    }
     let (reason, lead, fix) = if message.contains("violates PodSecurity") {
         (
             "pod_security",
@@ -66,4 +69,15 @@ pub(super) fn refused_by_policy(message: &str) -> Option<Problem> {
         return None;
     };
     Some(Problem::error(reason, format!("{lead}: {message}")).with_fix(fix))
+}
+
+/// The API server names the address that it called: `https://SERVICE.NAMESPACE.svc:443/...`.
+fn webhook_fix(message: &str) -> String {
+    let host = (message.split_once("https://")).and_then(|(_, url)| url.split_once(".svc"));
+    match host.and_then(|(host, _)| host.split_once('.')) {
+        Some((service, namespace)) => format!(
+            "check that the controller behind the Service {service} is running: `kubectl get pods -n {namespace}`"
+        ),
+        None => "check that the controller behind this webhook is running".to_owned(),
+    }
 }

@@ -145,6 +145,16 @@ impl Wanted<'_> {
                 chosen.map_or(Need::With(workload), |_| Need::Always),
             );
         }
+        // Without these a job still runs under Kueue, and says less about why it waits.
+        self.own(&[(&Kind::WORKLOAD, &["list", "watch"])], Need::Perhaps);
+        self.everywhere(&[(&Kind::RESOURCE_FLAVOR, &["list"])], Need::Perhaps);
+        if chosen != Some(Workload::Job) {
+            // OpenShift asks this of whoever makes the runtime its TrainJob's blocking owner.
+            self.own(
+                &[(&Kind::TRAINING_RUNTIME, &["update finalizers"])],
+                Need::Perhaps,
+            );
+        }
         let variant = step.with()["variant"].text();
         if step.uses.as_deref() != Some("k8s.trainjob")
             && (variant == "nvls" || variant.contains("${{"))
@@ -191,6 +201,12 @@ impl Wanted<'_> {
                 .and_then(Value::as_str);
             let reach = namespace.map_or(Reach::Own, |name| Reach::Namespace(name.to_owned()));
             self.add(&[(&assumed_kind(object), verbs)], &reach, Need::Perhaps);
+            if object["kind"] == "StatefulSet"
+                && !object["spec"]["volumeClaimTemplates"].items().is_empty()
+            {
+                let claims = Kind::local("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
+                self.add(&[(&claims, &["list", "delete"])], &reach, Need::Perhaps);
+            }
         }
     }
 }

@@ -305,14 +305,15 @@ fn same_maker(existing: &Object, ours: &Value) -> bool {
         .all(|key| existing.label(key) == ours["metadata"]["labels"][key].as_str())
 }
 
-/// Trainer's webhook has not seen the runtime yet, a webhook restarts, or the namespace is so new
-/// that it has no service account.
+/// A webhook restarts, the one of Trainer or Kueue has not seen the runtime yet, the API server has
+/// not seen Trainer's kinds yet, or the namespace is so new that it has no service account.
 fn passes_by_itself(error: &ApiError) -> bool {
-    [
-        "must be created before the TrainJob",
+    let has = |text| error.message.contains(text);
+    let causes = [
         "failed calling webhook",
+        "must be created before the TrainJob",
+        "cannot find RESTMapping",
         "serviceaccount \"default\" not found",
-    ]
-    .iter()
-    .any(|text| error.message.contains(text))
+    ];
+    causes.into_iter().any(has) || (has("runtime '") && has("' not found"))
 }

@@ -72,8 +72,9 @@ impl Reference {
             Resume => self.resume(&seat),
             Clean => drop(seat.finish(&["clean", "last"]).exited(0)),
             CleanByLabels => {
+                let run = seat.run_id();
                 seat.lose_state();
-                seat.finish(&["clean"]).exited(0);
+                seat.finish(&["clean", &run]).exited(0);
             }
             Nothing => seat.await_empty(),
         }

@@ -1,24 +1,31 @@
 //! Runs an MPI job as a TrainJob, or as a plain Indexed Job.
 
 mod devices;
+mod hints;
 mod indexed;
 mod keys;
+mod kueue;
 mod pods;
+mod step_jobs;
+mod submit;
 mod supervise;
 mod trainjob;
 
 use flow_engine::text::{count, some_of};
-use flow_engine::{Foreseen, Lifetime, Plan, PlanContext, Problem, StepContext};
-use flow_kube::{Json, Kind};
+use flow_engine::{Foreseen, Plan, PlanContext, Problem, StepContext};
+use flow_kube::Kind;
 use flow_nccl::Launch;
 use serde_json::{Value, json};
 
 use super::session::{POD_RIGHTS, Rights};
-use super::{Dependents, Kubernetes, Session, Stamp};
+use super::{Kubernetes, Session};
 use crate::runtime::{Images, Runtime};
-use crate::seam::{MpiJob, Workload};
+use crate::seam::{Cluster, MpiJob, Workload};
+pub(super) use hints::ClusterLabels;
 use keys::KeyPair;
 use pods::Blueprint;
+use step_jobs::JobProgress;
+pub(super) use step_jobs::StepJobs;
 
 /// The main container of every pod. Trainer looks for this name.
 const CONTAINER: &str = "node";
@@ -26,19 +33,27 @@ const CONTAINER: &str = "node";
 const TRAINER: &str =
     "Kubeflow Trainer v2, or use the step `nccl.run`, which falls back on a plain Job";
 
-/// How long a step waits for a job's pods to go, before it starts the next job.
-const VACATE_WITHIN: std::time::Duration = std::time::Duration::from_mins(2);
+/// What a job's name ends in when it is submitted again. That is done only if it never started,
+/// and with other hints for its queue.
+const RESUBMISSIONS: [&str; 5] = ["b", "c", "d", "e", "f"];
 
 /// A job's objects, and how to find its pods.
 struct Rendered {
     /// In the order of their creation; the last one starts the pods.
     objects: Vec<(Kind, Value)>,
-    /// The pod templates, as complete as the controllers will make them.
+    /// The pod templates, as complete as the controllers will make them. The workers' is first.
     templates: Vec<Value>,
     selector: String,
 }
 
 impl Workload {
+    fn kind(self) -> Kind {
+        match self {
+            Self::TrainJob => Kind::TRAIN_JOB,
+            Self::Job => Kind::JOB,
+        }
+    }
+
     fn render(self, blueprint: &Blueprint<'_>, keys: &KeyPair) -> Rendered {
         let mut rendered = match self {
             Self::TrainJob => trainjob::render(blueprint),
@@ -47,7 +62,7 @@ impl Workload {
         if let (Some(queue), Some((_, workload))) =
             (&blueprint.stamp.target.queue, rendered.objects.last_mut())
         {
-            workload["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = json!(queue);
+            workload["metadata"]["labels"][kueue::QUEUE_LABEL] = json!(queue);
         }
         rendered
     }
@@ -84,12 +99,19 @@ pub(super) fn plan(
         .as_ref()
         .map(devices::placeholder_networks)
         .unwrap_or_default();
+    let described = stamp
+        .target
+        .queue
+        .as_ref()
+        .and_then(|_| cluster.described_nodes());
+    let labels = ClusterLabels::of_nodes(described.unwrap_or_default());
     let blueprint = Blueprint::new(
         &stamp,
         job,
         &runtime,
         &Images::load(context.files(), stamp.target)?,
         networks,
+        &labels,
     )?;
     let workload = job.kubernetes.workload.unwrap_or(Workload::TrainJob);
     let carrier = match job.kubernetes.workload {
@@ -139,24 +161,54 @@ pub(super) async fn run(
     let stamp = session
         .anchored(cluster.stamp(&context.identity()), context)
         .await?;
-    let blueprint = Blueprint::new(&stamp, job, &runtime, &images, networks)?;
-    let rendered = workload.render(&blueprint, &KeyPair::generate()?);
-    create(session, &stamp, &rendered, context).await?;
+    let labels = (cluster.labels)
+        .get_or_init(|| ClusterLabels::read(cluster, session))
+        .await;
+    let mut blueprint = Blueprint::new(&stamp, job, &runtime, &images, networks, labels)?;
     let image = images.resolve(job.image.as_ref().unwrap_or(&runtime.image));
-    context.ran_on("image", &image, job.nodes.iter().map(|node| &node.name));
+    let progress = JobProgress::new(&cluster.step_jobs, context, job.index);
+    let keys = KeyPair::generate()?;
 
-    let watched = supervise::Watched {
-        job,
-        workload,
-        name: &blueprint.name,
-        selector: &rendered.selector,
+    let mut suffixes = RESUBMISSIONS.iter();
+    let ended = loop {
+        let rendered = workload.render(&blueprint, &keys);
+        let ended = async {
+            let created = submit::create(session, &stamp, &rendered, context).await?;
+            context.ran_on("image", &image, job.nodes.iter().map(|node| &node.name));
+            let watched = supervise::Watched {
+                job,
+                workload,
+                name: &blueprint.name,
+                selector: &rendered.selector,
+                created: &created,
+                node_selector: &rendered.templates[0]["spec"]["nodeSelector"],
+                progress: &progress,
+            };
+            supervise::run(cluster, session, &watched, &mut blueprint.hints, context).await
+        }
+        .await;
+
+        if let Err(problem) = &ended {
+            blueprint.hints.learn_from(problem);
+            if workload.render(&blueprint, &keys).templates != rendered.templates
+                && let Some(suffix) = suffixes.next()
+            {
+                context.note(format!(
+                    "submitting the job again in another form, because {}",
+                    problem.message
+                ));
+                submit::withdraw(session, &rendered).await;
+                blueprint.name = stamp.name(format!("{}{suffix}", job.index));
+                continue;
+            }
+        }
+        // A job that went wrong may still hold the quota that the step's other jobs wait for.
+        let is_in_the_way = ended.is_err() && progress.another_is_queued() && !context.keeps();
+        if job.kubernetes.vacate || is_in_the_way {
+            submit::withdraw(session, &rendered).await;
+        }
+        break ended;
     };
-    let ended = supervise::run(cluster, session, &watched, context).await;
-    if let Some((kind, object)) = rendered.objects.last().filter(|_| job.kubernetes.vacate) {
-        let made = session.record(kind, object, Dependents::Pods(rendered.selector.clone()));
-        // If this fails, the step's own cleanup tries again and reports it.
-        let _ = tokio::time::timeout(VACATE_WITHIN, made.remove_from(session.api.clone())).await;
-    }
     match ended {
         Err(problem) => Err(session.blame_anchor(&stamp, problem).await),
         Ok(launch) => Ok(Launch {
@@ -185,32 +237,4 @@ async fn choose_workload(
         }
     }
     Ok(workload)
-}
-
-async fn create(
-    session: &Session,
-    stamp: &Stamp<'_>,
-    rendered: &Rendered,
-    context: &StepContext,
-) -> Result<(), Problem> {
-    for template in &rendered.templates {
-        session.admit(stamp, template).await?;
-    }
-    for (position, (kind, object)) in rendered.objects.iter().enumerate() {
-        context.waiting_for(format!(
-            "{} {} to be created",
-            kind.name,
-            object["metadata"]["name"].text()
-        ));
-        let starts_pods = position + 1 == rendered.objects.len();
-        let dependents = if starts_pods {
-            Dependents::Pods(rendered.selector.clone())
-        } else {
-            Dependents::None
-        };
-        session
-            .make(context, kind, object, Lifetime::Step, dependents)
-            .await?;
-    }
-    Ok(())
 }

@@ -5,6 +5,7 @@ use flow_kube::{Json, merge_patch};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
+use super::hints::{ClusterLabels, Hints};
 use super::{CONTAINER, devices};
 use crate::Node;
 use crate::kubernetes::Stamp;
@@ -25,6 +26,7 @@ pub(super) struct Blueprint<'a> {
     pub(super) stamp: &'a Stamp<'a>,
     pub(super) job: &'a MpiJob,
     pub(super) name: String,
+    pub(super) hints: Hints<'a>,
     /// What reaches the ranks.
     pub(super) env: IndexMap<String, String>,
     runtime: &'a Runtime,
@@ -40,6 +42,7 @@ impl<'a> Blueprint<'a> {
         runtime: &'a Runtime,
         images: &Images,
         networks: Vec<String>,
+        labels: &'a ClusterLabels,
     ) -> Result<Self, Problem> {
         let mut env = runtime.environment();
         env.extend(job.env.clone());
@@ -47,6 +50,7 @@ impl<'a> Blueprint<'a> {
             stamp,
             job,
             name: stamp.name(job.index),
+            hints: Hints::new(labels, &job.nodes),
             env,
             runtime,
             images: images.clone(),
@@ -103,11 +107,19 @@ impl<'a> Blueprint<'a> {
 
     /// A pod without GPUs that runs `args`. It shares the workers' nodes, and so their architecture.
     pub(super) fn launcher(&self, args: &[String]) -> Value {
-        self.pod(
+        let mut pod = self.pod(
             &self.runtime.launcher,
             &[include_str!("ssh.sh"), "exec \"$@\""],
             args,
-        )
+        );
+        let containers = pod["spec"]["containers"]
+            .as_array_mut()
+            .into_iter()
+            .flatten();
+        for container in containers.filter(|container| container["name"] == CONTAINER) {
+            self.hints.request(container);
+        }
+        pod
     }
 
     /// A pod with all of a node's GPUs that prepares `sshd`, then runs `script` with `args`.
@@ -194,6 +206,7 @@ impl<'a> Blueprint<'a> {
             &mut pod["spec"],
             &json!({"affinity": {"nodeAffinity": pinned}}),
         );
+        self.hints.steer(&mut pod["spec"]);
         pod
     }
 }

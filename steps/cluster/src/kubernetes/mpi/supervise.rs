@@ -1,16 +1,20 @@
 //! Watches a job's pods from their creation to the launcher's end, and stores the launcher's log.
 
 mod look;
+mod queue;
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use flow_engine::{Problem, Queued, StepContext};
+use flow_engine::{Problem, StepContext};
 use flow_kube::{Change, Kind, Mirror, Object};
 use flow_nccl::Launch;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::hints::Hints;
+use super::kueue::WorkloadWatch;
+use super::step_jobs::JobProgress;
 use super::trainjob::{LAUNCHER, ROLE_LABEL};
 use super::{CONTAINER, indexed};
 use crate::kubernetes::log::{Follower, Stage};
@@ -21,15 +25,23 @@ use crate::seam::{MpiJob, Workload};
 /// How long one watch may lag behind another.
 const LAG: Duration = Duration::from_secs(5);
 
+/// How often a plain Job is read while a queue may be holding it.
+const POLL: Duration = Duration::from_secs(5);
+
 /// A job that has been created.
 pub(super) struct Watched<'a> {
     pub(super) job: &'a MpiJob,
     pub(super) workload: Workload,
     pub(super) name: &'a str,
     pub(super) selector: &'a str,
+    /// The TrainJob or Job, as the server answered its creation.
+    pub(super) created: &'a Object,
+    /// The workers' own node selector, to which a queue adds.
+    pub(super) node_selector: &'a serde_json::Value,
+    pub(super) progress: &'a JobProgress<'a>,
 }
 
-struct Supervisor<'a> {
+struct Supervisor<'a, 'labels> {
     watched: &'a Watched<'a>,
     cluster: &'a Kubernetes,
     session: &'a Session,
@@ -38,7 +50,11 @@ struct Supervisor<'a> {
     events: Mirror,
     trainjob: Option<Mirror>,
     patience: Patience,
-    queued: Option<Queued>,
+    /// The TrainJob as it was created, or the plain Job as it was last read.
+    job: Object,
+    next_poll: Instant,
+    workload: WorkloadWatch,
+    hints: &'a mut Hints<'labels>,
     /// The uid of each pod seen.
     counted: HashSet<String>,
     /// The last state of the first pod that was deleted.
@@ -54,13 +70,27 @@ enum Progress {
     Ended { launcher: Object, code: i32 },
 }
 
+/// Follows a job to its end. `hints` change if the job went wrong and others would do better.
 pub(super) async fn run(
     cluster: &Kubernetes,
     session: &Session,
     watched: &Watched<'_>,
+    hints: &mut Hints<'_>,
     context: &StepContext,
 ) -> Result<Launch, Problem> {
-    let mut supervisor = Supervisor::open(cluster, session, watched, context).await?;
+    let mut supervisor = Supervisor::open(cluster, session, watched, hints, context).await?;
+    let ended = follow(&mut supervisor).await;
+    if ended
+        .as_ref()
+        .is_ok_and(|launch| launch.exit_code == Some(0))
+    {
+        return ended;
+    }
+    supervisor.interruption().await.map_or(ended, Err)
+}
+
+async fn follow(supervisor: &mut Supervisor<'_, '_>) -> Result<Launch, Problem> {
+    let (session, watched, context) = (supervisor.session, supervisor.watched, supervisor.context);
     let launcher = loop {
         match supervisor.look().await? {
             Progress::Waiting => supervisor.changed().await?,
@@ -111,16 +141,17 @@ pub(super) async fn run(
     Ok(Launch {
         log,
         exit_code: Some(code),
-        hostnames: supervisor.hostnames,
+        hostnames: std::mem::take(&mut supervisor.hostnames),
         ..watched.job.launch()
     })
 }
 
-impl<'a> Supervisor<'a> {
+impl<'a, 'labels> Supervisor<'a, 'labels> {
     async fn open(
         cluster: &'a Kubernetes,
         session: &'a Session,
         watched: &'a Watched<'a>,
+        hints: &'a mut Hints<'labels>,
         context: &'a StepContext,
     ) -> Result<Self, Problem> {
         let namespace = &session.namespace;
@@ -143,7 +174,10 @@ impl<'a> Supervisor<'a> {
             session,
             context,
             patience: Patience::default(),
-            queued: None,
+            job: watched.created.clone(),
+            next_poll: Instant::now() + POLL,
+            workload: WorkloadWatch::open(session, watched.created).await,
+            hints,
             counted: HashSet::new(),
             deleted: None,
             hostnames: BTreeMap::new(),
@@ -153,6 +187,13 @@ impl<'a> Supervisor<'a> {
     /// Waits until something changes, or a trouble's grace ends.
     async fn changed(&mut self) -> Result<(), Problem> {
         let next_look = self.patience.next_look();
+        let polls = self.trainjob.is_none()
+            && self.workload.has_queue()
+            && self.pods.objects().next().is_none();
+        if polls && self.next_poll <= Instant::now() {
+            self.next_poll = Instant::now() + POLL;
+            return self.poll_job().await;
+        }
         let trainjob = async {
             match &mut self.trainjob {
                 Some(trainjob) => trainjob.changed().await,
@@ -168,6 +209,8 @@ impl<'a> Supervisor<'a> {
             }
             changes = trainjob => drop(changes.map_err(failed_to("watch trainjobs"))?),
             changes = self.events.changed() => drop(changes.map_err(failed_to("watch events"))?),
+            () = self.workload.changed() => {}
+            () = sleep_until(self.next_poll), if polls => {}
             () = sleep_until(next_look) => {}
         }
         Ok(())

@@ -6,6 +6,9 @@ use serde_json::{Value, json};
 use super::Rendered;
 use super::pods::{Blueprint, KEYS_PATH, mount_keys};
 
+/// What a plan shows in place of the runtime's uid.
+const NO_UID: &str = "00000000-0000-0000-0000-000000000000";
+
 /// The label by which JobSet tells the launcher's pod from the workers'.
 pub(super) const ROLE_LABEL: &str = "jobset.sigs.k8s.io/replicatedjob-name";
 pub(super) const LAUNCHER: &str = "launcher";
@@ -43,11 +46,18 @@ pub(super) fn render(blueprint: &Blueprint<'_>) -> Rendered {
         );
     }
     let object = |kind: Kind, body| (kind.clone(), stamp.object(&kind, name, body));
+    let (kind, mut trainjob) = object(Kind::TRAIN_JOB, &trainjob);
+    // Trainer's webhook denies every update of a TrainJob whose runtime is gone, even the one by
+    // which the garbage collector lets it go. So the runtime owns the TrainJob, and waits for it.
+    trainjob["metadata"]["ownerReferences"] = json!([{
+        "apiVersion": Kind::TRAINING_RUNTIME.api_version,
+        "kind": Kind::TRAINING_RUNTIME.name,
+        "name": name,
+        "uid": NO_UID,
+        "blockOwnerDeletion": true,
+    }]);
     Rendered {
-        objects: vec![
-            object(Kind::TRAINING_RUNTIME, &runtime),
-            object(Kind::TRAIN_JOB, &trainjob),
-        ],
+        objects: vec![object(Kind::TRAINING_RUNTIME, &runtime), (kind, trainjob)],
         templates,
         selector: format!("jobset.sigs.k8s.io/jobset-name={name}"),
     }

@@ -4,18 +4,19 @@ use std::time::Duration;
 
 use flow_engine::Problem;
 use flow_engine::text::{count, shorten};
-use flow_kube::{Json, Kind, Object};
+use flow_kube::{Kind, Object};
 
 use super::{Progress, Supervisor};
 use crate::kubernetes::log;
 use crate::kubernetes::mpi::CONTAINER;
+use crate::kubernetes::mpi::step_jobs::Wait;
 use crate::kubernetes::trouble::{self, Trouble, exit_code, place};
 use crate::seam::Workload;
 
 /// How long a pod may take to become ready. The images are over 10 GB.
 const START_DEADLINE: Duration = Duration::from_mins(20);
 
-impl Supervisor<'_> {
+impl Supervisor<'_, '_> {
     /// Judges the job as the watches now show it.
     pub(super) async fn look(&mut self) -> Result<Progress, Problem> {
         let pods: Vec<Object> = self.pods.objects().cloned().collect();
@@ -67,7 +68,7 @@ impl Supervisor<'_> {
                     .unwrap_or_default()
             );
             return Err(Problem::error("pod_deleted", message)
-                .with_fix("check that its node is still in the cluster, then run again"));
+                .with_fix("find what deleted it, and check that its node is still in the cluster; then run again"));
         }
 
         let has_started = |pod: &Object| {
@@ -85,22 +86,21 @@ impl Supervisor<'_> {
         let all_running =
             launched.is_some() && workers.iter().filter(|pod| has_started(pod)).count() >= hosts;
 
-        let troubles = if let Some(trouble) = self.queue_trouble(&pods) {
-            // A step may stop its clock only once, so its first job speaks for all.
-            if self.watched.job.index == 0 {
-                self.queued.get_or_insert_with(|| self.context.queued());
-            }
-            self.context.waiting_for("its turn in the cluster's queue");
-            vec![trouble]
+        if self.workload.has_queue() && workers.iter().any(|pod| pod.node().is_empty()) {
+            self.hints
+                .check_flavor(&workers, self.watched.node_selector)?;
+        }
+        let troubles = if let Some((what, troubles)) = self.queue_wait(&pods) {
+            self.watched.progress.report(Wait::InQueue(what));
+            troubles
         } else {
-            self.queued = None;
-            self.context.waiting_for(match launched {
+            self.watched.progress.report(Wait::Working(match launched {
                 _ if ready < hosts && !all_running => {
                     format!("{} to be ready", count(hosts - ready, "worker"))
                 }
                 None => "the launcher to start".to_owned(),
                 Some(_) => format!("{} to end", self.watched.job.collective.name()),
-            });
+            }));
             let pods_are_due = workers.len() < hosts || (ready >= hosts && launcher.is_none());
             self.start_troubles(&pods, pods_are_due, all_running)
         };
@@ -192,43 +192,6 @@ impl Supervisor<'_> {
         );
         Err(Problem::error("worker_failed", message)
             .with_fix("a worker must run sshd: its image needs one, or a way to install it"))
-    }
-
-    /// Why the job may rightly wait: a queue holds it, or it was told to wait for busy nodes.
-    fn queue_trouble(&self, pods: &[Object]) -> Option<Trouble> {
-        let target = &self.cluster.target;
-        let held = |pod: &Object| {
-            pod.condition("PodScheduled").is_some_and(|condition| {
-                let lacks_gpus =
-                    condition["message"].text().contains("Insufficient") && pod.node().is_empty();
-                condition["reason"] == "SchedulingGated"
-                    || (self.cluster.include_busy && lacks_gpus)
-            })
-        };
-        let suspended = match &self.trainjob {
-            Some(trainjob) => trainjob
-                .get(self.watched.name)
-                .is_some_and(|job| job["spec"]["suspend"] == true),
-            None => target.queue.is_some() && pods.is_empty(),
-        };
-        (suspended || self.trainjob_condition("Suspended").is_some() || pods.iter().any(held)).then(
-            || {
-                let waited = flow_engine::Duration(target.queue_timeout());
-                let problem = Problem::error(
-                    "queue_timeout",
-                    format!(
-                        "the job waited {waited} for its queue or for busy nodes, and did not start"
-                    ),
-                );
-                Trouble::new(
-                    self.watched.name,
-                    waited.0,
-                    problem.with_fix(
-                        "raise the target's queue_timeout, or run when the nodes are free",
-                    ),
-                )
-            },
-        )
     }
 
     fn start_troubles(

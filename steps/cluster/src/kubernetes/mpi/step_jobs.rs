@@ -1,0 +1,98 @@
+//! A step has one timeout and one line of progress, however many jobs it runs at once.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+
+use flow_engine::{Queued, StepContext};
+
+/// What the jobs of each running step wait for, by the step's token.
+#[derive(Default)]
+pub(in crate::kubernetes) struct StepJobs(RefCell<HashMap<String, Step>>);
+
+#[derive(Default)]
+struct Step {
+    /// By the job's index.
+    waits: BTreeMap<usize, Wait>,
+    /// Stops the step's clock while any of its jobs is in a queue.
+    queued: Option<Queued>,
+}
+
+/// What a job waits for, in words that follow "waiting for".
+pub(super) enum Wait {
+    InQueue(String),
+    Working(String),
+}
+
+/// One job's entry, which goes when this is dropped.
+pub(super) struct JobProgress<'a> {
+    steps: &'a StepJobs,
+    context: &'a StepContext,
+    token: String,
+    index: usize,
+}
+
+impl<'a> JobProgress<'a> {
+    pub(super) fn new(steps: &'a StepJobs, context: &'a StepContext, index: usize) -> Self {
+        Self {
+            steps,
+            context,
+            token: context.identity().token(),
+            index,
+        }
+    }
+
+    pub(super) fn report(&self, wait: Wait) {
+        let mut steps = self.steps.0.borrow_mut();
+        let step = steps.entry(self.token.clone()).or_default();
+        step.waits.insert(self.index, wait);
+        step.show(self.context);
+    }
+
+    /// Whether another job of the step is in a queue.
+    pub(super) fn another_is_queued(&self) -> bool {
+        let steps = self.steps.0.borrow();
+        let mut waits = steps
+            .get(&self.token)
+            .into_iter()
+            .flat_map(|step| &step.waits);
+        waits.any(|(index, wait)| *index != self.index && matches!(wait, Wait::InQueue(_)))
+    }
+}
+
+impl Drop for JobProgress<'_> {
+    fn drop(&mut self) {
+        let mut steps = self.steps.0.borrow_mut();
+        if let Some(step) = steps.get_mut(&self.token) {
+            step.waits.remove(&self.index);
+            step.show(self.context);
+            if step.waits.is_empty() {
+                steps.remove(&self.token);
+            }
+        }
+    }
+}
+
+impl Step {
+    /// The first job that works speaks for the step, and the first in a queue if none works.
+    fn show(&mut self, context: &StepContext) {
+        let (mut queued, mut working) = (Vec::new(), Vec::new());
+        for wait in self.waits.values() {
+            match wait {
+                Wait::InQueue(what) => queued.push(what),
+                Wait::Working(what) => working.push(what),
+            }
+        }
+        if queued.is_empty() {
+            self.queued = None;
+        } else {
+            self.queued.get_or_insert_with(|| context.queued());
+        }
+        match (working.first(), queued.first()) {
+            (Some(what), Some(_)) => {
+                context.waiting_for(format!("{what}, with {} more in the queue", queued.len()));
+            }
+            (Some(what), None) | (None, Some(what)) => context.waiting_for(*what),
+            (None, None) => {}
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! A job that its queue holds back, and one that was stopped from outside.
+
+use flow_engine::Problem;
+use flow_engine::text::shorten;
+use flow_kube::{Json, Kind, Object};
+use tokio::time::{Instant, timeout_at};
+
+use super::{LAG, Supervisor};
+use crate::kubernetes::failed_to;
+use crate::kubernetes::mpi::kueue::{Standing, advice, device_class_advice};
+use crate::kubernetes::trouble::{Trouble, place};
+
+const TURN: &str = "its turn in the cluster's queue";
+const UNREADABLE: &str = "this user may not watch Kueue's Workloads, which say why";
+
+impl Supervisor<'_, '_> {
+    /// If the job may rightly wait, because a queue holds it or it was told to wait for busy
+    /// nodes: what it waits for, and what ends that wait.
+    pub(super) fn queue_wait(&self, pods: &[Object]) -> Option<(String, Vec<Trouble>)> {
+        let is_held = |pod: &Object| {
+            pod.condition("PodScheduled").is_some_and(|condition| {
+                let lacks_gpus =
+                    condition["message"].text().contains("Insufficient") && pod.node().is_empty();
+                condition["reason"] == "SchedulingGated"
+                    || (self.cluster.include_busy && lacks_gpus)
+            })
+        };
+        let name = self.watched.name;
+        let is_suspended = match &self.trainjob {
+            Some(trainjob) => trainjob.get(name).is_some_and(is_suspended),
+            None => pods.is_empty() && is_suspended(&self.job),
+        };
+        if !is_suspended && !pods.iter().any(is_held) {
+            return None;
+        }
+
+        let waited = flow_engine::Duration(self.cluster.target.queue_timeout());
+        let timeout = |cause: &str, fix: &str| {
+            let message = format!(
+                "the job waited {waited} for its queue or for busy nodes, and did not start{cause}"
+            );
+            let problem = Problem::error("queue_timeout", message).with_fix(fix);
+            Trouble::new(name, waited.0, problem)
+        };
+        let standing = is_suspended.then(|| self.workload.record(&self.events).standing());
+        Some(match standing {
+            Some(ref standing @ (Standing::Waiting(why) | Standing::Refused(why, _))) => {
+                let fix = advice(why);
+                let mut troubles = Vec::new();
+                if let Standing::Refused(_, grace) = standing {
+                    let message = format!("Kueue will not admit the job: {why}");
+                    let problem = Problem::error("queue_refused", message).with_fix(&fix);
+                    troubles.push(Trouble::new(name, waited.0.min(*grace), problem));
+                }
+                troubles.push(timeout(&format!("; Kueue says: {why}"), &fix));
+                (format!("{TURN}: {}", shorten(why, 200)), troubles)
+            }
+            Some(Standing::Silent) if self.workload.is_denied() => {
+                let mut cause = UNREADABLE.to_owned();
+                let mut fix = "ask for the roles that `flow rbac WORKFLOW` prints".to_owned();
+                if self.watched.job.kubernetes.claim.is_some() {
+                    cause += "; a job with an IMEX claim waits for ever unless Kueue has deviceClassMappings";
+                    fix = format!(
+                        "{fix}; if the mapping is missing, {}",
+                        device_class_advice()
+                    );
+                }
+                let trouble = timeout(&format!("; {cause}"), &fix);
+                (format!("{TURN} ({cause})"), vec![trouble])
+            }
+            _ => {
+                let fix = "raise the target's queue_timeout, or run when the nodes are free";
+                (TURN.to_owned(), vec![timeout("", fix)])
+            }
+        })
+    }
+
+    /// Reads the plain Job again. The least rights have no watch on Jobs.
+    pub(super) async fn poll_job(&mut self) -> Result<(), Problem> {
+        let address = Kind::JOB.of(&self.job);
+        let job = self.session.api.get(&address).await;
+        self.job = (job.map_err(failed_to(format!("read {address}")))?)
+            .filter(|job| self.is_the_job(job))
+            .ok_or_else(|| {
+                deleted(
+                    "job_deleted",
+                    &format!("{address} was deleted before it started"),
+                )
+            })?;
+        Ok(())
+    }
+
+    fn is_the_job(&self, job: &Object) -> bool {
+        job.uid() == self.job.uid() && !job.is_terminating()
+    }
+
+    /// Says so if a job that had pods went wrong because it was suspended or deleted. Whatever its
+    /// pods show then, a launcher that lost its workers included, says nothing of the hardware.
+    pub(super) async fn interruption(&mut self) -> Option<Problem> {
+        let terminating = || self.pods.objects().find(|pod| pod.is_terminating());
+        let lost = self.deleted.as_ref().or_else(terminating).cloned();
+        if lost.is_none() && self.counted.is_empty() {
+            return None;
+        }
+        // The watch on the job may be behind the one on its pods.
+        let api = self.session.api.with_patience(LAG);
+        let address = self.watched.workload.kind().of(&self.job);
+        let Some(job) = api
+            .get(&address)
+            .await
+            .ok()?
+            .filter(|job| self.is_the_job(job))
+        else {
+            let message = format!("{address} was deleted before it ended, and its pods with it");
+            return Some(deleted("pod_deleted", &message));
+        };
+        if is_suspended(&job) {
+            self.await_eviction().await;
+            return Some(self.eviction().unwrap_or_else(|| suspended(&address)));
+        }
+        let has_ended = job.holds("Complete").or(job.holds("Failed")).is_some();
+        let lost = lost.filter(|_| !has_ended)?;
+        // Kueue may have admitted it again by now.
+        if let Some(eviction) = self.eviction() {
+            return Some(eviction);
+        }
+        let owner = &lost["metadata"]["ownerReferences"][0];
+        let address = Kind::JOB.at(lost.namespace(), owner["name"].as_str()?);
+        match api.get(&address).await.ok()? {
+            Some(job) if job.uid() == owner["uid"] && !job.is_terminating() => {
+                is_suspended(&job).then(|| suspended(&address))
+            }
+            // JobSet deletes the workers' Job once the launcher has ended.
+            _ if self
+                .pods
+                .objects()
+                .any(|pod| pod.has_ended() && !pod.is_terminating()) =>
+            {
+                None
+            }
+            _ => {
+                let message = format!(
+                    "{} was deleted with its Job or JobSet before the job ended",
+                    place(&lost)
+                );
+                Some(deleted("pod_deleted", &message))
+            }
+        }
+    }
+
+    /// Gives Kueue's reason a moment to arrive.
+    async fn await_eviction(&mut self) {
+        let deadline = Instant::now() + LAG;
+        while self.workload.has_queue() && self.eviction().is_none() {
+            let news = async {
+                tokio::select! {
+                    () = self.workload.changed() => true,
+                    changes = self.events.changed() => changes.is_ok(),
+                }
+            };
+            if timeout_at(deadline, news).await != Ok(true) {
+                return;
+            }
+        }
+    }
+
+    fn eviction(&self) -> Option<Problem> {
+        let why = self.workload.record(&self.events).eviction()?;
+        let (reason, fix) = if why.starts_with("Preempted") {
+            (
+                "preempted",
+                "run again, or give the target a higher priority_class",
+            )
+        } else {
+            ("job_suspended", "run again once the queue admits jobs")
+        };
+        let problem = Problem::error(
+            reason,
+            format!("Kueue stopped the job before it ended: {why}"),
+        );
+        Some(problem.with_fix(format!("this says nothing of the hardware: {fix}")))
+    }
+}
+
+fn is_suspended(job: &Object) -> bool {
+    job["spec"]["suspend"] == true
+}
+
+fn suspended(job: &flow_kube::Address) -> Problem {
+    let message = format!("{job} was suspended before it ended, which deletes its pods");
+    Problem::error("job_suspended", message)
+        .with_fix("this says nothing of the hardware: find what suspended it, then run again")
+}
+
+fn deleted(reason: &str, message: &str) -> Problem {
+    Problem::error(reason, message)
+        .with_fix("this says nothing of the hardware: find what deleted it, then run again")
+}
