@@ -13,7 +13,7 @@ use flow_rehearsal::{Recording, Starter};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::image::{self, Image};
+use crate::image::Image;
 use crate::{ControlPlane, repository};
 
 /// What Google's installers put on a node, as far as a pod's script reads it.
@@ -108,7 +108,6 @@ pub(crate) fn starter(plane: &Arc<ControlPlane>, started: &Arc<Mutex<Vec<Ranks>>
 /// A job that fails gives its output and its exit code.
 pub fn start(pods: &[&Value], data: &dyn Fn(&str, &str) -> Data) -> Result<Ranks, Recording> {
     let folder = TempDir::new().unwrap();
-    image::build(folder.path());
     let hosts: Vec<&str> = pods
         .iter()
         .map(|pod| pod["spec"]["hostname"].text())
@@ -119,7 +118,7 @@ pub fn start(pods: &[&Value], data: &dyn Fn(&str, &str) -> Data) -> Result<Ranks
             Image::of(container["image"].text()),
             folder.path().join(format!("{host}.root")),
         );
-        image.unpack(&root, folder.path());
+        image.unpack(&root);
         for mount in container["volumeMounts"].items() {
             let mut volumes = pod["spec"]["volumes"].items().iter();
             let volume = volumes

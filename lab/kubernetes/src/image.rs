@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 
 use flow_engine::{Source, document};
 use flow_kube::Json;
@@ -61,8 +62,9 @@ impl Image {
             .collect()
     }
 
-    /// Puts the recorded programs under `root`, and no others. `built` holds what [`build`] made.
-    pub(crate) fn unpack(&self, root: &Path, built: &Path) {
+    /// Puts the recorded programs under `root`, and no others.
+    pub(crate) fn unpack(&self, root: &Path) {
+        let built = built();
         let inside = |path: &str| {
             let path = root.join(path.trim_start_matches('/'));
             fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -78,11 +80,22 @@ impl Image {
                     fs::write(&path, APT_GET).unwrap();
                     fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).unwrap();
                 } else if name.contains("_perf") {
-                    fs::hard_link(built.join("nccl-tests"), path).unwrap();
+                    fs::copy(built.join("nccl-tests"), path).unwrap();
                 } else if let Some(real) = of_this_machine {
                     symlink(format!("{HOST}{}", real.display()), path).unwrap();
                 }
             }
+        }
+        // Installing sshd makes these.
+        for key in fs::read_dir(built.join("etc/ssh"))
+            .unwrap()
+            .map(Result::unwrap)
+        {
+            fs::copy(
+                key.path(),
+                inside("etc/ssh/key").with_file_name(key.file_name()),
+            )
+            .unwrap();
         }
         let env = self.env();
         // Open MPI looks for its own files under this prefix.
@@ -96,29 +109,26 @@ impl Image {
             }
         }
         if let Some(library) = env.get("LD_PRELOAD") {
-            fs::hard_link(built.join("empty.so"), inside(library)).unwrap();
+            fs::copy(built.join("empty.so"), inside(library)).unwrap();
         }
     }
 }
 
-/// Compiles the stand-ins for nccl-tests and for a preloaded library into `folder`.
-pub(crate) fn build(folder: &Path) {
-    let program = repository("lab/kubernetes/nccl-tests.c");
-    for arguments in [
-        [
-            "-Wall",
-            "-Wextra",
-            "-Werror",
-            program.to_str().unwrap(),
-            "-onccl-tests",
-        ],
-        ["-shared", "-x", "c", "/dev/null", "-oempty.so"],
-    ] {
-        let output = Command::new("mpicc")
-            .args(arguments)
-            .current_dir(folder)
+/// A folder with the stand-ins for nccl-tests and for a preloaded library, and with host keys.
+fn built() -> &'static Path {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    FOLDER.get_or_init(|| {
+        let folder = repository("target/lab-image");
+        fs::create_dir_all(folder.join("etc/ssh")).unwrap();
+        let script = r#"mpicc -Wall -Wextra -Werror "$0" -o nccl-tests &&
+            mpicc -shared -x c /dev/null -o empty.so && ssh-keygen -A -f ."#;
+        let output = Command::new("sh")
+            .args(["-c", script])
+            .arg(repository("lab/kubernetes/nccl-tests.c"))
+            .current_dir(&folder)
             .output()
             .unwrap();
         assert!(output.status.success(), "{output:?}");
-    }
+        folder
+    })
 }

@@ -120,7 +120,7 @@ pub(crate) struct FaultEntry {
     pub(crate) device: Option<String>,
     /// For `slow_switch`: the leaf whose uplinks are slow, such as `leaf-0`.
     pub(crate) switch: Option<String>,
-    /// For `slow_nic` and `slow_switch`: the share of the rate that is left. 0.5 is half speed.
+    /// For `slow_nic`, `slow_nvlink` and `slow_switch`: the share of the rate that is left. 0.5 is half speed.
     pub(crate) factor: Option<f64>,
 }
 
@@ -164,4 +164,6 @@ pub(crate) enum FaultKind {
     SlowNic,
     /// A leaf switch's uplinks run below their rate.
     SlowSwitch,
+    /// A node's NVLinks run below their rate.
+    SlowNvlink,
 }

@@ -21,6 +21,10 @@ pub(crate) enum Fault {
         nic: Option<usize>,
         factor: f64,
     },
+    SlowNvlink {
+        node: usize,
+        factor: f64,
+    },
     /// The uplinks of the leaf that serves one block of nodes, or one rail of that block.
     SlowLeaf {
         block: usize,

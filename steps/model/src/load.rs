@@ -112,6 +112,7 @@ impl Model {
     fn resolve_fault(&self, entry: &Entry, fault: &FaultEntry) -> Result<Fault, Diagnostic> {
         let keys: &[&str] = match fault.kind {
             FaultKind::SlowNic => &["node", "device", "factor"],
+            FaultKind::SlowNvlink => &["node", "factor"],
             FaultKind::SlowSwitch => &["switch", "factor"],
             FaultKind::GpuMissing
             | FaultKind::EccUncorrected
@@ -152,6 +153,10 @@ impl Model {
                     factor: factor()?,
                 })
             }
+            FaultKind::SlowNvlink => Ok(Fault::SlowNvlink {
+                node: node.ok_or_else(|| needs("node"))?.index,
+                factor: factor()?,
+            }),
             FaultKind::SlowSwitch => {
                 let switch = fault.switch.as_ref().ok_or_else(|| needs("switch"))?;
                 let (block, rail) = self.find_leaf(entry, switch)?;

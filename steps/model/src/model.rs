@@ -94,6 +94,15 @@ impl Model {
             .filter(|gpu| !self.part_has(node, Part::Gpu(*gpu), FaultKind::GpuMissing))
     }
 
+    /// The share of their rate that the NVLinks of `node` keep.
+    pub(crate) fn nvlink_share(&self, node: &Node) -> f64 {
+        let slowed = |fault: &Fault| match *fault {
+            Fault::SlowNvlink { node: at, factor } if at == node.index => Some(factor),
+            _ => None,
+        };
+        self.faults.iter().filter_map(slowed).fold(1.0, f64::min)
+    }
+
     /// The share of its rate that the slowest link among `nodes` keeps, when each node uses its
     /// first `nics` NICs.
     pub(crate) fn slowest_link(&self, nodes: &[&Node], nics: usize) -> f64 {
@@ -124,7 +133,7 @@ impl Model {
                     _ => None,
                 }
             }
-            Fault::Plain { .. } => None,
+            Fault::Plain { .. } | Fault::SlowNvlink { .. } => None,
         };
         self.faults.iter().filter_map(slowed).fold(1.0, f64::min)
     }

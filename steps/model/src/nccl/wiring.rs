@@ -97,6 +97,13 @@ impl Wiring {
             let count = u32::from(hardware.nics.count.get());
             let portion = health * f64::from(place.host.nics.min(count)) / f64::from(count);
             hardware.nics.gbps *= portion;
+            let (links, share) = (&mut hardware.gpu_links, job.model.nvlink_share(place.node));
+            for figure in [&mut links.ring, &mut links.alltoall]
+                .into_iter()
+                .chain(&mut links.sharp)
+            {
+                *figure *= share;
+            }
             if let Some(rack) = &mut hardware.gpu_links.rack {
                 rack.uplink *= portion;
             }

@@ -9,6 +9,9 @@ use tokio::time::Instant;
 
 use crate::control::{Controller, EPOCH, by_owner, child, concluded, ensure, update_status};
 
+/// The label that names a pod's Job.
+pub(super) const JOB_LABEL: &str = "batch.kubernetes.io/job-name";
+
 #[derive(Default)]
 pub(super) struct Jobs {
     /// When each Job started, by its uid.
@@ -101,6 +104,10 @@ async fn finish(api: &Api, job: &Object, pods: &[&Object]) -> Result<(), ApiErro
 }
 
 async fn create_pods(api: &Api, job: &Object, count: u64) -> Result<(), ApiError> {
+    // The scheduler reads the affinity from the Job. In a large job it names every node, and a
+    // copy in each pod would cost the square of their number.
+    let mut template = job["spec"]["template"].clone();
+    merge_patch(&mut template, &json!({"spec": {"affinity": null}}));
     for index in 0..count {
         let hostname = format!("{}-{index}", job.name());
         let mut pod = child(
@@ -108,10 +115,10 @@ async fn create_pods(api: &Api, job: &Object, count: u64) -> Result<(), ApiError
             job,
             &Kind::POD,
             &format!("{hostname}-xxxxx"),
-            &job["spec"]["template"],
+            &template,
         );
         let metadata = json!({
-            "labels": {"batch.kubernetes.io/job-name": job.name()},
+            "labels": {JOB_LABEL: job.name()},
             "annotations": {"batch.kubernetes.io/job-completion-index": index.to_string()},
         });
         merge_patch(

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use flow_kube::{Api, ApiError, Json, Kind, Mirror, Object, whole_quantity};
 use serde_json::json;
 
+use super::jobs::JOB_LABEL;
 use crate::affinity::Affinity;
 use crate::control::{Controller, warn};
 
@@ -17,7 +18,7 @@ pub(super) struct Scheduler;
 type Held<'a> = HashMap<(&'a str, &'a str), u64>;
 
 impl Controller for Scheduler {
-    const KINDS: &'static [Kind] = &[Kind::POD, Kind::NODE, Kind::CLAIM_TEMPLATE];
+    const KINDS: &'static [Kind] = &[Kind::POD, Kind::NODE, Kind::CLAIM_TEMPLATE, Kind::JOB];
 
     async fn reconcile(&mut self, api: &Api, seen: &[Mirror]) -> Result<(), ApiError> {
         let (waiting, bound): (Vec<&Object>, Vec<&Object>) = seen[0]
@@ -31,38 +32,83 @@ impl Controller for Scheduler {
         for pod in bound {
             hold(&mut held, pod.node(), pod);
         }
-        for pod in waiting {
-            let mut templates = pod["spec"]["resourceClaims"]
+        let of_one_job = |a: &&Object, b: &&Object| {
+            a.label(JOB_LABEL).is_some() && a.label(JOB_LABEL) == b.label(JOB_LABEL)
+        };
+        for alike in waiting.chunk_by(of_one_job) {
+            let spec = match alike[0].label(JOB_LABEL).map(|name| seen[3].get(name)) {
+                Some(Some(job)) => &job["spec"]["template"]["spec"],
+                Some(None) => continue,
+                None => &alike[0]["spec"],
+            };
+            let mut templates = spec["resourceClaims"]
                 .items()
                 .iter()
                 .filter_map(|claim| claim["resourceClaimTemplateName"].as_str());
             if let Some(missing) = templates.find(|name| seen[2].get(name).is_none()) {
-                warn(
-                    api,
-                    &Kind::POD,
-                    pod,
-                    "FailedResourceClaimCreation",
-                    &format!("resource claim template {missing:?} not found"),
-                )
-                .await?;
-                continue;
-            }
-            match place(pod, &seen[1], &held) {
-                Ok(node) => {
-                    hold(&mut held, node, pod);
-                    // Nothing reads the affinity again, and in a large job each pod's names every node.
-                    let binding = json!({"spec": {"nodeName": node, "affinity": null}});
-                    api.patch(&Kind::POD.of(pod), &binding).await?;
+                let message = format!("resource claim template {missing:?} not found");
+                for pod in alike {
+                    warn(
+                        api,
+                        &Kind::POD,
+                        pod,
+                        "FailedResourceClaimCreation",
+                        &message,
+                    )
+                    .await?;
                 }
-                Err(message) => {
-                    let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message});
-                    api.patch_status(&Kind::POD.of(pod), json!({"conditions": [condition]}))
-                        .await?;
-                }
+            } else {
+                bind(api, alike, &Affinity::of(spec), &seen[1], &mut held).await?;
             }
         }
         Ok(())
     }
+}
+
+/// Binds pods that all ask for the same. A node that refuses one would refuse the next too.
+async fn bind<'a>(
+    api: &Api,
+    pods: &[&'a Object],
+    affinity: &Affinity<'_>,
+    nodes: &'a Mirror,
+    held: &mut Held<'a>,
+) -> Result<(), ApiError> {
+    let needs = needs(pods[0]);
+    let mut pods = pods.iter().peekable();
+    let mut refusals: BTreeMap<Refusal<'_>, usize> = BTreeMap::new();
+    for node in nodes.objects() {
+        loop {
+            if let Some(refusal) = refusal(&needs, affinity, node, held) {
+                *refusals.entry(refusal).or_default() += 1;
+                break;
+            }
+            let Some(pod) = pods.next() else { break };
+            hold(held, node.name(), pod);
+            api.patch(
+                &Kind::POD.of(pod),
+                &json!({"spec": {"nodeName": node.name()}}),
+            )
+            .await?;
+        }
+        if pods.peek().is_none() {
+            return Ok(());
+        }
+    }
+    let reasons: Vec<String> = refusals
+        .iter()
+        .map(|(reason, nodes)| format!("{nodes} {reason}"))
+        .collect();
+    let message = format!(
+        "0/{} nodes are available: {}.",
+        nodes.objects().count(),
+        reasons.join(", ")
+    );
+    let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message});
+    for pod in pods {
+        api.patch_status(&Kind::POD.of(pod), json!({"conditions": [condition]}))
+            .await?;
+    }
+    Ok(())
 }
 
 fn needs(pod: &Object) -> Vec<(&str, u64)> {
@@ -83,43 +129,47 @@ fn hold<'a>(held: &mut Held<'a>, node: &'a str, pod: &'a Object) {
     }
 }
 
-/// A node for the pod, or the scheduler's words for why there is none.
-fn place<'a>(pod: &Object, nodes: &'a Mirror, held: &Held<'_>) -> Result<&'a str, String> {
-    let needs = needs(pod);
-    let affinity = Affinity::of(&pod["spec"]);
-    let mut refusals: BTreeMap<String, usize> = BTreeMap::new();
-    for node in nodes.objects() {
-        let lacks = |(resource, amount): &&(&str, u64)| {
-            let all = if *resource == CHANNEL {
-                Some(1)
-            } else {
-                whole_quantity(&node["status"]["allocatable"][resource])
-            };
-            held.get(&(node.name(), resource)).unwrap_or(&0) + amount > all.unwrap_or(0)
-        };
-        let label = |key: &str| match key {
-            "metadata.name" => Some(node.name()),
-            key => node.label(key),
-        };
-        let refusal = if affinity.allows(|_| true, label) {
-            match needs.iter().find(lacks) {
-                None => return Ok(node.name()),
-                Some(("pods", _)) => "Too many pods".to_owned(),
-                Some((CHANNEL, _)) => "cannot allocate all claims".to_owned(),
-                Some((resource, _)) => format!("Insufficient {resource}"),
-            }
-        } else {
-            "node(s) didn't match Pod's node affinity/selector".to_owned()
-        };
-        *refusals.entry(refusal).or_default() += 1;
+/// Why a node does not take a pod.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Refusal<'a> {
+    Lacks(&'a str),
+    Affinity,
+}
+
+impl std::fmt::Display for Refusal<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Self::Lacks("pods") => f.write_str("Too many pods"),
+            Self::Lacks(CHANNEL) => f.write_str("cannot allocate all claims"),
+            Self::Lacks(resource) => write!(f, "Insufficient {resource}"),
+            Self::Affinity => f.write_str("node(s) didn't match Pod's node affinity/selector"),
+        }
     }
-    let reasons: Vec<String> = refusals
+}
+
+fn refusal<'a>(
+    needs: &[(&'a str, u64)],
+    affinity: &Affinity<'_>,
+    node: &Object,
+    held: &Held<'_>,
+) -> Option<Refusal<'a>> {
+    let label = |key: &str| match key {
+        "metadata.name" => Some(node.name()),
+        key => node.label(key),
+    };
+    if !affinity.allows(|_| true, label) {
+        return Some(Refusal::Affinity);
+    }
+    let lacks = |(resource, amount): &&(&str, u64)| {
+        let all = if *resource == CHANNEL {
+            Some(1)
+        } else {
+            whole_quantity(&node["status"]["allocatable"][resource])
+        };
+        held.get(&(node.name(), resource)).unwrap_or(&0) + amount > all.unwrap_or(0)
+    };
+    needs
         .iter()
-        .map(|(reason, nodes)| format!("{nodes} {reason}"))
-        .collect();
-    Err(format!(
-        "0/{} nodes are available: {}.",
-        nodes.objects().count(),
-        reasons.join(", ")
-    ))
+        .find(lacks)
+        .map(|(resource, _)| Refusal::Lacks(resource))
 }

@@ -22,6 +22,11 @@ use crate::kubernetes::trouble::{self, Patience, Trouble, place};
 use crate::kubernetes::{Kubernetes, Session, failed_to};
 use crate::seam::{MpiJob, Workload};
 
+/// Each look reads every pod. With more pods than this, changes are taken in batches, so that the
+/// work does not grow with the square of the nodes.
+const CROWD: usize = 50;
+const BATCH: std::time::Duration = std::time::Duration::from_millis(500);
+
 /// How long one watch may lag behind another.
 const LAG: Duration = Duration::from_secs(5);
 
@@ -186,6 +191,9 @@ impl<'a, 'labels> Supervisor<'a, 'labels> {
 
     /// Waits until something changes, or a trouble's grace ends.
     async fn changed(&mut self) -> Result<(), Problem> {
+        if self.pods.objects().nth(CROWD).is_some() {
+            tokio::time::sleep(BATCH).await;
+        }
         let next_look = self.patience.next_look();
         let polls = self.trainjob.is_none()
             && self.workload.has_queue()
