@@ -27,6 +27,8 @@ pub struct Description {
     /// How the nodes are cabled.
     #[serde(default)]
     pub(crate) fabric: Cabling,
+    /// Kueue's queues. Without this key, Kueue is not installed.
+    pub(crate) kueue: Option<crate::Kueue>,
     /// What is wrong with the cluster.
     #[serde(default)]
     pub(crate) faults: Vec<FaultEntry>,

@@ -7,6 +7,7 @@ mod command;
 mod description;
 mod driver;
 mod fault;
+mod kueue;
 mod links;
 mod load;
 mod model;
@@ -18,6 +19,7 @@ mod tools;
 
 pub use command::{Call, Reply};
 pub use description::{Description, Scheduler};
+pub use kueue::{Flavor, Kueue};
 pub use model::{Model, Obstacle};
 pub use nccl::{Exit, Host, Launch, Line, Transcript};
 pub use node::Node;

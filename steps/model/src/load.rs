@@ -23,6 +23,7 @@ impl Model {
         let description: Description = document.read()?;
         let mut model = Self {
             scheduler: description.scheduler,
+            kueue: description.kueue.clone(),
             seed: description.seed,
             noise: description.noise,
             nodes: Vec::new(),

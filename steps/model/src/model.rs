@@ -17,6 +17,7 @@ const REROUTED_SHARE: f64 = 0.5;
 #[derive(Debug)]
 pub struct Model {
     pub(crate) scheduler: Scheduler,
+    pub(crate) kueue: Option<crate::Kueue>,
     pub(crate) seed: u64,
     pub(crate) noise: f64,
     pub(crate) nodes: Vec<Node>,
@@ -40,6 +41,11 @@ impl Model {
     /// What schedules work on the nodes.
     pub fn scheduler(&self) -> Scheduler {
         self.scheduler
+    }
+
+    /// How Kueue is set up, if it is installed.
+    pub fn kueue(&self) -> Option<&crate::Kueue> {
+        self.kueue.as_ref()
     }
 
     /// The nodes, in the order of the file.
