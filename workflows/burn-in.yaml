@@ -10,6 +10,7 @@ inputs:
   nics: { type: boolean, default: true, description: "Whether to watch the fabric NICs, which needs RDMA" }
   min_busbw: { type: number, default: 0, description: Lowest bus bandwidth within a node in GB/s }
   hardware: { type: string, default: "", description: "The nodes' type, if the cluster does not tell" }
+  gpus: { type: integer, default: 0, description: "GPUs on a node; 0 takes the type's, or the most that a like node has" }
   min_driver: { type: string, default: "535.0", description: The oldest NVIDIA driver that passes }
   limits: { type: map, default: {}, description: The `limits` of gpu.check }
   skip: { type: list, default: [], description: "Checks of gpu.check to leave out, such as [xid]" }
@@ -30,6 +31,7 @@ steps:
     uses: gpu.check
     with:
       nodes: ${{ steps.nodes.outputs.selected }}
+      gpus: ${{ inputs.gpus }}
       min_driver: ${{ inputs.min_driver }}
       limits: ${{ inputs.limits }}
       skip: ${{ inputs.skip }}
@@ -54,6 +56,7 @@ steps:
       level: ${{ inputs.level }}
       duration: ${{ inputs.duration }}
       share: 0.5
+      pcie_width: ${{ inputs.limits.pcie_width | default(0) }}
       image: ${{ inputs.dcgm_image }}
 
   nccl:
@@ -75,6 +78,7 @@ steps:
     with:
       nodes: ${{ steps.gpus_before.outputs.good_nodes }}
       since: ${{ steps.gpus_before.outputs.counters }}
+      gpus: ${{ inputs.gpus }}
       min_driver: ${{ inputs.min_driver }}
       limits: ${{ inputs.limits }}
       skip: ${{ inputs.skip }}

@@ -84,13 +84,10 @@ pub(super) fn read(path: &Path) -> Result<Arc<Source>, Diagnostic> {
     }
     let bytes = std::fs::read(path)
         .map_err(|error| Diagnostic::new(format!("cannot read {}: {error}", path.display())))?;
-    match bytes.as_slice() {
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Source::read(path),
-        bytes => Ok(Source::new(
-            path.display().to_string(),
-            &String::from_utf8_lossy(bytes),
-        )),
-    }
+    Ok(Source::new(
+        path.display().to_string(),
+        &flow_probe::text::decode(&bytes),
+    ))
 }
 
 pub(crate) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {

@@ -26,6 +26,12 @@ pub(crate) struct Gpu {
     pub(crate) pcie: Pcie,
     pub(crate) fabric: Fabric,
     pub(crate) recovery_action: Option<String>,
+    /// Whether it is a guest's share of a GPU, whose clocks, links and repairs only the host sees.
+    pub(crate) vgpu: bool,
+    /// The state of its vGPU licence, in the tool's words.
+    pub(crate) license: Option<String>,
+    /// A sensor that failed to answer while all else did.
+    pub(crate) silent_sensor: Option<&'static str>,
     /// The fields that the tool failed to read, each with its words for why.
     pub(crate) errors: Vec<(String, String)>,
 }
@@ -42,6 +48,9 @@ pub(crate) struct Ecc {
     /// Uncorrectable errors in data that nothing has read yet.
     pub(crate) deferred: Option<u64>,
     pub(crate) sram_threshold_exceeded: Option<bool>,
+    /// Whether the counts were asked for, and nothing says that this GPU keeps none.
+    #[serde(skip)]
+    pub(crate) expected: bool,
 }
 
 /// Memory that was taken out of use: rows since Ampere, and pages before it and on AMD.
@@ -98,6 +107,18 @@ impl Gpu {
     /// Its address as sysfs writes it.
     pub(crate) fn address(&self) -> Option<String> {
         pci::address(self.bus_id.as_ref()?)
+    }
+
+    /// Whether its name is that of a module on a baseboard (SXM or OAM), and not of a card.
+    pub(crate) fn is_on_baseboard(&self) -> bool {
+        let name = self.name.as_deref().unwrap_or_default().to_uppercase();
+        let has = |marks: &[&str]| marks.iter().any(|mark| name.contains(mark));
+        has(&["SXM", "HBM", "H200", "B200", "B300", "MI250", "MI3"]) && !has(&["NVL", "PCIE"])
+    }
+
+    /// Whether MIG has split it.
+    pub(crate) fn is_partitioned(&self) -> bool {
+        self.mig.as_deref() == Some("Enabled")
     }
 
     pub(crate) fn part(&self) -> Part {

@@ -3,30 +3,42 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flow_engine::{Finding, Problem, Status};
+use flow_probe::pci::Bus;
 use flow_probe::{Part, Reading, majority};
 use serde_json::{Value, json};
 
 use crate::gpu::{Gpu, any, sum};
-use crate::judge::health::Limits;
-use crate::judge::{self, check, health};
+use crate::judge::limits::Limits;
+use crate::judge::{self, check, health, pcie};
 use crate::read::kernel::{self, Kind};
+use crate::read::nvidia_smi::Smi;
 use crate::read::nvlink::Links;
-use crate::read::{amd, dcgm, nvidia_smi, nvlink, params, rocm, topo};
+use crate::read::{amd, amd_tables, dcgm, dcgm_health, nvidia_smi, nvlink, params, rocm, topo};
+
+/// The degrees from which a GPU is worth a warning, where the output does not show its own limit.
+const HOT_NVIDIA: u64 = 90;
+const HOT_AMD: u64 = 100;
 
 /// Reads and judges `text` as the output of each GPU tool, or the kernel, that it fits: the
 /// likeliest first.
 pub fn inspect(text: &str) -> impl Iterator<Item = Reading> {
     let readers = [
-        diag,
-        smi,
         links,
         matrix,
         amd_smi,
+        amd_table,
+        amd_monitor,
         rocm_smi,
+        rocm_table,
         driver_params,
+        dcgm_health,
         kernel_log,
     ];
-    readers.into_iter().filter_map(|reader| reader(text))
+    let of_nvidia_smi = nvidia_smi::forms(text)
+        .into_iter()
+        .map(|form| smi(&form, text));
+    let others = readers.into_iter().filter_map(|reader| reader(text));
+    diag(text).into_iter().chain(of_nvidia_smi).chain(others)
 }
 
 fn incomplete(message: impl Into<String>) -> Finding {
@@ -97,17 +109,61 @@ fn facts(gpus: &[Gpu]) -> Value {
 }
 
 fn of_gpus(tool: &'static str, gpus: &[Gpu], mut findings: Vec<Finding>) -> Reading {
+    // One narrow GPU of no known model has nothing to show that it was wired so.
+    let may_be_cards = !gpus.iter().any(Gpu::is_on_baseboard)
+        && (gpus.len() > 1 || gpus.iter().all(|gpu| gpu.name.is_some()));
+    let peers = pcie::Peers {
+        may_be_half_wired: may_be_cards && pcie::none_is_wider(gpus),
+        ..pcie::Peers::default()
+    };
     findings.extend(health::judge(gpus, &Limits::default()));
-    findings.extend(health::uncounted_ecc(gpus));
+    findings.extend(pcie::judge(gpus, &Limits::default(), peers));
+    let hot = if tool == "nvidia-smi" {
+        HOT_NVIDIA
+    } else {
+        HOT_AMD
+    };
+    findings.extend(gpus.iter().filter_map(|gpu| heat(gpu, hot)));
+    if !findings
+        .iter()
+        .any(|finding| finding.status == Status::Error)
+    {
+        findings.extend(health::uncounted_ecc(gpus));
+        findings.extend(one_short(gpus));
+    }
     Reading::new(tool, facts(gpus), findings)
 }
 
-fn smi(text: &str) -> Option<Reading> {
-    let smi = nvidia_smi::read(text)?;
-    let mut findings = health::failures(&smi);
+/// A default table shows the temperature, and not whether it slows the GPU down.
+fn heat(gpu: &Gpu, hot: u64) -> Option<Finding> {
+    let clocks = &gpu.clocks;
+    let is_unexplained = clocks.throttling.is_none() && clocks.margin.is_none();
+    let degrees = clocks
+        .temperature
+        .filter(|degrees| *degrees >= hot && is_unexplained)?;
+    let problem = Problem::warn("too_hot", format!("it is at {degrees} C, where most GPUs slow down"))
+        .with_fix("see whether it is throttled with `nvidia-smi -q` or `amd-smi metric`, and check the cooling");
+    Some(gpu.part().finding(check::THROTTLING, problem, ""))
+}
+
+/// A file cannot prove that a GPU is lost, since a job sees only those that it was given.
+fn one_short(gpus: &[Gpu]) -> Option<Finding> {
+    let problem = Problem::warn(
+        "count_unproven",
+        "the output lists 7 GPUs of a model that comes 8 to a baseboard",
+    )
+    .with_fix(
+        "unless the job was given only 7, look for the eighth with `lspci` and in the kernel log",
+    );
+    (gpus.len() == 7 && gpus.iter().all(Gpu::is_on_baseboard))
+        .then(|| Part::node().finding(check::COUNT, problem, ""))
+}
+
+fn smi(smi: &Smi, text: &str) -> Reading {
+    let mut findings = health::failures(smi);
     if findings.is_empty() && smi.gpus.is_empty() {
         findings.push(incomplete("the output lists no GPU"));
-    } else if let Some(gap) = smi.gap() {
+    } else if let Some(gap) = smi.gap().filter(|_| !smi.is_excerpt) {
         let problem = Problem::warn("partial_output", gap);
         findings.push(Part::node().finding(check::COUNT, problem, ""));
     }
@@ -118,11 +174,65 @@ fn smi(text: &str) -> Option<Reading> {
     }
     let mut reading = of_gpus("nvidia-smi", &smi.gpus, findings);
     reading.facts["error"] = json!(smi.failures.first());
-    Some(reading)
+    if smi.is_excerpt {
+        excerpt(reading)
+    } else {
+        reading
+    }
+}
+
+/// An excerpt can show a fault, and cannot show that there is none.
+fn excerpt(
+    Reading {
+        tool,
+        status,
+        facts,
+        mut findings,
+    }: Reading,
+) -> Reading {
+    findings.retain(|finding| finding.details["reason"] != "ecc_unmeasured");
+    if status < Status::Fail {
+        let problem = Problem::unsupported(
+            "partial_output",
+            "this is an excerpt, and its lines show no failure",
+        )
+        .with_fix("save the whole output of `nvidia-smi -q`");
+        findings.push(Part::node().finding(check::COUNT, problem, ""));
+    }
+    Reading::new(tool, facts, findings)
 }
 
 fn amd_smi(text: &str) -> Option<Reading> {
     Some(of_gpus("amd-smi", &amd::read(&[text])?, Vec::new()))
+}
+
+fn amd_table(text: &str) -> Option<Reading> {
+    Some(of_gpus("amd-smi", &amd_tables::overview(text)?, Vec::new()))
+}
+
+fn amd_monitor(text: &str) -> Option<Reading> {
+    Some(of_gpus("amd-smi", &amd_tables::monitor(text)?, Vec::new()))
+}
+
+fn rocm_table(text: &str) -> Option<Reading> {
+    Some(of_gpus("rocm-smi", &amd_tables::concise(text)?, Vec::new()))
+}
+
+fn dcgm_health(text: &str) -> Option<Reading> {
+    let (status, rows) = dcgm_health::read(text)?;
+    let problem = Problem::new(
+        status,
+        "health_watch",
+        "DCGM's health watch reports a problem",
+    )
+    .with_fix("follow DCGM's message");
+    let finding =
+        (status > Status::Pass).then(|| Part::node().finding(check::DIAG, problem, &rows));
+    Some(Reading::new(
+        "dcgmi health",
+        json!({}),
+        finding.into_iter().collect(),
+    ))
 }
 
 fn rocm_smi(text: &str) -> Option<Reading> {
@@ -145,13 +255,17 @@ fn rocm_smi(text: &str) -> Option<Reading> {
 fn links(text: &str) -> Option<Reading> {
     let gpus = nvlink::read(text)?;
     let expected = judge::nvlink::expected(&gpus);
-    let mut findings = judge::nvlink::judge(&gpus, expected);
-    findings.extend(gpus.iter().filter_map(judge::nvlink::errors));
+    let mut findings = judge::nvlink::judge(&gpus, expected, judge::nvlink::fastest(&gpus));
+    findings.extend(
+        gpus.iter()
+            .filter_map(|links| judge::nvlink::errors(links, Status::Fail)),
+    );
     findings.extend(cut_short(text, |line| {
         ["GB/s", "inactive>", "inactive", ")", "$", "#", "`"]
             .iter()
             .any(|end| line.ends_with(end))
-            || line.contains("Errors: ")
+            || line.matches(": ").count() > 1
+            || line.to_lowercase().contains("sleep")
     }));
     if expected == 0 && gpus.iter().all(|links| links.errors.is_empty()) {
         findings.push(Part::node().finding(
@@ -167,8 +281,8 @@ fn links(text: &str) -> Option<Reading> {
     };
     let facts = json!({
         "gpus": gpus.iter().filter(|links| links.gpu.index.is_some()).count(),
-        "link_gb_per_s": gpus.iter().filter_map(Links::rate).reduce(f64::max),
-        "active_links": by_gpu(|links| links.errors.is_empty().then(|| json!(links.active.len()))),
+        "link_gb_per_s": judge::nvlink::fastest(&gpus),
+        "active_links": by_gpu(|links| links.errors.is_empty().then(|| json!(links.up()))),
         "inactive_links": by_gpu(|links| (!links.inactive.is_empty()).then(|| json!(links.inactive))),
         "errors": by_gpu(|links| (!links.errors.is_empty()).then(|| json!(links.errors))),
     });
@@ -233,7 +347,12 @@ fn matrix(text: &str) -> Option<Reading> {
 }
 
 fn diag(text: &str) -> Option<Reading> {
-    let diagnosis = dcgm::read(text)?;
+    let mut diagnosis = dcgm::read(text)?;
+    let is_half_wired = judge::dcgm::none_is_wider(&diagnosis)
+        && judge::dcgm::accept_width(&mut diagnosis, pcie::HALF_WIDTH);
+    let mut findings = judge::dcgm::judge(&diagnosis, &[]);
+    findings
+        .extend(is_half_wired.then(|| Part::node().finding(check::DIAG, pcie::half_wired(), "")));
     let gpus = judge::dcgm::gpus_with(&diagnosis, None)
         .len()
         .max(diagnosis.detected.unwrap_or(0));
@@ -246,11 +365,7 @@ fn diag(text: &str) -> Option<Reading> {
         "skipped_tests": judge::dcgm::tests_with(&diagnosis, Status::Skipped).len(),
         "error": diagnosis.error,
     });
-    Some(Reading::new(
-        "dcgmi diag",
-        facts,
-        judge::dcgm::judge(&diagnosis, &[]),
-    ))
+    Some(Reading::new("dcgmi diag", facts, findings))
 }
 
 fn driver_params(text: &str) -> Option<Reading> {
@@ -287,10 +402,10 @@ fn driver_params(text: &str) -> Option<Reading> {
 }
 
 fn kernel_log(text: &str) -> Option<Reading> {
-    if !kernel::is_log(text) {
+    let events = kernel::events(text);
+    if events.is_empty() && !kernel::is_log(text) {
         return None;
     }
-    let events = kernel::events(text);
     let (mut xids, mut sxids) = (
         BTreeMap::<_, BTreeSet<_>>::new(),
         BTreeMap::<_, BTreeSet<_>>::new(),
@@ -299,7 +414,7 @@ fn kernel_log(text: &str) -> Option<Reading> {
         match event.kind {
             Kind::Xid(code) => drop(xids.entry(event.bus_id).or_default().insert(code)),
             Kind::SXid(code) => drop(sxids.entry(event.bus_id).or_default().insert(code)),
-            Kind::FellOff | Kind::Nic(_) => {}
+            Kind::FellOff | Kind::Message(_) => {}
         }
     }
     let named = |bus_id: &&str| Gpu {
@@ -320,6 +435,6 @@ fn kernel_log(text: &str) -> Option<Reading> {
     Some(Reading::new(
         "dmesg",
         facts,
-        judge::xid::judge(&events, &gpus, None),
+        judge::xid::judge(&events, &gpus, &Bus::default(), None),
     ))
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use flow_engine::Status::{self, Error, Fail, Pass, Unsupported, Warn};
 use flow_probe::Reading;
+use flow_probe::pci::Bus;
 use serde_json::json;
 
 use crate::judge::xid::{self, Clock};
@@ -323,6 +324,7 @@ fn an_old_xid_is_only_a_warning() {
         let findings = xid::judge(
             &events,
             &[],
+            &Bus::default(),
             Some(Clock {
                 uptime,
                 window: 3600.0,
@@ -481,7 +483,7 @@ fn the_scripts_run_in_a_real_shell() {
     let (text, code) = run_script(&scripts::kernel_log_argv(), &[("dmesg", log)]);
     assert_eq!(
         (kernel::events(&text).len(), text.lines().count(), code),
-        (1, 2, Some(0))
+        (1, 3, Some(0))
     );
     assert_eq!(
         run_script(

@@ -158,6 +158,10 @@ pub(crate) enum FaultKind {
     EccUncorrected,
     /// The PCIe link of a GPU or a NIC has half of its lanes.
     PcieNarrow,
+    /// A GPU has had a fatal PCIe error, which the kernel logs without an Xid.
+    PcieFatal,
+    /// One NVLink of a GPU goes down and is retrained every ten minutes.
+    NvlinkFlapping,
     /// A NIC's port has no link.
     NicDown,
     /// A NIC runs below its rate.

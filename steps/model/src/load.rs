@@ -116,6 +116,8 @@ impl Model {
             FaultKind::GpuMissing
             | FaultKind::EccUncorrected
             | FaultKind::PcieNarrow
+            | FaultKind::PcieFatal
+            | FaultKind::NvlinkFlapping
             | FaultKind::NicDown => &["node", "device"],
             _ => &["node"],
         };
@@ -164,6 +166,8 @@ impl Model {
             FaultKind::GpuMissing
             | FaultKind::EccUncorrected
             | FaultKind::PcieNarrow
+            | FaultKind::PcieFatal
+            | FaultKind::NvlinkFlapping
             | FaultKind::NicDown => {
                 let node = node.ok_or_else(|| needs("node"))?;
                 Ok(Fault::Part {

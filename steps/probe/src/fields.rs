@@ -71,6 +71,11 @@ impl Fields {
             .map(String::as_str)
     }
 
+    /// Whether `path` is there, even if only with `N/A` or an error.
+    pub fn has(&self, path: &str) -> bool {
+        self.0.contains_key(path)
+    }
+
     /// As [`Fields::get`], owned.
     pub fn text(&self, paths: &[&str]) -> Option<String> {
         self.get(paths).map(str::to_owned)

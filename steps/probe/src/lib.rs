@@ -1,12 +1,12 @@
 //! What the checks of nodes share.
 //!
-//! A tool's output becomes a [`Reading`], whose findings each name a [`Part`]. What a node should
-//! have, when nothing says, is the fleet's [`majority`]. A step is a [`Survey`] of its nodes, and ends
-//! with a [`Roster`] of the good and the bad.
+//! A tool's output becomes a [`Reading`], whose findings each name a [`Part`]. A step is a
+//! [`Survey`] of its nodes, and ends with a [`Roster`] of the good and the bad.
 
 mod fields;
 mod majority;
 mod part;
+pub mod paste;
 pub mod pci;
 mod reading;
 mod roster;

@@ -94,7 +94,7 @@ impl Bus {
 
     /// The GPUs, in order. One of another model than most, such as a display's, is left out.
     pub fn gpus(&self) -> Vec<&Device> {
-        let is_gpu = |device: &&Device| matches!(device.file("vendor"), Some(NVIDIA | AMD));
+        let is_gpu = |device: &&Device| device.is_gpu();
         let model = majority(
             self.devices()
                 .filter(is_gpu)
@@ -128,6 +128,11 @@ impl Device {
         self.files
             .iter()
             .map(|(file, line)| (file.as_str(), line.as_str()))
+    }
+
+    /// Whether it is a GPU. The other devices of these makers are not collected.
+    pub fn is_gpu(&self) -> bool {
+        matches!(self.file("vendor"), Some(NVIDIA | AMD))
     }
 
     /// Whether AMD made it.

@@ -130,6 +130,11 @@ impl<'a> Survey<'a> {
         }
     }
 
+    /// Adds a finding that is about the whole step, and counts against no node.
+    pub fn remark(&mut self, check: &str, problem: Problem) {
+        self.findings.push(Part::node().finding(check, problem, ""));
+    }
+
     /// Ends the step, with a row for each of `checks` that counts the nodes which pass it.
     /// `passed` says what was found, should nothing be wrong.
     pub fn conclude<O>(
@@ -196,6 +201,7 @@ impl<'a> Survey<'a> {
             .map(String::as_str)
             .collect::<Vec<_>>()
             .join(" ");
+        let colon = if place.is_empty() { "" } else { ": " };
         let more = match self.findings.len() - 1 {
             0 => String::new(),
             more => format!(
@@ -208,7 +214,7 @@ impl<'a> Survey<'a> {
         Some(Problem::new(
             worst.status,
             detail(worst, "reason"),
-            format!("{place}: {}{more}", worst.summary),
+            format!("{place}{colon}{}{more}", worst.summary),
         ))
     }
 }
@@ -221,7 +227,7 @@ fn detail<'f>(finding: &'f Finding, key: &str) -> &'f str {
         .unwrap_or_default()
 }
 
-/// Splits answers into groups of nodes of one type, among which a majority means something.
+/// Splits answers into groups of nodes of one type, which can be held against each other.
 pub fn peers(answers: Vec<Answer<'_>>) -> Vec<Vec<Answer<'_>>> {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for answer in answers {

@@ -24,11 +24,50 @@ pub fn plain(text: &str) -> Cow<'_, str> {
     plain.into()
 }
 
-/// The number that `text` starts with: 16 of `16x`, 400 of `400 Gb/sec`. None is negative.
+/// The text of a saved file: UTF-8, or UTF-16 with a byte order mark. Other bytes become `\u{fffd}`.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
+
+/// The number that `text` starts with: 16 of `16x`, 1200 of `1.2e3`, 1024 of `1,024 MiB`. None is
+/// negative. `1,5` and `0x10` give `None`, because their first digits are not their value.
 pub fn number<T: FromStr>(text: &str) -> Option<T> {
     let text = text.trim_start();
-    let end = text.find(|c: char| !c.is_ascii_digit() && c != '.');
-    text[..end.unwrap_or(text.len())].parse().ok()
+    let starts_with_digit = |text: &str| text.starts_with(|c: char| c.is_ascii_digit());
+    let belongs = |at: usize, c: char| match c {
+        '0'..='9' => true,
+        '.' | ',' => starts_with_digit(&text[at + 1..]),
+        'e' | 'E' => at > 0 && starts_with_digit(text[at + 1..].trim_start_matches(['+', '-'])),
+        '+' | '-' => text[..at].ends_with(['e', 'E']),
+        _ => false,
+    };
+    let end = text.char_indices().find(|(at, c)| !belongs(*at, *c));
+    let written = &text[..end.map_or(text.len(), |(at, _)| at)];
+    let is_hex = text
+        .strip_prefix("0x")
+        .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_hexdigit()));
+    let digits = without_thousands(written).filter(|_| !is_hex)?;
+    let value = digits
+        .parse::<f64>()
+        .ok()
+        .filter(|value| value.is_finite())?;
+    // Whole types refuse `1.2e3` and `12.0`, but take the same values written out.
+    digits.parse().or_else(|_| value.to_string().parse()).ok()
+}
+
+/// `None` if a comma does not stand between groups of three digits.
+fn without_thousands(written: &str) -> Option<Cow<'_, str>> {
+    let Some((first, rest)) = written.split_once(',') else {
+        return Some(written.into());
+    };
+    let is_group = |group: &str| group.len() == 3 && group.bytes().all(|b| b.is_ascii_digit());
+    let (whole, fraction) = rest.split_once('.').unwrap_or((rest, ""));
+    let is_grouped = (1..=3).contains(&first.len())
+        && !first.starts_with('0')
+        && !first.contains('.')
+        && !fraction.contains(',')
+        && whole.split(',').all(is_group);
+    is_grouped.then(|| written.replace(',', "").into())
 }
 
 /// The JSON documents that start a line of `text`, whatever stands around them.
@@ -92,12 +131,38 @@ mod tests {
         for (text, want) in [
             ("16x", Some(16.0)),
             (" 2.5 Gb/sec", Some(2.5)),
+            ("1.2e3", Some(1200.0)),
+            ("15E-3 s", Some(0.015)),
+            ("1,024 MiB", Some(1024.0)),
+            ("12,345,678.5", Some(12_345_678.5)),
+            ("79, pid=1", Some(79.0)),
+            ("48.", Some(48.0)),
+            ("4 errors", Some(4.0)),
+            ("4errors", Some(4.0)),
+            ("1,5", None),
+            ("0,125", None),
+            ("1.024,5", None),
+            ("1.2.3", None),
+            ("0x10", None),
+            ("1e999", None),
             ("-1", None),
             ("inf", None),
             ("[N/A]", None),
             ("", None),
         ] {
             assert_eq!(number::<f64>(text), want, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_count_may_be_written_as_a_spreadsheet_does() {
+        for (text, want) in [
+            ("1.2E+07", Some(12_000_000)),
+            ("2.0", Some(2)),
+            ("18446744073709551615", Some(u64::MAX)),
+            ("2.5", None),
+        ] {
+            assert_eq!(number::<u64>(text), want, "{text}");
         }
     }
 

@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 use flow_engine::text::{count, printable, shorten};
 use flow_engine::{Finding, Status};
 use flow_probe::Reading;
+use flow_probe::paste::{by_label, unquote};
 use flow_probe::text::{plain, split_documents};
 use serde_json::Value;
 
@@ -20,7 +21,7 @@ pub(super) fn judge(text: &str, rails: Option<NonZeroUsize>) -> Option<(&'static
         status,
         facts,
         findings,
-    } = read(&plain(text), rails)?;
+    } = read_pasted(text, rails.map(NonZeroUsize::get))?;
     let summary = if status == Status::Pass {
         "nothing in it is wrong".to_owned()
     } else {
@@ -41,14 +42,37 @@ pub(super) fn judge(text: &str, rails: Option<NonZeroUsize>) -> Option<(&'static
 
 /// Whether `text` lists RDMA devices, which `--rails` can be held against.
 pub(super) fn lists_rails(text: &str) -> bool {
-    flow_rdma::inspect(&plain(text), None)
-        .any(|reading| reading.tool == "ibv_devices" || !reading.facts["port_list"].is_null())
+    let lists = |text: &str| {
+        flow_rdma::inspect(text, None)
+            .any(|reading| reading.tool == "ibv_devices" || !reading.facts["port_list"].is_null())
+    };
+    let text = plain(text);
+    let text = unquote(&text);
+    lists(&text) || by_label(&text).iter().any(|share| lists(&share.text))
+}
+
+/// Reads text that may be quoted, or have a node's name before each line, as pdsh prints it.
+fn read_pasted(text: &str, rails: Option<usize>) -> Option<Reading> {
+    let text = plain(text);
+    let text = unquote(&text);
+    let of_nodes = by_label(&text).into_iter().filter_map(|share| {
+        let mut reading = read(&share.text, rails)?;
+        for finding in &mut reading.findings {
+            finding.node = share.label.map(str::to_owned);
+        }
+        Some(reading)
+    });
+    let joined = of_nodes.reduce(|mut all, next| {
+        all.status = all.status.max(next.status);
+        all.findings.extend(next.findings);
+        all
+    });
+    joined.or_else(|| read(&text, rails))
 }
 
 /// A file may hold the output of several tools or nodes. The facts are those of one, and a fault
 /// in any of them counts.
-fn read(text: &str, rails: Option<NonZeroUsize>) -> Option<Reading> {
-    let rails = rails.map(NonZeroUsize::get);
+fn read(text: &str, rails: Option<usize>) -> Option<Reading> {
     let readings = |text| flow_gpu::inspect(text).chain(flow_rdma::inspect(text, rails));
     let (documents, rest) = split_documents(text);
     let Reading {
@@ -60,9 +84,18 @@ fn read(text: &str, rails: Option<NonZeroUsize>) -> Option<Reading> {
     // Loose text may fit a reader by chance, and then seems broken to it. A document does not.
     let pieces = documents.into_iter().map(|one| (one, Status::Error));
     for (piece, least) in pieces.chain([(&*rest, Status::Fail)]) {
-        for finding in readings(piece).flat_map(|reading| reading.findings) {
-            if finding.status >= least && !findings.iter().any(|known| repeats(&finding, known)) {
-                findings.push(finding);
+        for reading in readings(piece) {
+            // The kernel's warnings each rest on a line that it printed.
+            let least = if reading.tool == "dmesg" {
+                Status::Warn
+            } else {
+                least
+            };
+            for finding in reading.findings {
+                if finding.status >= least && !findings.iter().any(|known| repeats(&finding, known))
+                {
+                    findings.push(finding);
+                }
             }
         }
     }

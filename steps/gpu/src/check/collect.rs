@@ -22,7 +22,8 @@ pub(super) const NVLINKS: &str = "nvlinks";
 pub(super) const AMD_METRIC: &str = "amd-metric";
 const PCI: &str = "pci";
 const REMAPS: &str = "remaps";
-const NVLINK_ERRORS: &str = "nvlink-errors";
+pub(super) const NVLINK_ERRORS: &str = "nvlink-errors";
+const VGPU: &str = "vgpu";
 const AMD_STATIC: &str = "amd-static";
 const AMD_PAGES: &str = "amd-pages";
 const AMD_LINKS: &str = "amd-links";
@@ -67,6 +68,7 @@ fn commands(params: &Params, vendor: Option<Vendor>) -> Vec<Command> {
             scripts::tool(REMAPS, "nvidia-smi --query-remapped-rows=gpu_bus_id,remapped_rows.correctable,remapped_rows.uncorrectable,remapped_rows.pending,remapped_rows.failure --format=csv").with_previous(),
             scripts::tool(NVLINKS, "nvidia-smi nvlink -s").with_previous(),
             Command::new(NVLINK_ERRORS, scripts::nvlink_errors_argv()).with_previous(),
+            Command::new(VGPU, scripts::vgpu_argv()).with_previous(),
         ]);
     }
     if vendor != Some(Vendor::Nvidia) {
@@ -81,6 +83,9 @@ fn commands(params: &Params, vendor: Option<Vendor>) -> Vec<Command> {
             scripts::tool(AMD_LINKS, "amd-smi xgmi --json").with_previous(),
         ]);
     }
+    if params.wants(check::XID) {
+        tools.push(Command::new(LOG, scripts::kernel_log_argv()));
+    }
     commands.extend(tools.into_iter().map(|tool| {
         if params.smi_image.is_empty() {
             tool.on_host()
@@ -88,9 +93,6 @@ fn commands(params: &Params, vendor: Option<Vendor>) -> Vec<Command> {
             tool
         }
     }));
-    if params.wants(check::XID) {
-        commands.push(Command::new(LOG, scripts::kernel_log_argv()));
-    }
     commands
 }
 
@@ -108,6 +110,7 @@ pub(super) struct Seen<'a> {
     pub(super) links: Option<Vec<Links>>,
     /// The seconds since it booted.
     pub(super) uptime: Option<f64>,
+    pub(super) bus: Bus,
 }
 
 impl<'a> Seen<'a> {
@@ -142,7 +145,16 @@ impl<'a> Seen<'a> {
             amd,
             gpus,
             smi,
+            bus,
         }
+    }
+
+    pub(super) fn product(&self) -> Option<String> {
+        majority(self.gpus.iter().filter_map(|gpu| gpu.name.clone()))
+    }
+
+    pub(super) fn addresses(&self) -> Vec<String> {
+        self.gpus.iter().filter_map(Gpu::address).collect()
     }
 }
 
@@ -163,6 +175,16 @@ fn nvidia(answer: &Answer) -> Smi {
             gpu.errors.extend(remaps.errors);
         }
     }
+    for guest in answer
+        .text(VGPU)
+        .and_then(nvidia_smi::read)
+        .unwrap_or_default()
+        .gpus
+    {
+        if let Some(gpu) = smi.gpus.iter_mut().find(|gpu| gpu.bus_id == guest.bus_id) {
+            (gpu.vgpu, gpu.license) = (guest.vgpu, guest.license);
+        }
+    }
     smi
 }
 
@@ -181,7 +203,7 @@ fn amd_gpus(answer: &Answer, on_bus: &[&pci::Device]) -> Vec<Gpu> {
     })
 }
 
-/// A GPU that the tool leaves out has no link up. MIG switches NVLink off.
+/// A GPU that the tool leaves out has no link up. MIG switches NVLink off, and a vGPU hides it.
 fn links(answer: &Answer, gpus: &[Gpu]) -> Option<Vec<Links>> {
     let output = answer.output.of(NVLINKS)?;
     let listed = nvlink::read(&output.text).or_else(|| (output.code == 0).then(Vec::new))?;
@@ -195,9 +217,7 @@ fn links(answer: &Answer, gpus: &[Gpu]) -> Option<Vec<Links>> {
             .cloned()
             .unwrap_or_default()
     };
-    let whole = gpus
-        .iter()
-        .filter(|gpu| gpu.mig.as_deref() != Some("Enabled"));
+    let whole = gpus.iter().filter(|gpu| !gpu.is_partitioned() && !gpu.vgpu);
     Some(
         whole
             .map(|gpu| Links {

@@ -1,8 +1,10 @@
 //! `gpu.check`: the health of every GPU, from one pod or job step a node.
 
 mod collect;
+mod count;
 mod fleet;
 mod rise;
+mod thresholds;
 mod verdict;
 
 use std::rc::Rc;
@@ -18,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use self::collect::Seen;
 use self::fleet::Expected;
-use crate::judge::health::Limits;
+use crate::judge::limits::Limits;
 use crate::judge::{check, version};
 
 /// `COUNT` must stay first: `skip` accepts only the rest.
@@ -37,7 +39,7 @@ const CHECKS: [&str; 9] = [
 pub(crate) struct Check(pub(crate) Rc<Site>);
 
 /// Checks each node's NVIDIA or AMD GPUs: their number, driver, ECC, row remapping, throttling,
-/// PCIe links, NVLinks and fabric, and the Xids in the kernel log. It puts no load on them.
+/// PCIe links, NVLinks and fabric, and the faults in the kernel log. It puts no load on them.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Params {
@@ -49,16 +51,19 @@ pub(crate) struct Params {
     /// The oldest `amdgpu` driver that passes, in quotes. "0" accepts any.
     #[serde(default = "amd_floor")]
     min_amd_driver: String,
-    /// How many GPUs a node should have. 0 takes the number from its type, or else from most nodes.
+    /// How many GPUs a node should have. 0 takes the number from its type, or else the most that
+    /// a like node has.
     #[serde(default)]
     gpus: usize,
-    /// How many NVLinks a GPU should have up. 0 takes the number from the type, or else from most nodes.
+    /// How many NVLinks a GPU should have up. 0 takes the number from the type, or else the most
+    /// that a like GPU has.
     #[serde(default)]
     nvlinks: usize,
-    /// How long an Xid counts as recent. An older one is at most a warning.
+    /// How long an Xid, or another fault in the kernel log, counts as recent. An older one is at most a warning.
     #[serde(default = "one_day")]
     xid_window: Duration,
-    /// Limits to use in place of the usual ones.
+    /// Limits to use in place of the usual ones. A GPU beyond one fails, and one that no GPU has a
+    /// value for is an error.
     #[serde(default)]
     limits: Limits,
     /// Checks to leave out.
@@ -125,7 +130,7 @@ impl Facts {
             node: seen.answer.node.name.clone(),
             gpus: seen.gpus.len(),
             expected_gpus: expected.gpus,
-            product: majority(seen.gpus.iter().filter_map(|gpu| gpu.name.clone())),
+            product: seen.product(),
             memory_mib: seen.gpus.iter().filter_map(|gpu| gpu.memory_mib).min(),
             driver: seen.driver.clone(),
             firmware: majority(seen.gpus.iter().filter_map(|gpu| gpu.vbios.clone())),
@@ -177,7 +182,7 @@ impl StepType for Check {
                 ));
             }
         }
-        Ok(())
+        thresholds::validate(params)
     }
 
     async fn prepare(&self) -> Result<(), Problem> {
@@ -215,12 +220,21 @@ impl StepType for Check {
         let mut groups = Vec::new();
         for group in peers(answers) {
             let hardware = hardware_of(group[0].node, context.files())?;
-            groups.push((
-                hardware,
-                group.into_iter().map(Seen::read).collect::<Vec<_>>(),
-            ));
+            let group: Vec<Seen> = group.into_iter().map(Seen::read).collect();
+            match hardware {
+                Some(_) => groups.push((hardware, group)),
+                None => groups.extend(
+                    fleet::by_model(group)
+                        .into_iter()
+                        .map(|model| (None, model)),
+                ),
+            }
         }
-        let drivers = fleet::usual_drivers(groups.iter().flat_map(|(_, group)| group));
+        let all: Vec<&Seen> = groups.iter().flat_map(|(_, group)| group).collect();
+        for (check, problem) in thresholds::unused(&params, &all) {
+            survey.remark(check, problem);
+        }
+        let drivers = fleet::usual_drivers(all.iter().copied());
         let (mut nodes, mut counters) = (Vec::new(), Counters::new());
         for (hardware, group) in &groups {
             let expected = Expected::of(group, hardware.as_ref(), &params, &drivers);

@@ -1,18 +1,15 @@
 //! Holds one node's GPUs against what it should have.
 
-use flow_engine::text::count;
 use flow_engine::{Finding, Problem, Status};
-use flow_probe::{Part, pci};
+use flow_probe::Part;
 
-use super::collect::{AMD_METRIC, LOG, NVLINKS, QUERY, Seen};
+use super::collect::{AMD_METRIC, LOG, NVLINK_ERRORS, NVLINKS, QUERY, Seen};
 use super::fleet::Expected;
-use super::{Params, rise};
+use super::{Params, count, rise};
 use crate::gpu::Gpu;
 use crate::judge::xid::Clock;
-use crate::judge::{check, health, nvlink, version, xid};
+use crate::judge::{check, health, nvlink, pcie, version, xid};
 use crate::read::kernel;
-
-const FIND_GPU: &str = "power the node off and on; if the GPU stays away, reseat or replace it";
 
 pub(super) fn judge(seen: &Seen, expected: &Expected, params: &Params) -> Vec<Finding> {
     let mut findings = health::failures(&seen.smi);
@@ -21,14 +18,14 @@ pub(super) fn judge(seen: &Seen, expected: &Expected, params: &Params) -> Vec<Fi
     }
     // Without a list of the GPUs, each further check would only repeat that.
     if findings.is_empty() || !seen.gpus.is_empty() {
-        let missing = missing(seen, expected, &findings);
+        let missing = count::judge(seen, expected, &findings);
         findings.extend(missing);
     }
     let mut optional = xids(seen, params);
     if !seen.gpus.is_empty() {
         optional.extend(software(seen, expected, params));
         optional.extend(health::judge(&seen.gpus, &params.limits));
-        optional.extend(seen.gpus.iter().filter_map(|gpu| slot(gpu, expected)));
+        optional.extend(pcie::judge(&seen.gpus, &params.limits, expected.pcie));
         optional.extend(links(seen, expected));
         optional.extend(unmeasured(seen));
         optional.extend(
@@ -75,111 +72,6 @@ fn silence(seen: &Seen) -> Option<Finding> {
     Some(Part::node().finding(check::COUNT, problem, &seen.answer.trouble(command)))
 }
 
-/// `told` are the findings in which the tool has itself named lost GPUs.
-fn missing(seen: &Seen, expected: &Expected, told: &[Finding]) -> Vec<Finding> {
-    let found = seen.gpus.len();
-    if found >= expected.gpus {
-        let doubt = not_offered(seen, expected).or_else(|| unproven_count(seen, expected));
-        return doubt.into_iter().collect();
-    }
-    let present: Vec<String> = seen.gpus.iter().filter_map(Gpu::address).collect();
-    let places = [&seen.on_bus, &expected.addresses]
-        .into_iter()
-        .find(|places| {
-            places.len() == expected.gpus && present.iter().all(|address| places.contains(address))
-        });
-    let summary = format!(
-        "{found} of {} answer ({})",
-        count(expected.gpus, "GPU"),
-        expected.basis
-    );
-    let evidence = format!("found: {}", present.join(", "));
-    let Some(places) = places.filter(|_| present.len() == found) else {
-        return vec![Part::node().finding(
-            check::COUNT,
-            Problem::fail("gpu_missing", summary).with_fix(FIND_GPU),
-            &evidence,
-        )];
-    };
-    let is_told = |address: &String| {
-        told.iter().any(|finding| {
-            finding
-                .details
-                .get("bus_id")
-                .and_then(|id| pci::address(id.as_str()?))
-                .as_ref()
-                == Some(address)
-        })
-    };
-    let finding = |(index, address): (u64, &String)| {
-        let how = if seen.on_bus.contains(address) {
-            "is on the bus, but the driver does not list it"
-        } else {
-            "is missing"
-        };
-        let part = Gpu {
-            index: Some(index),
-            bus_id: Some(address.clone()),
-            ..Gpu::default()
-        }
-        .part();
-        part.finding(
-            check::COUNT,
-            Problem::fail(
-                "gpu_missing",
-                format!("the GPU at {address} {how}: {summary}"),
-            )
-            .with_fix(FIND_GPU),
-            &evidence,
-        )
-    };
-    (0..)
-        .zip(places)
-        .filter(|(_, address)| !present.contains(address) && !is_told(address))
-        .map(finding)
-        .collect()
-}
-
-fn not_offered(seen: &Seen, expected: &Expected) -> Option<Finding> {
-    let offered = seen.answer.node.gpus;
-    let partitioned = seen
-        .gpus
-        .iter()
-        .any(|gpu| gpu.mig.as_deref() == Some("Enabled"));
-    if partitioned || offered as usize >= expected.gpus {
-        return None;
-    }
-    let status = if offered < expected.offered {
-        Status::Fail
-    } else {
-        Status::Warn
-    };
-    let problem = Problem::new(
-        status,
-        "gpu_not_offered",
-        format!(
-            "the scheduler offers {offered} of its {}",
-            count(seen.gpus.len(), "GPU")
-        ),
-    );
-    Some(Part::node().finding(
-        check::COUNT,
-        problem.with_fix("read the device plugin's log, or check the node's gres.conf"),
-        "",
-    ))
-}
-
-fn unproven_count(seen: &Seen, expected: &Expected) -> Option<Finding> {
-    let summary = format!(
-        "it has {}, and no type or other node tells how many it should have",
-        count(seen.gpus.len(), "GPU")
-    );
-    let problem = Problem::warn("count_unproven", summary).with_fix("set `hardware` or `gpus`");
-    expected
-        .is_own_count
-        .then(|| Part::node().finding(check::COUNT, problem, ""))
-}
-
 fn software(seen: &Seen, expected: &Expected, params: &Params) -> Vec<Finding> {
     let floor = if seen.amd {
         &params.min_amd_driver
@@ -212,56 +104,36 @@ fn software(seen: &Seen, expected: &Expected, params: &Params) -> Vec<Finding> {
     driver.into_iter().chain(vbios).collect()
 }
 
-/// A GPU's best link is already capped by its slot, so only its peers show that the slot is bad.
-fn slot(gpu: &Gpu, expected: &Expected) -> Option<Finding> {
-    let below =
-        |own: Option<u64>, usual: Option<u64>| own.zip(usual).filter(|(own, usual)| own < usual);
-    let (reason, summary) =
-        if let Some((own, usual)) = below(gpu.pcie.width_max, expected.pcie_width) {
-            (
-                "pcie_narrow",
-                format!("its slot allows {own} PCIe lanes, and most allow {usual}"),
-            )
-        } else {
-            let (own, usual) = below(gpu.pcie.generation_max, expected.pcie_generation)?;
-            (
-                "pcie_slow",
-                format!("its slot allows PCIe generation {own}, and most allow {usual}"),
-            )
-        };
-    Some(gpu.part().finding(
-        check::PCIE,
-        Problem::fail(reason, summary).with_fix(format!(
-            "check the slot's BIOS settings; {}",
-            health::RESEAT
-        )),
-        "",
-    ))
-}
-
 fn links(seen: &Seen, expected: &Expected) -> Vec<Finding> {
-    match &seen.links {
-        _ if seen.amd => Vec::new(),
-        None => vec![not_measured(
-            check::NVLINK,
-            "nvidia-smi nvlink failed",
-            &seen.answer.trouble(NVLINKS),
-        )],
-        Some(links) => {
-            // Errors of long ago do not condemn a link. Their rise does.
-            let errors = links
-                .iter()
-                .filter_map(nvlink::errors)
-                .map(|finding| Finding {
-                    status: Status::Warn,
-                    ..finding
-                });
-            nvlink::judge(links, expected.nvlinks)
-                .into_iter()
-                .chain(errors)
-                .collect()
-        }
+    /// The exit code of `nvidia-smi` for what a device does not have.
+    const NOT_SUPPORTED: i32 = 3;
+    let failed = |command, why| not_measured(check::NVLINK, why, &seen.answer.trouble(command));
+    let links = match &seen.links {
+        _ if seen.amd || seen.gpus.iter().all(|gpu| gpu.vgpu) => return Vec::new(),
+        None => return vec![failed(NVLINKS, "nvidia-smi nvlink failed")],
+        Some(links) => links,
+    };
+    let has_links = links.iter().any(|links| links.up() > 0);
+    let wanted = if expected.bridges_are_optional && !has_links {
+        0
+    } else {
+        expected.nvlinks
+    };
+    let mut findings = nvlink::judge(links, wanted, expected.nvlink_rate);
+    // A retraining of long ago does not condemn a link. A rise of the count does.
+    findings.extend(
+        links
+            .iter()
+            .filter_map(|links| nvlink::errors(links, Status::Warn)),
+    );
+    let counters = seen.answer.output.of(NVLINK_ERRORS);
+    if has_links && counters.is_none_or(|output| ![0, NOT_SUPPORTED].contains(&output.code)) {
+        findings.push(failed(
+            NVLINK_ERRORS,
+            "the links' error counters cannot be read",
+        ));
     }
+    findings
 }
 
 fn xids(seen: &Seen, params: &Params) -> Vec<Finding> {
@@ -277,14 +149,13 @@ fn xids(seen: &Seen, params: &Params) -> Vec<Finding> {
         .as_ref()
         .and_then(|since| rise::elapsed(seen, since))
         .unwrap_or(0.0);
-    xid::judge(
-        &kernel::events(log),
-        &seen.gpus,
-        Some(Clock {
-            uptime,
-            window: params.xid_window.0.as_secs_f64().max(elapsed),
-        }),
-    )
+    let clock = Clock {
+        uptime,
+        window: params.xid_window.0.as_secs_f64().max(elapsed),
+    };
+    let mut findings = xid::judge(&kernel::events(log), &seen.gpus, &seen.bus, Some(clock));
+    findings.extend(kernel::start(log, uptime).and_then(|start| xid::wrapped(start, clock)));
+    findings
 }
 
 fn not_measured(check: &str, why: &str, evidence: &str) -> Finding {
@@ -347,10 +218,21 @@ fn unmeasured(seen: &Seen) -> Vec<Finding> {
     } else {
         "the driver shows no value"
     };
+    let finding = |check: &str| {
+        if !seen.gpus.iter().all(|gpu| gpu.vgpu) {
+            return not_measured(check, why, "");
+        }
+        let problem = Problem::warn(
+            "hidden_by_host",
+            format!("`{check}` was not measured: the guest of a vGPU cannot see it"),
+        )
+        .with_fix("check the physical GPU on its host");
+        Part::node().finding(check, problem, "")
+    };
     let mut findings: Vec<Finding> = gaps
         .iter()
         .filter(|(_, gap)| *gap)
-        .map(|(check, _)| not_measured(check, why, ""))
+        .map(|(check, _)| finding(check))
         .collect();
     if !gaps[0].1 {
         findings.extend(health::uncounted_ecc(&seen.gpus));
@@ -360,5 +242,5 @@ fn unmeasured(seen: &Seen) -> Vec<Finding> {
 
 /// Under MIG, the driver hides some of the counts.
 fn counts_errors(gpu: &Gpu) -> bool {
-    gpu.ecc.mode.as_deref() == Some("Enabled") && gpu.mig.as_deref() != Some("Enabled")
+    gpu.ecc.mode.as_deref() == Some("Enabled") && !gpu.is_partitioned()
 }

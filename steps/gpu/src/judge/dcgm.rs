@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use flow_engine::text::some_of;
 use flow_engine::{Finding, Problem, Status};
 use flow_probe::Part;
+use flow_probe::text::number;
 
-use super::{RESET, check};
+use super::{RESET, check, pcie};
 use crate::gpu::Gpu;
 use crate::read::dcgm::{Diagnosis, Mark, Test, Verdict};
 
@@ -42,6 +43,46 @@ pub(crate) fn tests_with(diagnosis: &Diagnosis, wanted: Status) -> Vec<&str> {
         .filter(has)
         .map(|test| test.name.as_str())
         .collect()
+}
+
+/// The lanes that DCGM's `pcie` test complains of, if `warning` is that complaint.
+fn lanes(warning: &str) -> Option<u64> {
+    number(warning.split_once("PCI link width")?.1)
+}
+
+/// Whether DCGM says of every GPU that it tested that it has [`pcie::HALF_WIDTH`] or less.
+pub(crate) fn none_is_wider(diagnosis: &Diagnosis) -> bool {
+    let is_narrow = |result: &&Verdict| {
+        let mut widths = result.warnings.iter().filter_map(|warning| lanes(warning));
+        widths.any(|lanes| lanes <= pcie::HALF_WIDTH)
+    };
+    let results = diagnosis.tests.iter().flat_map(|test| &test.results);
+    let narrow: BTreeSet<u64> = results
+        .filter(is_narrow)
+        .flat_map(|result| result.gpus.iter().copied())
+        .collect();
+    !narrow.is_empty() && narrow == gpus_with(diagnosis, None) && diagnosis.error.is_none()
+}
+
+/// DCGM fails a GPU with fewer than 16 lanes, however it is wired. This passes the results whose
+/// only complaint is of `floor` lanes or more, and says whether there were any.
+pub(crate) fn accept_width(diagnosis: &mut Diagnosis, floor: u64) -> bool {
+    let is_accepted = |warning: &String| lanes(warning).is_some_and(|lanes| lanes >= floor);
+    let mut accepted_any = false;
+    for test in &mut diagnosis.tests {
+        let mut accepted = false;
+        for result in &mut test.results {
+            if !result.warnings.is_empty() && result.warnings.iter().all(is_accepted) {
+                (result.mark, result.severe, accepted) = (Mark::Pass, false, true);
+                result.warnings.clear();
+            }
+        }
+        // A test's own line only sums up those of its GPUs.
+        test.results
+            .retain(|result| !(accepted && result.gpus.is_empty() && result.warnings.is_empty()));
+        accepted_any |= accepted;
+    }
+    accepted_any
 }
 
 /// `known` tells the UUIDs and addresses of the GPUs that DCGM only numbers.

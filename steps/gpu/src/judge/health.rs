@@ -1,45 +1,15 @@
 //! The health of single GPUs, from what they say of themselves.
 
-use flow_engine::text::{count, some_of};
-use flow_engine::{Component, Finding, Problem};
-use flow_probe::{Part, pci};
-use schemars::JsonSchema;
-use serde::Deserialize;
+use std::collections::HashSet;
 
+use flow_engine::text::{count, some_of};
+use flow_engine::{Component, Finding, Problem, Status};
+use flow_probe::{Part, pci};
+
+use super::limits::{Limits, corrected_dram};
 use super::{REPLACE, RESET, check};
 use crate::gpu::Gpu;
 use crate::read::nvidia_smi::Smi;
-
-/// The most that a GPU may show, and the least.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Limits {
-    /// Uncorrectable ECC errors since the driver started. More is `fail`.
-    uncorrected: u64,
-    /// Corrected errors in SRAM. More is `warn`.
-    corrected_sram: u64,
-    /// Corrected errors in DRAM. More is `warn`.
-    corrected_dram: u64,
-    /// Rows remapped for uncorrectable errors. More is `fail`.
-    remapped_rows: u64,
-    /// Retired pages. More is `fail`.
-    retired_pages: u64,
-    /// The fewest PCIe lanes that pass. 0 means all that the GPU and its slot have.
-    pub(crate) pcie_width: u64,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            uncorrected: 0,
-            corrected_sram: 10_000,
-            corrected_dram: 20_000_000,
-            remapped_rows: 511,
-            retired_pages: 61,
-            pcie_width: 0,
-        }
-    }
-}
 
 /// A check's name, what is wrong, and the values that show it.
 type Symptom = (&'static str, Problem, String);
@@ -52,7 +22,8 @@ pub(crate) fn judge(gpus: &[Gpu], limits: &Limits) -> Vec<Finding> {
             ecc(gpu, limits),
             repairs(gpu, limits),
             slowdown(gpu),
-            pcie(gpu, limits),
+            sensor(gpu),
+            license(gpu),
             fabric(gpu),
         ];
         findings.extend(
@@ -65,36 +36,51 @@ pub(crate) fn judge(gpus: &[Gpu], limits: &Limits) -> Vec<Finding> {
     findings
 }
 
-/// Warns of GPUs whose memory errors nobody counts, which is not the same as having none.
+/// Tells of the GPUs whose memory errors nobody counted, which is not the same as having none. It
+/// is only a warning where ECC is off, the GPU has none, or the counts were not asked for.
 pub(crate) fn uncounted_ecc(gpus: &[Gpu]) -> Option<Finding> {
-    let uncounted: Vec<&Gpu> = gpus
+    let is_counted = |gpu: &&Gpu| gpu.ecc.uncorrected_volatile.is_some();
+    let is_off = |gpu: &Gpu| gpu.ecc.mode.as_deref() == Some("Disabled");
+    let counting_models: HashSet<_> = gpus
         .iter()
-        .filter(|gpu| gpu.ecc.uncorrected_volatile.is_none() && gpu.errors.is_empty())
+        .filter(is_counted)
+        .map(|gpu| &gpu.name)
         .collect();
-    let mode = uncounted.first()?.ecc.mode.as_deref();
-    let names = some_of(
-        uncounted
-            .iter()
-            .filter_map(|gpu| gpu.index)
-            .map(|index| format!("gpu{index}")),
-        8,
-    );
-    let problem = match mode {
-        Some("Disabled") => Problem::warn(
+    let is_withheld = |gpu: &&Gpu| {
+        (gpu.ecc.expected || counting_models.contains(&gpu.name))
+            && !is_off(gpu)
+            && !gpu.is_partitioned()
+    };
+    let uncounted = gpus
+        .iter()
+        .filter(|gpu| !is_counted(gpu) && gpu.errors.is_empty());
+    let (withheld, others): (Vec<&Gpu>, Vec<&Gpu>) = uncounted.partition(is_withheld);
+    let (status, uncounted) = if withheld.is_empty() {
+        (Status::Warn, others)
+    } else {
+        (Status::Unsupported, withheld)
+    };
+    let first = uncounted.first()?;
+    let name = |gpu: &&Gpu| {
+        gpu.index
+            .map_or("a GPU".to_owned(), |index| format!("gpu{index}"))
+    };
+    let names = some_of(uncounted.iter().map(name), 8);
+    let problem = if is_off(first) {
+        Problem::warn(
             "ecc_off",
             format!("ECC is off on {names}, so memory errors go uncounted"),
         )
-        .with_fix("turn it on with `nvidia-smi -e 1`, and reboot"),
-        _ => Problem::warn(
-            "ecc_unmeasured",
-            format!("no ECC counts are shown for {names}, so memory errors were not measured"),
-        ),
+        .with_fix("turn it on with `nvidia-smi -e 1`, and reboot")
+    } else {
+        let summary =
+            format!("no ECC counts are shown for {names}, so memory errors were not measured");
+        Problem::new(status, "ecc_unmeasured", summary).with_fix(
+            "if the GPU has ECC, read its counts with `nvidia-smi -q` or `amd-smi metric --ecc`",
+        )
     };
-    Some(Part::node().finding(
-        check::ECC,
-        problem,
-        &format!("ECC mode: {}", mode.unwrap_or("not shown")),
-    ))
+    let mode = first.ecc.mode.as_deref().unwrap_or("not shown");
+    Some(Part::node().finding(check::ECC, problem, &format!("ECC mode: {mode}")))
 }
 
 /// Judges what `nvidia-smi` says in place of its values.
@@ -224,6 +210,16 @@ fn above(value: Option<u64>, limit: u64) -> Option<u64> {
 fn ecc(gpu: &Gpu, limits: &Limits) -> Option<Symptom> {
     let ecc = &gpu.ecc;
     let watch = "watch the count, and run the `burn-in` playbook on this node";
+    let uncorrected = limits.uncorrected.unwrap_or(0);
+    let beyond = |count, limit: Option<u64>| above(count, limit?);
+    let corrected = |errors: u64, status| {
+        let problem = Problem::new(
+            status,
+            "ecc_corrected",
+            format!("{errors} ECC errors were corrected"),
+        );
+        (problem.with_fix(watch), format!("correctable: {errors}"))
+    };
     let (problem, evidence) = if ecc.sram_threshold_exceeded == Some(true) {
         (
             Problem::fail(
@@ -233,7 +229,7 @@ fn ecc(gpu: &Gpu, limits: &Limits) -> Option<Symptom> {
             .with_fix(REPLACE),
             "SRAM threshold exceeded: Yes".to_owned(),
         )
-    } else if let Some(errors) = above(ecc.uncorrected_volatile, limits.uncorrected) {
+    } else if let Some(errors) = above(ecc.uncorrected_volatile, uncorrected) {
         (
             Problem::fail(
                 "ecc_uncorrected",
@@ -242,7 +238,11 @@ fn ecc(gpu: &Gpu, limits: &Limits) -> Option<Symptom> {
             .with_fix(RESET),
             format!("volatile uncorrectable: {errors}"),
         )
-    } else if let Some(errors) = above(ecc.deferred, limits.uncorrected) {
+    } else if let Some(errors) = beyond(ecc.corrected_sram, limits.corrected_sram)
+        .or(beyond(corrected_dram(gpu), limits.corrected_dram))
+    {
+        corrected(errors, Status::Fail)
+    } else if let Some(errors) = above(ecc.deferred, uncorrected) {
         (
             Problem::warn(
                 "ecc_deferred",
@@ -251,7 +251,7 @@ fn ecc(gpu: &Gpu, limits: &Limits) -> Option<Symptom> {
             .with_fix(RESET),
             format!("deferred: {errors}"),
         )
-    } else if let Some(errors) = above(ecc.uncorrected_aggregate, limits.uncorrected) {
+    } else if let Some(errors) = above(ecc.uncorrected_aggregate, uncorrected) {
         (
             Problem::warn(
                 "ecc_history",
@@ -261,17 +261,13 @@ fn ecc(gpu: &Gpu, limits: &Limits) -> Option<Symptom> {
             format!("aggregate uncorrectable: {errors}"),
         )
     } else {
-        let errors = above(ecc.corrected_sram, limits.corrected_sram).or(above(
-            ecc.corrected_dram.max(ecc.corrected_volatile),
-            limits.corrected_dram,
-        ))?;
-        (
-            Problem::warn(
-                "ecc_corrected",
-                format!("{errors} ECC errors were corrected"),
-            )
-            .with_fix(watch),
-            format!("correctable: {errors}"),
+        let (sram, dram) = (
+            limits.corrected_sram.unwrap_or(10_000),
+            limits.corrected_dram.unwrap_or(20_000_000),
+        );
+        corrected(
+            above(ecc.corrected_sram, sram).or(above(corrected_dram(gpu), dram))?,
+            Status::Warn,
         )
     };
     Some((check::ECC, problem, evidence))
@@ -291,7 +287,10 @@ fn repairs(gpu: &Gpu, limits: &Limits) -> Option<Symptom> {
                 .with_fix(REPLACE),
             "unrepairable memory: Yes".to_owned(),
         )
-    } else if let Some(rows) = above(repairs.remap_uncorrectable, limits.remapped_rows) {
+    } else if let Some(rows) = above(
+        repairs.remap_uncorrectable,
+        limits.remapped_rows.unwrap_or(511),
+    ) {
         (
             Problem::fail(
                 "memory_worn",
@@ -300,7 +299,7 @@ fn repairs(gpu: &Gpu, limits: &Limits) -> Option<Symptom> {
             .with_fix(REPLACE),
             format!("remapped rows, uncorrectable: {rows}"),
         )
-    } else if let Some(pages) = above(repairs.retired_pages, limits.retired_pages) {
+    } else if let Some(pages) = above(repairs.retired_pages, limits.retired_pages.unwrap_or(61)) {
         (
             Problem::fail(
                 "memory_worn",
@@ -361,37 +360,39 @@ pub(crate) fn slowdown(gpu: &Gpu) -> Option<Symptom> {
     ))
 }
 
-pub(crate) const RESEAT: &str =
-    "power the node off and on; if the link stays so, reseat the GPU or its riser";
-
-fn pcie(gpu: &Gpu, limits: &Limits) -> Option<Symptom> {
-    let pcie = &gpu.pcie;
-    let wanted = above(Some(limits.pcie_width), 0).or(pcie.width_max);
-    if let Some((width, wanted)) = pcie.width.zip(wanted)
-        && width < wanted
-        && !(pcie.chip_to_chip && width == 1)
-    {
-        let problem = Problem::fail(
-            "pcie_narrow",
-            format!("its PCIe link has {width} of {wanted} lanes"),
+/// Without a licence, the driver of a vGPU slows it down after some minutes.
+fn license(gpu: &Gpu) -> Option<Symptom> {
+    let state = gpu
+        .license
+        .as_ref()
+        .filter(|state| state.starts_with("Unlicensed"))?;
+    let problem = if state.contains("(Restricted)") {
+        Problem::fail(
+            "unlicensed",
+            "the vGPU has no license, and the driver slows it down",
         )
-        .with_fix(RESEAT);
-        return Some((check::PCIE, problem, format!("link width: x{width}")));
-    }
-    // An idle GPU rests at a lower generation.
-    let (now, best) = pcie
-        .generation
-        .zip(pcie.generation_max)
-        .filter(|(now, best)| now < best && gpu.clocks.busy == Some(true) && !pcie.chip_to_chip)?;
-    Some((
-        check::PCIE,
+    } else {
         Problem::warn(
-            "pcie_slow",
-            format!("under load, its PCIe link runs at generation {now} of {best}"),
+            "unlicensed",
+            "the vGPU has no license, and the driver will slow it down",
         )
-        .with_fix(RESEAT),
-        format!("link generation: {now}"),
+    };
+    let fix = "check the client token, the license server and the log of nvidia-gridd";
+    Some((
+        check::DRIVER,
+        problem.with_fix(fix),
+        format!("license status: {state}"),
     ))
+}
+
+fn sensor(gpu: &Gpu) -> Option<Symptom> {
+    let sensor = gpu.silent_sensor.filter(|_| gpu.errors.is_empty())?;
+    let problem = Problem::warn(
+        "sensor_unread",
+        format!("its {sensor} sensor does not answer"),
+    )
+    .with_fix("if this lasts, look for Xids in the kernel log, and reset the GPU");
+    Some((check::THROTTLING, problem, format!("{sensor}: ERR!")))
 }
 
 fn fabric(gpu: &Gpu) -> Option<Symptom> {

@@ -2,7 +2,9 @@
 
 pub(crate) mod dcgm;
 pub(crate) mod health;
+pub(crate) mod limits;
 pub(crate) mod nvlink;
+pub(crate) mod pcie;
 pub(crate) mod version;
 pub(crate) mod xid;
 
@@ -23,6 +25,9 @@ pub(crate) mod check {
 }
 
 /// What clears most faults of a GPU, and what to do when it does not.
-const RESET: &str =
+pub(crate) const RESET: &str =
     "drain the node and reset the GPU, or reboot; replace the GPU if this comes back";
-const REPLACE: &str = "replace the GPU";
+pub(crate) const REPLACE: &str = "replace the GPU";
+pub(crate) const WATCH: &str = "watch for more, and run the `burn-in` playbook on this node";
+pub(crate) const POWER_CYCLE: &str =
+    "power the node off and on; if this comes back, reseat or replace the GPU";

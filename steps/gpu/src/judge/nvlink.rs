@@ -4,40 +4,47 @@ use flow_engine::text::some_of;
 use flow_engine::{Finding, Problem, Status};
 
 use super::check;
-use crate::read::nvlink::Links;
+use crate::read::nvlink::{FAILED_RECOVERIES, Links};
 
 const FIX: &str =
     "reset the node's GPUs; if the link stays so, have the GPU and its baseboard inspected";
 
+/// Cards in a slot leave links unused: some with a bridge, and all without.
+pub(crate) fn is_card(links: &Links) -> bool {
+    let name = links.gpu.name.as_deref().unwrap_or_default().to_lowercase();
+    ["pcie", "nvl", "rtx", "a40", "a30"]
+        .iter()
+        .any(|mark| name.contains(mark))
+}
+
 /// How many links each of these GPUs should have up, by their model and by each other.
 pub(crate) fn expected(gpus: &[Links]) -> usize {
-    // Boards in a slot leave links unused: some with a bridge, and all without.
-    let in_slot = |links: &Links| {
-        let name = links.gpu.name.as_deref().unwrap_or_default().to_lowercase();
-        ["pcie", "nvl", "rtx", "a40", "a30"]
-            .iter()
-            .any(|mark| name.contains(mark))
-    };
     let should_have = |links: &Links| {
-        if in_slot(links) {
-            links.active.len()
+        if is_card(links) {
+            links.up()
         } else {
-            (links.active.len() + links.inactive.len()).max(links.all_inactive.into())
+            (links.up() + links.inactive.len()).max(links.all_inactive.into())
         }
     };
     gpus.iter().map(should_have).max().unwrap_or(0)
 }
 
-pub(crate) fn judge(gpus: &[Links], expected: usize) -> Vec<Finding> {
-    let fastest = gpus.iter().filter_map(Links::rate).fold(0.0, f64::max);
+/// The rate of the fastest link of any of these GPUs, in GB/s.
+pub(crate) fn fastest<'a>(gpus: impl IntoIterator<Item = &'a Links>) -> Option<f64> {
+    gpus.into_iter().filter_map(Links::rate).reduce(f64::max)
+}
+
+/// Each GPU should have `expected` links up, at the rate `fastest`.
+pub(crate) fn judge(gpus: &[Links], expected: usize, fastest: Option<f64>) -> Vec<Finding> {
+    let fastest = fastest.unwrap_or(0.0);
     let judge = |links: &Links| {
         let slow = links.active.iter().find(|(_, rate)| **rate < 0.9 * fastest);
-        let (problem, evidence) = if links.active.is_empty() && expected > 0 {
+        let (problem, evidence) = if links.up() == 0 && expected > 0 {
             (
                 Problem::fail("nvlink_down", "none of its NVLinks is up"),
                 "no active link is listed".to_owned(),
             )
-        } else if links.active.len() < expected {
+        } else if links.up() < expected {
             let inactive = if links.inactive.is_empty() {
                 "the others are not listed".to_owned()
             } else {
@@ -46,7 +53,7 @@ pub(crate) fn judge(gpus: &[Links], expected: usize) -> Vec<Finding> {
             (
                 Problem::fail(
                     "nvlink_down",
-                    format!("{} of its {expected} NVLinks are up", links.active.len()),
+                    format!("{} of its {expected} NVLinks are up", links.up()),
                 ),
                 inactive,
             )
@@ -70,15 +77,17 @@ pub(crate) fn judge(gpus: &[Links], expected: usize) -> Vec<Finding> {
     gpus.iter().filter_map(judge).collect()
 }
 
-/// A link that had to be retrained has failed once. Other errors were corrected on the way.
-pub(crate) fn errors(links: &Links) -> Option<Finding> {
+/// Judges the counters, which run since the driver started. A recovery that failed is a fault
+/// whenever it happened. Up to Hopper, `Recovery Errors` does not tell how the recovery ended, and
+/// gets the status `retrained`. The other errors were corrected on the way.
+pub(crate) fn errors(links: &Links, retrained: Status) -> Option<Finding> {
     let counted = || links.errors.iter().filter(|(_, count)| **count > 0);
-    counted().next()?;
-    let status = if counted().any(|(name, _)| name.contains("recovery")) {
-        Status::Fail
-    } else {
-        Status::Warn
+    let status = |name: &str| match name {
+        FAILED_RECOVERIES => Status::Fail,
+        "recovery_errors" => retrained,
+        _ => Status::Warn,
     };
+    let status = counted().map(|(name, _)| status(name)).max()?;
     let evidence: Vec<String> = counted()
         .map(|(name, count)| format!("{name}: {count}"))
         .collect();

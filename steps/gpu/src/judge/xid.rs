@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 
 use flow_engine::{Component, Finding, Problem, Status};
+use flow_probe::pci::Bus;
 use flow_probe::text::number;
 use flow_probe::{Part, pci};
 
-use super::{REPLACE, RESET, check};
+use super::{POWER_CYCLE, REPLACE, RESET, WATCH, check};
 use crate::gpu::Gpu;
 use crate::read::kernel::{Event, Kind};
-
-const WATCH: &str = "watch for more, and run the `burn-in` playbook on this node";
-const POWER_CYCLE: &str =
-    "power the node off and on; if this comes back, reseat or replace the GPU";
+use crate::read::kernel_messages::DRIVER_MISMATCH;
 
 /// Tells an event's age, and whether that is recent. Both are in seconds.
 #[derive(Clone, Copy, Debug)]
@@ -82,77 +80,134 @@ fn meaning(kind: Kind, line: &str) -> Option<(Status, &'static str, &'static str
         ),
         // The lines that follow an SXid repeat its number with raw data.
         Kind::SXid(_) => (Status::Warn, "an NVSwitch error", WATCH),
-        Kind::Nic(trouble) => (
-            Status::Warn,
-            trouble,
-            "check the NIC's slot, its transceiver and the airflow",
-        ),
+        Kind::Message(message) => (message.status, message.meaning, message.fix),
     })
 }
 
-/// One finding for each device and kind of event. One that is not recent is at most a warning.
-pub(crate) fn judge(events: &[Event<'_>], gpus: &[Gpu], clock: Option<Clock>) -> Vec<Finding> {
-    let mut worst = BTreeMap::new();
+/// One finding for each device and kind of event. One that is not recent, or that the device has
+/// recovered from, is at most a warning. Only a live node has a `clock` and a `bus`.
+pub(crate) fn judge(
+    events: &[Event<'_>],
+    gpus: &[Gpu],
+    bus: &Bus,
+    clock: Option<Clock>,
+) -> Vec<Finding> {
+    let mut worst = BTreeMap::<_, (Status, &Event<'_>, Option<f64>)>::new();
     for event in events {
-        let Some((status, what, fix)) = meaning(event.kind, event.line) else {
+        let Some((status, ..)) = meaning(event.kind, event.line) else {
             continue;
         };
         let age = clock
             .zip(event.at)
             .map(|(clock, at)| (clock.uptime - at).max(0.0));
-        let status = match age.zip(clock) {
-            Some((age, clock)) if age > clock.window && status == Status::Warn => continue,
-            Some((age, clock)) if age > clock.window => Status::Warn,
-            _ => status,
-        };
-        let name = match event.kind {
-            Kind::Xid(code) => format!("Xid {code}"),
-            Kind::SXid(code) => format!("SXid {code}"),
-            Kind::FellOff | Kind::Nic(_) => "the kernel log".to_owned(),
-        };
-        let place = if event.bus_id.is_empty() {
-            String::new()
+        let is_old = age
+            .zip(clock)
+            .is_some_and(|(age, clock)| age > clock.window);
+        if is_old && status == Status::Warn {
+            continue;
+        }
+        // Any container can cause a mismatch. On a live node, `nvidia-smi` shows whether the host has one.
+        let is_doubtful = clock.is_some() && reason(event.kind) == DRIVER_MISMATCH;
+        let status = if is_old || is_doubtful || event.recovered {
+            Status::Warn
         } else {
-            format!(" on {}", event.bus_id)
+            status
         };
-        let when = age
-            .map(|age| format!(", {} ago", span(age)))
-            .unwrap_or_default();
-        let problem =
-            Problem::new(status, "xid", format!("{name}{place}{when}: {what}")).with_fix(fix);
-        let finding = part(event, gpus)
-            .with("age_s", age.map(f64::round))
-            .finding(check::XID, problem, event.line);
         let key = (event.bus_id, event.kind);
-        if worst
-            .get(&key)
-            .is_none_or(|known: &Finding| known.status <= status)
-        {
-            worst.insert(key, finding);
+        if worst.get(&key).is_none_or(|known| known.0 <= status) {
+            worst.insert(key, (status, event, age));
         }
     }
-    worst.into_values().collect()
+    // A driver tells of one fault in several lines, of which only some name the device.
+    let repeats_another = |status: Status, event: &Event<'_>| {
+        let names_device = |(other_status, other, _): &(Status, &Event<'_>, _)| {
+            !other.bus_id.is_empty()
+                && other.component == event.component
+                && *other_status >= status
+        };
+        event.bus_id.is_empty()
+            && event.component != Component::Node
+            && reason(event.kind) != DRIVER_MISMATCH
+            && worst.values().any(names_device)
+    };
+    let finding = |(status, event, age): &(Status, &Event<'_>, Option<f64>)| {
+        let part = part(event, gpus, bus).with("age_s", age.map(f64::round));
+        Some(part.finding(check::XID, problem(*status, event, *age)?, event.line))
+    };
+    let own = worst
+        .values()
+        .filter(|(status, event, _)| !repeats_another(*status, event));
+    own.filter_map(finding).collect()
 }
 
-fn part(event: &Event<'_>, gpus: &[Gpu]) -> Part {
-    let at = |component| {
-        Part::new(component, None).with(
-            "bus_id",
-            Some(event.bus_id).filter(|bus_id| !bus_id.is_empty()),
-        )
-    };
-    let address = pci::address(event.bus_id);
-    let gpu = || {
-        gpus.iter()
-            .find(|gpu| address.is_some() && gpu.address() == address)
-            .map_or_else(|| at(Component::Gpu), Gpu::part)
-    };
-    match event.kind {
-        Kind::Xid(code) => gpu().with("xid", Some(code)),
-        Kind::FellOff => gpu(),
-        Kind::SXid(code) => at(Component::Node).with("sxid", Some(code)),
-        Kind::Nic(_) => at(Component::Nic),
+fn reason(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Message(message) => message.reason,
+        Kind::Xid(_) | Kind::SXid(_) | Kind::FellOff => "xid",
     }
+}
+
+fn problem(status: Status, event: &Event<'_>, age: Option<f64>) -> Option<Problem> {
+    let (_, what, fix) = meaning(event.kind, event.line)?;
+    let name = match event.kind {
+        Kind::Xid(code) => format!("Xid {code}"),
+        Kind::SXid(code) => format!("SXid {code}"),
+        Kind::FellOff | Kind::Message(_) => "the kernel log".to_owned(),
+    };
+    let on = if event.bus_id.is_empty() { "" } else { " on " };
+    let when = age
+        .map(|age| format!(", {} ago", span(age)))
+        .unwrap_or_default();
+    let end = if event.recovered {
+        ", and it has recovered"
+    } else {
+        ""
+    };
+    let summary = format!("{name}{on}{}{when}: {what}{end}", event.bus_id);
+    Some(Problem::new(status, reason(event.kind), summary).with_fix(fix))
+}
+
+/// The device at the event's address. An error of a PCIe port counts against the GPU or NIC below
+/// that port if there is exactly one, and otherwise against the node.
+fn part(event: &Event<'_>, gpus: &[Gpu], bus: &Bus) -> Part {
+    let address = pci::address(event.bus_id).unwrap_or_default();
+    let mut below = bus
+        .devices()
+        .filter(|device| device.path().any(|hop| hop == address));
+    let only = below.next().filter(|_| below.next().is_none());
+    let (component, bus_id) = match only.filter(|_| event.component == Component::Node) {
+        Some(device) if device.is_gpu() => (Component::Gpu, device.address.as_str()),
+        Some(device) => (Component::Nic, device.address.as_str()),
+        None => (event.component, event.bus_id),
+    };
+    let address = pci::address(bus_id);
+    let part = gpus
+        .iter()
+        .find(|gpu| address.is_some() && gpu.address() == address)
+        .map_or_else(
+            || Part::new(component, None).with("bus_id", address.is_some().then_some(bus_id)),
+            Gpu::part,
+        );
+    match event.kind {
+        Kind::Xid(code) => part.with("xid", Some(code)),
+        Kind::SXid(code) => part.with("sxid", Some(code)),
+        Kind::FellOff | Kind::Message(_) => part,
+    }
+}
+
+/// Warns if the log has lost a part of the window, since a fault may have stood there.
+pub(crate) fn wrapped(start: f64, clock: Clock) -> Option<Finding> {
+    /// The seconds of a boot in which the GPUs' driver has yet to load.
+    const EARLY_BOOT: f64 = 10.0;
+    let covered = (clock.uptime - start).max(0.0);
+    let summary = format!(
+        "the kernel log holds only the last {}, so earlier faults were not looked for",
+        span(covered)
+    );
+    let problem = Problem::warn("log_wrapped", summary)
+        .with_fix("let this user read the journal, or boot with a larger `log_buf_len`");
+    (start > EARLY_BOOT && covered < clock.window)
+        .then(|| Part::node().finding(check::XID, problem, ""))
 }
 
 fn span(seconds: f64) -> String {

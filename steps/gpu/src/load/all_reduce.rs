@@ -6,15 +6,15 @@ use std::rc::Rc;
 use flow_cluster::{Command, Node, Site, Task, Work};
 use flow_engine::text::count;
 use flow_engine::{
-    Duration, Files, Finding, Foreseen, Invalid, Outcome, Plan, PlanContext, Problem, Status,
-    StepContext, StepType,
+    Check, Duration, Files, Finding, Foreseen, Invalid, Outcome, Plan, PlanContext, Problem,
+    Status, StepContext, StepType,
 };
 use flow_nccl::Limits;
 use flow_probe::{Answer, Part, Roster, Survey, given, hardware_of, peers};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{LOAD, Loaded, describe, validate_share, whole};
+use super::{LOAD, Loaded, describe, most_offered, too_few_gpus, validate_share, whole};
 use crate::judge::check;
 use crate::scripts;
 
@@ -26,10 +26,18 @@ const PATIENCE: std::time::Duration = std::time::Duration::from_mins(15);
 /// A node below this share of its peers' median fails, whatever its type allows.
 const LEAST_OF_MEDIAN: f64 = 0.9;
 
+/// So does one below this share of its fastest peer, since most of the nodes may be slow.
+const LEAST_OF_BEST: f64 = 0.85;
+
+/// A healthy B200 reaches its rate only at 8 GiB. Where that does not fit in a GPU's memory,
+/// nccl-tests leaves it out, and the figure is that of 4 GiB.
+const SIZES: &str = "-b 4G -e 8G -f 2";
+
 pub(crate) struct AllReduce(pub(crate) Rc<Site>);
 
-/// Runs an all-reduce of 4 GiB among each node's own GPUs, again and again for a time. A node fails
-/// on wrong data, on throttling, or if its slowest round is below what its type or its peers reach.
+/// Runs an all-reduce of 4 and of 8 GiB among each node's own GPUs, again and again for a time. A
+/// node fails on wrong data, on throttling, or if its slowest round is below what its type or its
+/// peers reach.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Params {
@@ -79,15 +87,15 @@ impl Params {
     }
 
     fn work<'a>(&'a self) -> Vec<Work<'a>> {
-        // An iteration takes 30 ms on NVLink and 500 on PCIe. So there are at most some thirty
-        // rounds however long the time is, and none is longer than half of it.
-        let iterations = self.time().as_secs().max(20);
+        // An iteration of both sizes takes 90 ms on NVLink and 1,500 on PCIe. So there are at most
+        // some thirty rounds however long the time is, and none is longer than half of it.
+        let iterations = (self.time().as_secs() / 3).max(20);
         let work = |node: &'a Node| {
             let gpus = node.gpus;
             let argv = scripts::load_argv(
                 self.time(),
                 ".",
-                &format!("{PROGRAM} -b 4G -e 4G -g {gpus} -n {iterations}"),
+                &format!("{PROGRAM} {SIZES} -g {gpus} -n {iterations}"),
             );
             Work {
                 node,
@@ -145,14 +153,27 @@ impl StepType for AllReduce {
                 hardware: hardware_of(group[0].node, context.files())?,
                 ..Limits::default()
             };
-            let judged: Vec<_> = group.iter().map(|answer| judge(answer, &limits)).collect();
-            let mut speeds: Vec<f64> = judged.iter().filter_map(|(speed, _)| *speed).collect();
-            speeds.sort_by(f64::total_cmp);
+            let most = most_offered(&group);
+            let has_links = most > 1
+                || limits
+                    .hardware
+                    .as_ref()
+                    .is_some_and(|known| known.gpus.count.get() > 1);
+            let judged: Vec<_> = group
+                .iter()
+                .map(|answer| judge(answer, &limits, has_links))
+                .collect();
+            let speeds = speeds_by_model(&group, &judged);
             for (answer, (speed, mut findings)) in group.iter().zip(judged) {
-                if findings.iter().all(|finding| finding.status < Status::Fail) {
-                    findings
-                        .extend(speed.and_then(|speed| outlier(speed, speeds[speeds.len() / 2])));
+                if is_sound(&findings) {
+                    let peers = speeds.get(&model(answer.node));
+                    findings.extend(
+                        speed
+                            .zip(peers)
+                            .and_then(|(speed, peers)| outlier(speed, peers)),
+                    );
                 }
+                findings.extend(too_few_gpus(answer.node, most, check::ALL_REDUCE));
                 survey.report(answer.node, Some(&answer.output.evidence), findings);
                 busbw.extend(speed.map(|speed| (answer.node.name.clone(), speed)));
             }
@@ -163,16 +184,51 @@ impl StepType for AllReduce {
             count(busbw.len(), "node"),
             describe(params.time())
         );
-        Ok(
-            survey.conclude(&[check::ALL_REDUCE, check::THROTTLING], passed, |roster| {
-                Outputs { roster, busbw }
-            }),
-        )
+        // The other rows count nodes, and a baseline needs the figure itself.
+        let figure = (!busbw.is_empty()).then(|| {
+            Check::judged(
+                "bus bandwidth, slowest",
+                Status::Pass,
+                slowest,
+                "each node's floor",
+            )
+            .with_unit("GB/s")
+        });
+        let checks = [check::ALL_REDUCE, check::THROTTLING];
+        let outcome = survey.conclude(&checks, passed, |roster| Outputs { roster, busbw });
+        Ok(outcome.with_checks(figure))
     }
 }
 
-/// The bus bandwidth of a node's slowest round, and what is wrong with its worst.
-fn judge(answer: &Answer, limits: &Limits) -> (Option<f64>, Vec<Finding>) {
+fn is_sound(findings: &[Finding]) -> bool {
+    findings.iter().all(|finding| finding.status < Status::Fail)
+}
+
+/// Bus bandwidth depends on the GPUs' product and on their number.
+fn model(node: &Node) -> (u32, Option<&str>) {
+    (node.gpus, node.product.as_deref())
+}
+
+/// The speeds of the nodes that failed nothing else, from the slowest.
+fn speeds_by_model<'a>(
+    group: &[Answer<'a>],
+    judged: &[(Option<f64>, Vec<Finding>)],
+) -> BTreeMap<(u32, Option<&'a str>), Vec<f64>> {
+    let mut speeds = BTreeMap::<_, Vec<f64>>::new();
+    for (answer, (speed, findings)) in group.iter().zip(judged) {
+        if let Some(speed) = speed.filter(|_| is_sound(findings)) {
+            speeds.entry(model(answer.node)).or_default().push(speed);
+        }
+    }
+    for speeds in speeds.values_mut() {
+        speeds.sort_by(f64::total_cmp);
+    }
+    speeds
+}
+
+/// The bus bandwidth of a node's slowest round, and what is wrong with its worst. `has_links` is
+/// false for nodes that are built with a single GPU.
+fn judge(answer: &Answer, limits: &Limits, has_links: bool) -> (Option<f64>, Vec<Finding>) {
     let loaded = match Loaded::read(answer, check::ALL_REDUCE, PROGRAM) {
         Ok(loaded) => loaded,
         Err(finding) => return (None, vec![*finding]),
@@ -183,11 +239,17 @@ fn judge(answer: &Answer, limits: &Limits) -> (Option<f64>, Vec<Finding>) {
     let mut findings: Vec<Finding> = Vec::new();
     if let Some(run) = report.runs.iter().max_by_key(|run| run.status) {
         findings.extend(run.findings.first().map(|concern| {
-            finding(
-                Problem::new(concern.status, concern.reason, &concern.summary)
-                    .with_fix(concern.fix),
-                &run.summary(),
-            )
+            let problem =
+                if concern.reason == "one_rank" && !has_links && limits.min_busbw.is_none() {
+                    Problem::warn(
+                        "one_gpu",
+                        "it has one GPU, which was loaded, and no link between GPUs to measure",
+                    )
+                } else {
+                    Problem::new(concern.status, concern.reason, &concern.summary)
+                        .with_fix(concern.fix)
+                };
+            finding(problem, &run.summary())
         }));
     }
     if report.error.is_some() || (loaded.code != 0 && report.status.passed()) {
@@ -213,16 +275,35 @@ fn judge(answer: &Answer, limits: &Limits) -> (Option<f64>, Vec<Finding>) {
     )
 }
 
-fn outlier(speed: f64, median: f64) -> Option<Finding> {
+/// `peers` are the speeds of the like nodes, from the slowest.
+fn outlier(speed: f64, peers: &[f64]) -> Option<Finding> {
+    let (median, best) = (*peers.get(peers.len() / 2)?, *peers.last()?);
+    let against = if speed < LEAST_OF_MEDIAN * median {
+        format!("its peers' median is {median:.1}")
+    } else if speed < LEAST_OF_BEST * best {
+        format!("its fastest peer {best:.1}")
+    } else {
+        return None;
+    };
     let problem = Problem::fail(
         "slow_node",
-        format!("its all-reduce reaches {speed:.1} GB/s, and its peers' median is {median:.1}"),
-    );
-    (speed < LEAST_OF_MEDIAN * median).then(|| {
-        Part::node().finding(
-            check::ALL_REDUCE,
-            problem.with_fix("run the `gpu` playbook on it, to look at its NVLinks and clocks"),
-            "",
-        )
-    })
+        format!("its all-reduce reaches {speed:.1} GB/s, and {against}"),
+    )
+    .with_fix("run the `gpu` playbook on it, to look at its NVLinks and clocks");
+    Some(Part::node().finding(check::ALL_REDUCE, problem, ""))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slow_nodes_fail_even_where_they_are_the_majority() {
+        let peers = [310.0, 311.0, 312.0, 478.0];
+        assert_eq!(
+            peers.map(|speed| outlier(speed, &peers).is_some()),
+            [true, true, true, false]
+        );
+        assert!(outlier(465.0, &[465.0, 478.0, 481.0]).is_none());
+    }
 }

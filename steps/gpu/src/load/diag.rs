@@ -9,12 +9,12 @@ use flow_engine::{
     StepContext, StepType,
 };
 use flow_hardware::Vendor;
-use flow_probe::{Answer, Part, Roster, Survey, given};
+use flow_probe::{Answer, Part, Roster, Survey, given, hardware_of, peers};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{LOAD, Loaded, describe, validate_share, whole};
-use crate::judge::{self, check};
+use super::{LOAD, Loaded, describe, most_offered, too_few_gpus, validate_share, whole};
+use crate::judge::{self, check, pcie};
 use crate::read::dcgm;
 use crate::scripts;
 
@@ -40,6 +40,10 @@ pub(crate) struct Params {
     /// The part of `duration` that this step takes, where several share it.
     #[serde(default = "whole")]
     share: f64,
+    /// The fewest PCIe lanes that pass DCGM's `pcie` test, for GPUs that are wired with fewer than
+    /// 16. 0 keeps DCGM's own limit.
+    #[serde(default)]
+    pcie_width: u64,
     /// An image with DCGM, in place of the usual one. On Slurm, it asks for a container.
     #[serde(default)]
     image: String,
@@ -138,8 +142,15 @@ impl StepType for Diag {
                 .with_fix("leave this step out for these nodes");
             survey.report(node, None, [Part::node().finding(check::DIAG, problem, "")]);
         }
-        for answer in survey.ask(&self.0, &params.task(), &work).await {
-            survey.report(answer.node, Some(&answer.output.evidence), judge(&answer));
+        for group in peers(survey.ask(&self.0, &params.task(), &work).await) {
+            let may_be_half_wired =
+                hardware_of(group[0].node, context.files())?.is_none() && none_is_wider(&group);
+            let most = most_offered(&group);
+            for answer in &group {
+                let mut findings = judge(answer, given(params.pcie_width), may_be_half_wired);
+                findings.extend(too_few_gpus(answer.node, most, check::DIAG));
+                survey.report(answer.node, Some(&answer.output.evidence), findings);
+            }
         }
         let passed = format!(
             "{} passed dcgmi diag at level {}, run {}",
@@ -151,7 +162,16 @@ impl StepType for Diag {
     }
 }
 
-fn judge(answer: &Answer) -> Vec<Finding> {
+/// Whether DCGM found 8 PCIe lanes or fewer on every GPU of the nodes on which it ran to its end.
+fn none_is_wider(group: &[Answer]) -> bool {
+    let diagnoses = group
+        .iter()
+        .filter_map(|answer| dcgm::read(&answer.output.of(LOAD)?.text));
+    let mut whole = diagnoses.filter(|diagnosis| diagnosis.error.is_none());
+    whole.all(|diagnosis| judge::dcgm::none_is_wider(&diagnosis))
+}
+
+fn judge(answer: &Answer, pcie_width: Option<u64>, may_be_half_wired: bool) -> Vec<Finding> {
     let loaded = match Loaded::read(answer, check::DIAG, "dcgmi") {
         Ok(loaded) => loaded,
         Err(finding) => return vec![*finding],
@@ -163,19 +183,24 @@ fn judge(answer: &Answer) -> Vec<Finding> {
             loaded.text,
         )
     };
-    let Some(diagnosis) = dcgm::read(loaded.text) else {
+    let Some(mut diagnosis) = dcgm::read(loaded.text) else {
         return vec![incomplete(format!(
             "dcgmi printed no diagnosis, and exited with code {}",
             loaded.code
         ))];
     };
+    let floor = pcie_width.or(may_be_half_wired.then_some(pcie::HALF_WIDTH));
+    let is_narrow = floor.is_some_and(|floor| judge::dcgm::accept_width(&mut diagnosis, floor));
     let mut findings = judge::dcgm::judge(&diagnosis, &loaded.gpus);
+    if is_narrow && pcie_width.is_none() {
+        findings.push(Part::node().finding(check::DIAG, pcie::half_wired(), ""));
+    }
     if findings
         .iter()
         .all(|finding| finding.status <= Status::Warn)
     {
         let tested = judge::dcgm::gpus_with(&diagnosis, None).len();
-        if loaded.code != 0 {
+        if loaded.code != 0 && !is_narrow {
             findings.push(incomplete(format!(
                 "dcgmi exited with code {}, and names no failure",
                 loaded.code

@@ -5,6 +5,8 @@ mod diag;
 
 use std::time::Duration;
 
+use flow_cluster::Node;
+use flow_engine::text::count;
 use flow_engine::{Finding, Invalid, Problem};
 use flow_probe::{Answer, Part};
 
@@ -101,6 +103,28 @@ fn amd_samples(clocks: &str) -> Vec<Gpu> {
         }
     }
     gpus
+}
+
+/// The most GPUs that the scheduler offers on any of these like nodes.
+fn most_offered(group: &[Answer]) -> u32 {
+    group
+        .iter()
+        .map(|answer| answer.node.gpus)
+        .max()
+        .unwrap_or(0)
+}
+
+/// A load gets the GPUs that the scheduler offers, so it cannot vouch for one that is not offered.
+/// A node with half as many as its peers, or fewer, may be a smaller server.
+fn too_few_gpus(node: &Node, most: u32, check: &str) -> Option<Finding> {
+    let summary = format!(
+        "only {} were loaded, and a like node has {most}",
+        count(node.gpus as usize, "GPU")
+    );
+    let problem = Problem::unsupported("gpu_not_offered", summary)
+        .with_fix("run the `gpu` playbook, which names the missing GPU");
+    let is_smaller = node.gpus.is_power_of_two() && 2 * node.gpus <= most;
+    (node.gpus < most && !is_smaller).then(|| Part::node().finding(check, problem, ""))
 }
 
 fn describe(duration: Duration) -> String {

@@ -98,6 +98,8 @@ fn gpu(index: u64, fields: &Fields) -> Gpu {
             &format!("ecc.total_{kind}_count"),
             &format!("ecc.total_{kind}"),
             &format!("ecc.{kind}"),
+            // Text that has lost its indentation
+            &format!("total_{kind}_count"),
         ]);
         total.max(sum(of_blocks.map(|(_, count)| number(count))))
     };

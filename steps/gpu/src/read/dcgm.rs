@@ -12,6 +12,32 @@ const REFUSALS: [&str; 3] = [
     "connection to the specified host",
 ];
 
+/// The names of tests in the table: those of version 3, then those of version 4.
+const TESTS: [&str; 22] = [
+    "Denylist",
+    "NVML Library",
+    "CUDA Main Library",
+    "Permissions and OS Blocks",
+    "Persistence Mode",
+    "Page Retirement/Row Remap",
+    "Graphics Processes",
+    "Inforom",
+    "PCIe",
+    "GPU Memory",
+    "Diagnostic",
+    "Targeted Stress",
+    "Targeted Power",
+    "Memory Bandwidth",
+    "software",
+    "memory",
+    "pcie",
+    "diagnostic",
+    "memory_bandwidth",
+    "nvbandwidth",
+    "targeted_stress",
+    "targeted_power",
+];
+
 #[derive(Debug, Default)]
 pub(crate) struct Diagnosis {
     pub(crate) version: Option<String>,
@@ -181,8 +207,10 @@ fn numbers(text: &str) -> Vec<u64> {
         .collect()
 }
 
+/// Markdown, once it is shown and copied, has lost the outer bars.
 fn cells(line: &str) -> Option<(&str, &str)> {
-    let (left, right) = line.trim().strip_prefix('|')?.split_once('|')?;
+    let line = line.trim_matches([' ', '\t', '`']);
+    let (left, right) = line.strip_prefix('|').unwrap_or(line).split_once('|')?;
     let right = right.trim_end_matches('|');
     // A message is cut into rows in mid-word, so its spaces count: only the margins go.
     Some((
@@ -195,12 +223,39 @@ fn cells(line: &str) -> Option<(&str, &str)> {
     ))
 }
 
+/// Whether a right cell is a verdict on some GPUs: `Fail - GPU: 0`, `Pass - All` or `GPU2: Fail`.
+fn is_verdict(right: &str) -> bool {
+    let right = right.trim();
+    let is_mark = |word| Mark::read(word) != Mark::Unknown;
+    let of_some = right.split_once(" - ").is_some_and(|(word, gpus)| {
+        word.len() == 4 && is_mark(word) && (gpus.starts_with("GPU") || gpus.starts_with("All"))
+    });
+    let of_one = right
+        .strip_prefix("GPU")
+        .and_then(|rest| rest.split_once(": "));
+    of_some || of_one.is_some_and(|(index, word)| index.parse::<u64>().is_ok() && is_mark(word))
+}
+
+/// Whether only `dcgmi diag` prints a row like this, so that an excerpt is known by it.
+fn is_own_row(left: &str, right: &str) -> bool {
+    let is_test = TESTS.contains(&left) && ["Pass", "Fail", "Warn", "Skip"].contains(&right.trim());
+    let is_message = (left.starts_with("Error") || left.starts_with("Warning"))
+        && [left, right].iter().any(|cell| named_gpu(cell).is_some());
+    is_test || is_message || is_verdict(right)
+}
+
+fn named_gpu(text: &str) -> Option<u64> {
+    number(text.split_once("GPU")?.1.split(',').next()?)
+}
+
 fn table(text: &str) -> Option<Diagnosis> {
-    let is_header = |line: &&str| {
-        cells(line).is_some_and(|(left, right)| left == "Diagnostic" && right.trim() == "Result")
+    let is_header = |left: &str, right: &str| left == "Diagnostic" && right.trim() == "Result";
+    let starts = |line: &&str| {
+        cells(line).is_some_and(|(left, right)| is_header(left, right) || is_own_row(left, right))
     };
-    let mut lines = text.lines().skip_while(|line| !is_header(line));
-    lines.next()?;
+    let mut lines = text.lines().skip_while(|line| !starts(line)).peekable();
+    let (left, right) = cells(lines.peek()?)?;
+    let has_header = is_header(left, right);
     let mut table = Table::default();
     let mut closed = false;
     for line in lines {
@@ -211,7 +266,9 @@ fn table(text: &str) -> Option<Diagnosis> {
             closed = line.trim().ends_with("-+") && !line.contains(char::is_alphabetic);
         }
     }
-    if !closed {
+    if !has_header {
+        table.diagnosis.error = Some("the start of the table is missing".to_owned());
+    } else if !closed {
         table.diagnosis.error = Some("the table is cut short".to_owned());
     }
     Some(table.diagnosis)
@@ -247,7 +304,7 @@ impl Table {
         };
         match (left, self.open) {
             // In version 4, the next GPU's verdict follows the message about the one before.
-            ("", _) if scope != right && mark != Mark::Unknown => {
+            ("", _) if is_verdict(right) || scope != right && mark != Mark::Unknown => {
                 self.add(mark, gpus, right);
                 self.open = Open::Test;
             }
@@ -283,7 +340,7 @@ impl Table {
         let tests = &mut self.diagnosis.tests;
         if tests.is_empty() {
             tests.push(Test {
-                name: "Deployment".to_owned(),
+                name: "unnamed".to_owned(),
                 results: Vec::new(),
             });
         }
@@ -301,9 +358,7 @@ impl Table {
 
     fn warn(&mut self, left: &str, text: &str) {
         let results = &mut self.test().results;
-        let named = [left, text]
-            .iter()
-            .find_map(|text| number::<u64>(text.split_once("GPU")?.1));
+        let named = [left, text].iter().find_map(|text| named_gpu(text));
         let about = |result: &Verdict| named.is_some_and(|gpu| result.gpus.contains(&gpu));
         let at = results
             .iter()
@@ -321,6 +376,9 @@ impl Table {
         // Version 3 fails a software test as a whole, and names the GPU only in the message.
         if results[at].gpus.is_empty() {
             results[at].gpus.extend(named);
+        }
+        if left.starts_with("Error") {
+            results[at].mark = Mark::Fail;
         }
         results[at].warnings.push(text.to_owned());
         self.open = Open::Warning(at);

@@ -1,10 +1,16 @@
 //! Pure readers of what GPU tools print. Each gives `None` for text that is not its tool's.
 
 pub(crate) mod amd;
+pub(crate) mod amd_tables;
 pub(crate) mod dcgm;
+pub(crate) mod dcgm_health;
 pub(crate) mod kernel;
+pub(crate) mod kernel_messages;
 mod nvidia_fields;
+mod nvidia_query;
 pub(crate) mod nvidia_smi;
+mod nvidia_table;
+mod nvidia_xml;
 pub(crate) mod nvlink;
 pub(crate) mod params;
 pub(crate) mod rocm;

@@ -1,6 +1,7 @@
 //! Where each of `nvidia-smi`'s three forms keeps a value: CSV first, then `-q`, then XML.
 
 use flow_probe::Fields;
+use flow_probe::text::number;
 
 use crate::gpu::{Clocks, Ecc, Fabric, Gpu, Pcie, Repairs, any, sum};
 
@@ -20,6 +21,8 @@ const SLOWDOWNS: [(u64, &str, &str); 4] = [
     ),
 ];
 const IDLE: (u64, &str, &str) = (0x01, "gpu_idle", "idle");
+
+const NAMES: [&str; 4] = ["name", "gpu_name", "product name", "product_name"];
 
 /// Parts of the paths that the verdict rests on. Elsewhere a healthy GPU may show an error.
 const JUDGED: [&str; 12] = [
@@ -47,7 +50,7 @@ pub(super) fn gpu(fields: &Fields, position: u64) -> Gpu {
     let recovery_action = fields.text(&["gpu_recovery_action", "gpu recovery action"]);
     Gpu {
         index: fields.count(&["index"]).or(Some(position)),
-        name: fields.text(&["name", "gpu_name", "product name", "product_name"]),
+        name: fields.text(&NAMES),
         uuid: fields.text(&["uuid", "gpu_uuid", "gpu uuid"]),
         serial: fields.text(&["serial", "gpu_serial", "serial number"]),
         bus_id: fields.text(&["pci.bus_id", "gpu_bus_id"]),
@@ -75,6 +78,17 @@ pub(super) fn gpu(fields: &Fields, position: u64) -> Gpu {
         } else {
             recovery_action
         },
+        vgpu: fields
+            .get(&[
+                "gpu virtualization mode.virtualization mode",
+                "gpu_virtualization_mode.virtualization_mode",
+            ])
+            .is_some_and(|mode| mode.eq_ignore_ascii_case("vgpu")),
+        license: fields.text(&[
+            "vgpu software licensed product.license status",
+            "vgpu_software_licensed_product.license_status",
+        ]),
+        silent_sensor: None,
         errors: errors(fields),
     }
 }
@@ -121,7 +135,7 @@ fn ecc(fields: &Fields) -> Ecc {
         let counts = fields
             .iter()
             .filter(|(path, _)| starts.iter().any(|start| path.starts_with(start)));
-        sum(counts.map(|(_, count)| count.parse().ok()))
+        sum(counts.map(|(_, count)| number(count)))
     };
     let of = |span: &str, memory: &str, kind: &str| {
         fields
@@ -138,12 +152,21 @@ fn ecc(fields: &Fields) -> Ecc {
             .count(&paths.each_ref().map(String::as_str))
             .or_else(|| sum([of(span, "sram", kind), of(span, "dram", kind)]))
     };
+    let modes = [
+        "ecc.mode.current",
+        "ecc mode.current",
+        "ecc_mode.current_ecc",
+    ];
+    let is_asked = fields.iter().any(|(path, _)| {
+        path.starts_with("ecc") && path.contains("volatile") && path.contains("uncorrect")
+    });
+    let is_off = modes.iter().any(|path| fields.has(path)) && fields.get(&modes) != Some("Enabled");
+    let has_none = fields
+        .get(&NAMES)
+        .is_some_and(|name| name.contains("GeForce"));
     Ecc {
-        mode: fields.text(&[
-            "ecc.mode.current",
-            "ecc mode.current",
-            "ecc_mode.current_ecc",
-        ]),
+        expected: is_asked && !is_off && !has_none,
+        mode: fields.text(&modes),
         uncorrected_volatile: total("volatile", "uncorrect", "double"),
         uncorrected_aggregate: total("aggregate", "uncorrect", "double"),
         corrected_volatile: total("volatile", "correct", "single"),

@@ -1,9 +1,11 @@
-//! `nvidia-smi` as CSV, as `-q` text and as XML, and its words when it fails.
+//! `nvidia-smi` in any form, its CSV, and its words when it fails.
 
+use std::collections::HashSet;
+
+use flow_probe::Fields;
 use flow_probe::text::number;
-use flow_probe::{Fields, pci};
 
-use super::nvidia_fields;
+use super::{nvidia_fields, nvidia_query, nvidia_table, nvidia_xml};
 use crate::gpu::Gpu;
 
 /// Lines by which the whole run, or one GPU, fails.
@@ -50,7 +52,9 @@ pub(crate) struct Smi {
     /// Why some of the text could not be read.
     pub(crate) damage: Option<String>,
     /// Whether the last GPU's section stops before its end.
-    ends_early: bool,
+    pub(super) ends_early: bool,
+    /// Whether it is some lines from the middle of the output.
+    pub(crate) is_excerpt: bool,
 }
 
 impl Smi {
@@ -66,115 +70,42 @@ impl Smi {
     }
 }
 
+/// The likeliest of [`forms`].
 pub(crate) fn read(text: &str) -> Option<Smi> {
+    forms(text).into_iter().next()
+}
+
+/// Reads `text` in each form that it holds. The first has the lines that tell of a failure.
+pub(crate) fn forms(text: &str) -> Vec<Smi> {
+    let readers = [
+        nvidia_xml::read,
+        nvidia_query::read,
+        csv,
+        nvidia_table::read,
+    ];
+    let mut forms: Vec<Smi> = readers.iter().filter_map(|read| read(text)).collect();
+    forms.sort_by_key(|smi| smi.is_excerpt);
+    let mut seen = HashSet::new();
     let failures: Vec<String> = text
         .lines()
-        .filter(|line| is_failure(line))
-        .map(|line| line.trim().to_owned())
+        .map(str::trim)
+        .filter(|line| is_failure(line) && seen.insert(*line))
+        .map(str::to_owned)
         .collect();
-    let smi = xml(text).or_else(|| query(text)).or_else(|| csv(text));
-    let mut smi = smi.or_else(|| (!failures.is_empty()).then(Smi::default))?;
-    for failure in failures {
-        if !smi.failures.contains(&failure) {
-            smi.failures.push(failure);
-        }
+    if !failures.is_empty() {
+        forms.resize_with(forms.len().max(1), Smi::default);
+        forms[0].failures = failures;
     }
-    Some(smi)
+    forms
 }
 
 fn is_failure(line: &str) -> bool {
     FAILURES.iter().any(|failure| line.contains(failure))
 }
 
-fn gpus(sections: &[Fields]) -> Vec<Gpu> {
+pub(super) fn gpus(sections: &[Fields]) -> Vec<Gpu> {
     let gpu = |(position, fields): (u64, &Fields)| nvidia_fields::gpu(fields, position);
     (0..).zip(sections).map(gpu).collect()
-}
-
-fn xml(text: &str) -> Option<Smi> {
-    const END: &str = "</nvidia_smi_log>";
-    let text = &text[text.find("<nvidia_smi_log")?..];
-    let text = text.find(END).map_or(text, |end| &text[..end + END.len()]);
-    let document = match roxmltree::Document::parse(text) {
-        Ok(document) => document,
-        Err(error) => {
-            return Some(Smi {
-                damage: Some(format!("the XML is broken: {error}")),
-                ..Smi::default()
-            });
-        }
-    };
-    let children = || document.root_element().children();
-    let top = |name| children().find(|child| child.has_tag_name(name))?.text();
-    let section = |gpu: roxmltree::Node<'_, '_>| {
-        let mut fields = Fields::default();
-        fields.insert(
-            "driver_version",
-            top("driver_version")
-                .or(top("kmd_version"))
-                .unwrap_or_default(),
-        );
-        fields.insert("pci.bus_id", gpu.attribute("id").unwrap_or_default());
-        for leaf in gpu
-            .descendants()
-            .filter(|node| node.is_element() && node.first_element_child().is_none())
-        {
-            let above = leaf.ancestors().take_while(|node| *node != gpu);
-            let mut path: Vec<&str> = above.map(|node| node.tag_name().name()).collect();
-            path.reverse();
-            fields.insert(&path.join("."), leaf.text().unwrap_or_default());
-        }
-        fields
-    };
-    let sections: Vec<Fields> = children()
-        .filter(|child| child.has_tag_name("gpu"))
-        .map(section)
-        .collect();
-    Some(Smi {
-        gpus: gpus(&sections),
-        attached: top("attached_gpus").and_then(number),
-        ..Smi::default()
-    })
-}
-
-fn query(text: &str) -> Option<Smi> {
-    fn heading(line: &str) -> Option<&str> {
-        let bus_id = line.trim().strip_prefix("GPU ")?;
-        pci::address(bus_id).map(|_| bus_id)
-    }
-    let lines: Vec<&str> = text.lines().collect();
-    let mut parts = lines.split(|line| heading(line).is_some());
-    let top = Fields::indented(parts.next()?.iter().map(|line| line.trim()));
-    let section = |(bus_id, lines): (&str, &[&str])| {
-        let mut fields = Fields::indented(lines.iter().copied());
-        fields.insert(
-            "driver_version",
-            top.get(&["driver version", "kmd version"])
-                .unwrap_or_default(),
-        );
-        fields.insert("pci.bus_id", bus_id);
-        fields
-    };
-    let sections: Vec<Fields> = lines
-        .iter()
-        .copied()
-        .filter_map(heading)
-        .zip(parts)
-        .map(section)
-        .collect();
-    // Unless `-d` chose some of it, a section starts with the product and ends with its processes.
-    let mut last = lines
-        .iter()
-        .rev()
-        .take_while(|line| heading(line).is_none());
-    let ends_early = text.contains("Product Name") && !last.any(|line| line.contains("Processes"));
-    let is_query = !sections.is_empty() || text.contains("NVSMI LOG");
-    is_query.then(|| Smi {
-        gpus: gpus(&sections),
-        ends_early,
-        attached: top.get(&["attached gpus"]).and_then(number),
-        ..Smi::default()
-    })
 }
 
 /// A spreadsheet may have saved the table with semicolons or tabs.
@@ -209,6 +140,14 @@ fn header(line: &str) -> Option<Vec<&str>> {
         .then_some(names)
 }
 
+/// The columns of a table without a header, from the command that was pasted above it.
+fn asked_columns(line: &str) -> Option<Vec<&str>> {
+    let (_, query) = line
+        .split_once("--query-")
+        .filter(|_| line.contains("noheader"))?;
+    header(query.split_once('=')?.1.split(' ').next()?)
+}
+
 /// A `Yes` that is cut short would otherwise read as a value that this GPU does not have.
 fn ends_inside_a_flag(text: &str) -> bool {
     let flags = ["Yes", "No", "Active", "Not Active"];
@@ -226,7 +165,9 @@ fn csv(text: &str) -> Option<Smi> {
         .lines()
         .filter(|line| line.contains(char::is_alphanumeric) && !is_failure(line))
     {
-        if let Some(names) = header(line) {
+        if line.contains("nvidia-smi ") {
+            columns = asked_columns(line).or(columns);
+        } else if let Some(names) = header(line) {
             columns = Some(names);
         } else if let Some(names) = &columns {
             let cells = cells(line);

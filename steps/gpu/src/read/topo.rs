@@ -60,7 +60,9 @@ pub(crate) fn read(text: &str) -> Option<Topology> {
             to_gpus,
             to_nics,
             cpus,
-            numa: words.next().and_then(number),
+            numa: words
+                .next()
+                .and_then(|nodes| number(nodes.split(',').next()?)),
         })
     };
     Some(Topology {

@@ -38,7 +38,9 @@ while :; do
     "$program" "$@" >"$work/round" 2>&1
     code=$?
     sleep 1
-    if [ $code != 0 ] || [ "$(date +%s)" -ge $end ]; then break; fi
+    # DCGM fails every round on a GPU that is wired with 8 lanes, which must not end the load.
+    if [ $code != 0 ] && ! grep -q 'PCI link width' "$work/round"; then break; fi
+    if [ "$(date +%s)" -ge $end ]; then break; fi
     grep -qiE "$keep" "$work/round" && cat "$work/round"
 done
 cat "$work/round"

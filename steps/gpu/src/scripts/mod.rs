@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use flow_cluster::Command;
 
+use crate::read::kernel;
+
 const FIND: &str = include_str!("tool.sh");
 
 /// Separates a load's own output from the samples of the clocks.
@@ -56,7 +58,14 @@ pub(crate) fn nvlink_errors_argv() -> Vec<String> {
 }
 
 pub(crate) fn kernel_log_argv() -> Vec<String> {
-    argv(include_str!("kernel-log.sh"), ["flow-kernel-log"])
+    argv(
+        include_str!("kernel-log.sh"),
+        ["flow-kernel-log"].into_iter().chain(kernel::patterns()),
+    )
+}
+
+pub(crate) fn vgpu_argv() -> Vec<String> {
+    argv(include_str!("vgpu.sh"), ["flow-vgpu"])
 }
 
 /// Repeats `program` for `duration`. Rounds before the last are printed if they match `keep`.

@@ -38,7 +38,7 @@ impl Machine<'_> {
                 );
             }
         };
-        if reply.code == Some(0) {
+        if reply.code == Some(0) || reply.text.contains("PCI link width") {
             let round = reply.took.as_secs() + 1;
             reply.took = Duration::from_secs(duration.as_secs().div_ceil(round).max(1) * round);
         }
@@ -84,7 +84,7 @@ impl Machine<'_> {
                 "pcie",
                 2,
                 FaultKind::PcieNarrow,
-                "is running at PCI link width 8X, which is below the minimum allowed link width of 16.",
+                "is running at PCI link width 8X, which is below the minimum allowed link generation of 16 (parameter 'min_pci_width')",
             ),
         ];
         let mut failed = false;

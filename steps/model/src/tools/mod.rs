@@ -1,6 +1,7 @@
 //! What the tools that look at one node would print.
 
 mod amd;
+mod kernel;
 mod load;
 mod nvidia;
 mod sysfs;
@@ -32,7 +33,7 @@ pub(crate) fn answer(model: &Model, call: &Call, argv: &[&str]) -> Option<Reply>
         ["flow-pci", ..] => Reply::ok(machine.pci()),
         ["flow-ports", ..] => Reply::ok(machine.ports()),
         ["flow-counters", _, names @ ..] => Reply::ok(machine.counters(names)),
-        ["flow-kernel-log"] => Reply::ok(machine.kernel_log(call.now)),
+        ["flow-kernel-log", ..] => Reply::ok(machine.kernel_log(call.now)),
         ["flow-loopback", _, nics, gpus] => machine.loopback(call, nics, gpus),
         ["flow-load", seconds, _, program @ ..] => {
             machine.load(call, Duration::from_secs(seconds.parse().ok()?), program)
@@ -40,7 +41,10 @@ pub(crate) fn answer(model: &Model, call: &Call, argv: &[&str]) -> Option<Reply>
         ["flow-query", fields @ ..] if nvidia => machine
             .query(&[&["index", "pci.bus_id"], fields].concat())
             .taking(QUERY_TIME),
-        ["flow-nvlink-errors"] if nvidia => Reply::ok(machine.nvlinks(false)).taking(QUERY_TIME),
+        ["flow-nvlink-errors"] if nvidia => {
+            Reply::ok(machine.nvlink_errors(call.now)).taking(QUERY_TIME)
+        }
+        ["flow-vgpu"] if nvidia => Reply::ok(""),
         ["nvidia-smi", flags @ ..] if nvidia => machine.nvidia_smi(flags).taking(QUERY_TIME),
         ["amd-smi", command, ..] if !nvidia => machine.amd_smi(command).taking(QUERY_TIME),
         _ => return None,

@@ -1,19 +1,15 @@
-//! `nvidia-smi`, and the driver's lines in the kernel log.
+//! `nvidia-smi`.
 
 use std::fmt::Write;
 use std::time::Duration;
 
-use flow_hardware::Vendor;
-
 use super::Machine;
 use crate::Reply;
+use crate::description::FaultKind;
 use crate::fault::Part;
 
-/// How long each node has been up when a run begins.
-const UPTIME: Duration = Duration::from_hours(72);
-
-/// How long before a run a planted memory error happened.
-const ERROR_AGE: Duration = Duration::from_mins(40);
+/// How often a flapping NVLink is retrained.
+const FLAP_PERIOD: Duration = Duration::from_mins(10);
 
 impl Machine<'_> {
     pub(super) fn nvidia_smi(self, flags: &[&str]) -> Reply {
@@ -132,22 +128,26 @@ impl Machine<'_> {
         text
     }
 
-    pub(super) fn kernel_log(self, now: Duration) -> String {
-        let mut text = format!("{:.2} 0.00\n", (UPTIME + now).as_secs_f64());
-        let nvidia = self.node.hardware.gpus.vendor == Vendor::Nvidia;
-        for (_, gpu) in self
-            .gpus()
-            .filter(|(_, gpu)| nvidia && self.uncorrected(*gpu) > 0)
-        {
-            let (at, address) = (
-                UPTIME.saturating_sub(ERROR_AGE).as_secs_f64(),
-                self.address(Part::Gpu(gpu)),
-            );
-            let _ = writeln!(
-                text,
-                "[{at:.6}] NVRM: Xid (PCI:{}): 48, An uncorrectable double bit error (DBE) has been detected on GPU in the framebuffer",
-                address.trim_end_matches(".0")
-            );
+    /// What the collector keeps of `nvidia-smi nvlink -e`: the counters that are not zero. NVLink 5
+    /// has other names for them than the generations before it.
+    pub(super) fn nvlink_errors(self, now: Duration) -> String {
+        let counters: &[&str] = if self.node.hardware.gpu_links.peak < 800.0 {
+            &["Recovery Errors"]
+        } else {
+            &[
+                "Link recovery successful events",
+                "Total link recovery events",
+            ]
+        };
+        let count = 1 + now.as_secs() / FLAP_PERIOD.as_secs();
+        let mut text = String::new();
+        for (heading, (_, gpu)) in self.nvlinks(false).lines().zip(self.gpus()) {
+            let _ = writeln!(text, "{heading}");
+            if self.has(Part::Gpu(gpu), FaultKind::NvlinkFlapping) {
+                for counter in counters {
+                    let _ = writeln!(text, "\t Link 5: {counter}: {count}");
+                }
+            }
         }
         text
     }
