@@ -1,5 +1,9 @@
 //! The readers and judges, on text written from each tool's documented format.
 
+mod excerpts;
+mod kernel_log;
+mod tables;
+
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::Duration;
@@ -9,6 +13,7 @@ use flow_probe::Reading;
 use flow_probe::pci::Bus;
 use serde_json::json;
 
+use crate::judge::health;
 use crate::judge::xid::{self, Clock};
 use crate::read::{kernel, nvidia_smi};
 use crate::{inspect, scripts};
@@ -272,6 +277,124 @@ fn nvlinks_are_held_against_the_model() {
 }
 
 #[test]
+fn nvlink_5_counts_its_recoveries_once_and_a_sleeping_link_is_up() {
+    let b200 = |lines: &[&str]| {
+        format!(
+            "GPU 0: NVIDIA B200 (UUID: GPU-1)\n\t Link 0: {}\n",
+            lines.join("\n\t Link 0: ")
+        )
+    };
+    let noise = [
+        "Tx packets: 7",
+        "FEC Errors - 0: 3614000",
+        "Raw Errors: 90",
+        "Symbol BER: 15e-255",
+        "Rx Errors: 0",
+    ];
+    assert_verdict(&b200(&noise), Pass, "");
+    let recoveries = |good: u32, bad: u32| {
+        b200(&[
+            &format!("Link recovery successful events: {good}"),
+            &format!("Link recovery failed events: {bad}"),
+            &format!("Total link recovery events: {}", good + bad),
+        ])
+    };
+    assert_verdict(&recoveries(0, 0), Pass, "");
+    assert_verdict(&recoveries(2, 0), Warn, "nvlink_errors");
+    assert_verdict(&recoveries(2, 7), Fail, "nvlink_errors");
+    assert_eq!(
+        read(&recoveries(2, 7)).facts["errors"]["0"],
+        json!({"link_recovery_failed_events": 7, "link_recovery_successful_events": 2})
+    );
+    assert_verdict(
+        &b200(&["Total link recovery events: 3"]),
+        Warn,
+        "nvlink_errors",
+    );
+    assert_verdict(
+        &b200(&["53.125 GB/s\n\t Link 1: <sleep>\n\t Link 2: Sleep"]),
+        Pass,
+        "",
+    );
+}
+
+#[test]
+fn eight_lanes_only_warn_on_cards_whose_peers_have_no_more() {
+    for (rows, status) in [
+        ("Tesla T4, 8", Warn),
+        ("NVIDIA L4, 8; NVIDIA L4, 8", Warn),
+        ("NVIDIA L4, 8; NVIDIA L4, 16", Fail),
+        ("NVIDIA L4, 8; NVIDIA L4, 4", Fail),
+        ("Tesla T4, 1", Fail),
+        ("NVIDIA H100 80GB HBM3, 8", Fail),
+    ] {
+        let header = "name, pcie.link.width.current, pcie.link.width.max, ecc.errors.uncorrected.volatile.total";
+        let text = format!("{header}\n{}, 16, 0\n", rows.replace("; ", ", 16, 0\n"));
+        assert_verdict(&text, status, "pcie_narrow");
+    }
+    let dcgm = |second: &str| {
+        let fails = |gpu: u32, words: &str| json!({"entity_id": gpu, "status": "Fail", "warnings": [{"warning": words}]});
+        let results = [
+            fails(0, "GPU 0 is running at PCI link width 8X, which is below"),
+            fails(1, second),
+        ];
+        let test = json!({"name": "pcie", "results": results, "test_summary": {"status": "Fail"}});
+        json!({"DCGM Diagnostic": {"test_categories": [{"tests": [test]}]}}).to_string()
+    };
+    assert_verdict(
+        &dcgm("GPU 1 is running at PCI link width 8X"),
+        Warn,
+        "pcie_narrow",
+    );
+    assert_verdict(
+        &dcgm("GPU 1 is running at PCI link width 4X"),
+        Fail,
+        "diag_failed",
+    );
+    assert_verdict(&dcgm("Found 90 PCIe replays"), Fail, "diag_failed");
+}
+
+#[test]
+fn ecc_counts_that_a_gpu_should_have_and_withholds_are_no_pass() {
+    let counts = "ecc.errors.uncorrected.volatile.total";
+    for (text, status) in [
+        (format!("index, {counts}\n0, 0\n1, [N/A]\n"), Unsupported),
+        (format!("index, {counts}\n0, [N/A]\n"), Unsupported),
+        (
+            format!("ecc.mode.current, {counts}\nEnabled, [N/A]\n"),
+            Unsupported,
+        ),
+        (format!("ecc.mode.current, {counts}\n[N/A], [N/A]\n"), Warn),
+        (
+            format!("mig.mode.current, {counts}\nEnabled, [N/A]\n"),
+            Warn,
+        ),
+        (
+            format!("name, {counts}\nNVIDIA GeForce RTX 4090, [N/A]\n"),
+            Warn,
+        ),
+        ("index, pstate\n0, P0\n".to_owned(), Warn),
+    ] {
+        assert_verdict(&text, status, "ecc_unmeasured");
+    }
+}
+
+#[test]
+fn a_users_own_limit_on_corrected_errors_fails() {
+    let text =
+        "ecc.errors.corrected.aggregate.sram, ecc.errors.uncorrected.aggregate.total\n50, 1\n";
+    let gpus = nvidia_smi::read(text).unwrap().gpus;
+    for (limits, status) in [
+        (json!({}), Warn),
+        (json!({"corrected_sram": 50}), Warn),
+        (json!({"corrected_sram": 49}), Fail),
+    ] {
+        let findings = health::judge(&gpus, &serde_json::from_value(limits).unwrap());
+        assert_eq!(findings[0].status, status);
+    }
+}
+
+#[test]
 fn each_xid_has_its_verdict() {
     for (rest, status) in [
         ("79, pid=1, name=x, GPU has fallen off the bus.", Fail),
@@ -493,6 +616,37 @@ fn the_scripts_run_in_a_real_shell() {
         .1,
         Some(1)
     );
+
+    kernel_log::the_collector_keeps_every_fault_and_little_else();
+
+    let counters = "echo 'GPU 0: NVIDIA B200 (UUID: GPU-1)'; for c in 'Tx packets: 9' 'Rx Errors: 0' 'Tx discards: 2' \
+        'Link recovery failed events: 7' 'FEC Errors - 0: 99'; do echo \"  Link 3: $c\"; done";
+    let (text, _) = run_script(&scripts::nvlink_errors_argv(), &[("nvidia-smi", counters)]);
+    assert_eq!(
+        read(&text).facts["errors"],
+        json!({"0": {"link_recovery_failed_events": 7, "tx_discards": 2}})
+    );
+
+    let guest = |name: &str| {
+        let smi = format!(
+            "case $1 in -L) echo 'GPU 0: {name} (UUID: GPU-1)' ;; *) echo 'GPU 00000000:02:00.0'; \
+            echo '  Virtualization Mode  : VGPU'; echo '  License Status  : Unlicensed' ;; esac"
+        );
+        nvidia_smi::read(&run_script(&scripts::vgpu_argv(), &[("nvidia-smi", &smi)]).0)
+    };
+    let gpu = &guest("NVIDIA A10-24Q").unwrap().gpus[0];
+    assert_eq!(
+        (gpu.vgpu, gpu.license.as_deref()),
+        (true, Some("Unlicensed"))
+    );
+    assert!(guest("NVIDIA A100-SXM4-40GB").is_none());
+
+    let narrow_twice = "echo x >>rounds; n=$(grep -c x rounds); echo \"round $n\"; [ $n -lt 3 ] && echo 'PCI link width 8X'; exit 226";
+    let (text, _) = run_script(
+        &scripts::load_argv(Duration::from_mins(5), "none", "burn"),
+        &[("burn", narrow_twice)],
+    );
+    assert!(text.starts_with("round 3"), "{text}");
 
     let third_fails = "echo x >>rounds; n=$(grep -c x rounds); echo \"round $n\"; [ $n -lt 3 ]";
     let hot = "echo 'index, clocks_event_reasons.active'; echo '0, 0x40'";

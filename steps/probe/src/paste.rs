@@ -33,6 +33,17 @@ pub fn unquote(text: &str) -> Cow<'_, str> {
     text.split_inclusive('\n').map(unquoted).collect()
 }
 
+/// Whether a line only stands around a tool's output: it is blank, a code fence or a shell's prompt.
+pub fn is_framing(line: &str) -> bool {
+    let line = line.trim();
+    let first = line.split(' ').next().unwrap_or_default();
+    let is_prompt = first == "$"
+        || first.ends_with(['$', '#']) && first.len() > 1
+        || line.contains("]# ")
+        || line.contains("]$ ");
+    line.is_empty() || line.starts_with("```") || is_prompt
+}
+
 /// The lines of one node, without their prefixes.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Share<'a> {
@@ -46,7 +57,7 @@ pub struct Share<'a> {
 /// most lines have a prefix, since a tool's own lines can look like one.
 pub fn by_label(text: &str) -> Vec<Share<'_>> {
     let lines: Vec<_> = text.split_inclusive('\n').map(split_prefix).collect();
-    let written = text.lines().filter(|line| !line.trim().is_empty()).count();
+    let written = text.lines().filter(|line| !is_framing(line)).count();
     if lines
         .iter()
         .filter(|(prefix, ..)| !prefix.is_empty())

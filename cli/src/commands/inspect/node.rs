@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::num::NonZeroUsize;
 
 use flow_engine::text::{count, printable, shorten};
-use flow_engine::{Finding, Status};
+use flow_engine::{Component, Finding, Status};
 use flow_probe::Reading;
 use flow_probe::paste::{by_label, unquote};
 use flow_probe::text::{plain, split_documents};
@@ -85,14 +85,11 @@ fn read(text: &str, rails: Option<usize>) -> Option<Reading> {
     let pieces = documents.into_iter().map(|one| (one, Status::Error));
     for (piece, least) in pieces.chain([(&*rest, Status::Fail)]) {
         for reading in readings(piece) {
-            // The kernel's warnings each rest on a line that it printed.
-            let least = if reading.tool == "dmesg" {
-                Status::Warn
-            } else {
-                least
-            };
             for finding in reading.findings {
-                if finding.status >= least && !findings.iter().any(|known| repeats(&finding, known))
+                // A chance fit names no device, and each of the kernel's warnings rests on a line.
+                let is_sure = reading.tool == "dmesg" || finding.component != Component::Node;
+                if (finding.status >= least || finding.status == Status::Warn && is_sure)
+                    && !findings.iter().any(|known| repeats(&finding, known))
                 {
                     findings.push(finding);
                 }

@@ -91,7 +91,7 @@ fn each_planted_fault_is_named_on_both_schedulers() {
             "gpu",
             MI300X,
             "ecc_uncorrected, device: gpu3",
-            &["fail n-1 gpu3 ecc_uncorrected"],
+            &["fail n-1 gpu3 ecc_uncorrected"; 2],
         ),
         ("gpu", MI300X, "old_driver", &["fail n-1 - old_driver"]),
         (
@@ -150,7 +150,7 @@ fn a_finding_tells_which_gpu_to_pull() {
 }
 
 #[test]
-fn without_a_known_type_the_majority_decides_and_an_input_overrules_it() {
+fn without_a_known_type_the_peers_decide_and_an_input_overrules_it() {
     let unknown = format!("{H100}, labels: {{node.kubernetes.io/instance-type: null}}");
     let faults =
         "faults: [{kind: gpu_missing, node: n-0}, {kind: nic_down, node: n-2, device: mlx5_0}]";
@@ -323,7 +323,10 @@ fn a_lone_node_of_no_known_type_does_not_vouch_for_its_own_count() {
             &[&["--nodes", "n-1"], flags].concat(),
         )
     };
-    assert_eq!(findings(&run(&[]).exited(0)), ["warn n-1 - count_unproven"]);
+    assert_eq!(
+        findings(&run(&[]).exited(3)),
+        ["unsupported n-1 - count_unproven"]
+    );
     run(&["--set", "gpus=8"]).exited(1);
 }
 

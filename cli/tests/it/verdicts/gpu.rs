@@ -1,1 +1,4 @@
-//! To be filled.
+//! Verdicts on GPUs that must be neither a false pass nor a false alarm.
+
+mod fleet;
+mod pasted;

@@ -366,15 +366,15 @@ fn license(gpu: &Gpu) -> Option<Symptom> {
         .license
         .as_ref()
         .filter(|state| state.starts_with("Unlicensed"))?;
-    let problem = if state.contains("(Restricted)") {
-        Problem::fail(
-            "unlicensed",
-            "the vGPU has no license, and the driver slows it down",
-        )
-    } else {
+    let problem = if state.contains("(Unrestricted)") {
         Problem::warn(
             "unlicensed",
             "the vGPU has no license, and the driver will slow it down",
+        )
+    } else {
+        Problem::fail(
+            "unlicensed",
+            "the vGPU has no license, and the driver slows it down",
         )
     };
     let fix = "check the client token, the license server and the log of nvidia-gridd";

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use flow_engine::Component;
+use flow_probe::paste::is_framing;
 use flow_probe::pci;
 use regex::Regex;
 
@@ -136,12 +137,9 @@ pub(crate) fn is_log(text: &str) -> bool {
     let [line_start, sure_line] = &*PATTERNS;
     let (mut of_kernel, mut others) = (0_usize, 0_usize);
     for line in text.lines() {
-        let is_pasted = ["$ ", "# ", "```"]
-            .iter()
-            .any(|mark| format!("{line} ").contains(mark));
         if line_start.is_match(line) {
             of_kernel += 1;
-        } else if !is_pasted && !line.trim().is_empty() {
+        } else if !is_framing(line) {
             others += 1;
         }
     }

@@ -67,7 +67,13 @@ pub(super) fn read(text: &str) -> Option<Smi> {
     for gpu in &mut gpus {
         gpu.driver = driver.map(str::to_owned);
     }
+    // Rows that were left out show as a gap in the indexes.
+    let last = gpus
+        .iter()
+        .filter_map(|gpu| usize::try_from(gpu.index?).ok())
+        .max();
     (!gpus.is_empty()).then(|| Smi {
+        attached: last.map(|last| last.saturating_add(1)),
         gpus,
         ends_early: !is_closed,
         is_excerpt: !has_header,
