@@ -1,4 +1,4 @@
 //! The playbooks `gpu`, `net-checks` and `burn-in`, and `flow inspect` of the tools behind them.
 
 mod inspect;
-mod playbooks;
+pub(crate) mod playbooks;

@@ -10,7 +10,7 @@ use regex::Regex;
 /// `srun -l` or the line number of `grep -n`, and a comment sign.
 static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     let parts = [
-        r"^(?:\[(?<pod>pod/[!-\\]+|[0-9]+,[0-9]+)\](?:<std(?:out|err)>:| ))?",
+        r"^(?:\[(?<pod>pod/[^\] ]+|[0-9]+,[0-9]+)\](?:<std(?:out|err)>:| ))?",
         r"(?:[0-9]{4}-[0-9-]{5}T[0-9:.]+Z(?: |$))?",
         r"(?:(?<host>[A-Za-z][A-Za-z0-9.-]*[0-9][A-Za-z0-9.-]*):(?: |$)| *(?<number>[0-9]+)(?::(?: |$)|-(?: |$)))?",
         r"(?:(?:#|//)(?: |$))?",

@@ -23,7 +23,7 @@ fn rehearse(playbook: &str, group: &str, rest: &str, arguments: &[&str]) -> Ran 
 }
 
 /// `STATUS NODE DEVICE REASON` of each finding.
-fn findings(ran: &Ran) -> Vec<String> {
+pub(crate) fn findings(ran: &Ran) -> Vec<String> {
     let words = |finding: &Value| {
         ["status", "node", "device", "reason"]
             .map(|key| finding[key].as_str().unwrap_or("-"))

@@ -37,7 +37,7 @@ pub(crate) fn none_is_wider<'a>(gpus: impl IntoIterator<Item = &'a Gpu>) -> bool
 pub(crate) fn half_wired() -> Problem {
     let summary = "its GPUs have 8 of 16 PCIe lanes and no peer has more, which some cloud instances and servers have by design";
     Problem::warn("pcie_narrow", summary)
-        .with_fix("if these nodes are wired so, set `limits.pcie_width` to 8; if not, set it to 16 and check the risers and the BIOS")
+        .with_fix("if these nodes are wired so, run the playbook with `limits.pcie_width` at 8; if not, check the risers and the BIOS")
 }
 
 pub(crate) fn judge(gpus: &[Gpu], limits: &Limits, peers: Peers) -> Vec<Finding> {

@@ -118,17 +118,18 @@ pub(crate) fn judge(
             worst.insert(key, (status, event, age));
         }
     }
-    // A driver tells of one fault in several lines, of which only some name the device.
+    // A driver tells of one fault, and of what follows from it, in several lines. Only some of them
+    // name the device.
     let repeats_another = |status: Status, event: &Event<'_>| {
+        let own_reason = reason(event.kind);
+        let is_consequence = ["gpu_lost", "gpu_hung", "recovery_needed"].contains(&own_reason);
         let names_device = |(other_status, other, _): &(Status, &Event<'_>, _)| {
             !other.bus_id.is_empty()
                 && other.component == event.component
                 && *other_status >= status
+                && (is_consequence || reason(other.kind) == own_reason)
         };
-        event.bus_id.is_empty()
-            && event.component != Component::Node
-            && reason(event.kind) != DRIVER_MISMATCH
-            && worst.values().any(names_device)
+        event.bus_id.is_empty() && worst.values().any(names_device)
     };
     let finding = |(status, event, age): &(Status, &Event<'_>, Option<f64>)| {
         let part = part(event, gpus, bus).with("age_s", age.map(f64::round));

@@ -58,7 +58,8 @@ fn text_entries(text: &str) -> Vec<(u64, Fields)> {
 }
 
 /// Drops the further partitions of each device: other functions of its PCI address or, where the
-/// output has no addresses, entries that say nothing beside others that do.
+/// output has no addresses, entries that say nothing beside others that do. A partition that shows
+/// uncorrectable errors stays.
 pub(super) fn devices(gpus: Vec<Gpu>) -> Vec<Gpu> {
     let slot = |gpu: &Gpu| Some(gpu.address()?.split_once('.')?.0.to_owned());
     let is_blank = |gpu: &Gpu| {
@@ -81,7 +82,8 @@ pub(super) fn devices(gpus: Vec<Gpu>) -> Vec<Gpu> {
     let mut devices: Vec<Gpu> = Vec::new();
     for gpu in gpus {
         let repeats = slot(&gpu).is_some() && devices.iter().any(|known| slot(known) == slot(&gpu));
-        if !(repeats || partitioned && is_blank(&gpu)) {
+        let shows_errors = gpu.ecc.uncorrected_volatile > Some(0);
+        if shows_errors || !(repeats || partitioned && is_blank(&gpu)) {
             devices.push(gpu);
         }
     }

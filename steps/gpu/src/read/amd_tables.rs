@@ -1,6 +1,6 @@
 //! The tables of `rocm-smi` and `amd-smi` without arguments, and that of `amd-smi monitor`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use flow_probe::pci;
 use flow_probe::text::number;
@@ -21,7 +21,7 @@ pub(crate) fn concise(text: &str) -> Option<Vec<Gpu>> {
     let mut lines = text.lines().skip_while(|line| !is_header(line));
     lines.next()?;
     let rows = lines.map(|line| line.split_whitespace().collect::<Vec<_>>());
-    let (mut gpus, mut clockless) = (Vec::new(), Vec::new());
+    let (mut gpus, mut clockless) = (Vec::new(), HashSet::new());
     for row in rows.filter(|row| row.len() > 6 && !is_further_partition(row)) {
         let Ok(index) = row[0].parse() else { continue };
         let is_degrees = |word: &&&str| word.ends_with(['C', 'c']) && !word.starts_with("0x");
@@ -31,7 +31,7 @@ pub(crate) fn concise(text: &str) -> Option<Vec<Gpu>> {
         });
         gpu.clocks.temperature = row.iter().filter(is_degrees).find_map(|word| whole(word));
         if !row.iter().any(|word| word.to_lowercase().ends_with("mhz")) {
-            clockless.push(gpu.index);
+            clockless.insert(gpu.index);
         }
     }
     let mut gpus = devices(gpus);
@@ -44,7 +44,29 @@ pub(crate) fn concise(text: &str) -> Option<Vec<Gpu>> {
         }
         note_dead_sensor(gpu);
     }
-    (!gpus.is_empty()).then_some(gpus)
+    (!gpus.is_empty()).then(|| worst_samples(gpus))
+}
+
+/// One entry for each GPU of a table that was printed again and again, as by `watch`.
+fn worst_samples(samples: Vec<Gpu>) -> Vec<Gpu> {
+    let badness = |gpu: &Gpu| {
+        (
+            gpu.errors.len(),
+            gpu.ecc.uncorrected_volatile,
+            gpu.clocks.temperature,
+        )
+    };
+    let mut worst = BTreeMap::new();
+    for gpu in samples {
+        let key = (gpu.index, gpu.bus_id.clone());
+        if worst
+            .get(&key)
+            .is_none_or(|known| badness(known) < badness(&gpu))
+        {
+            worst.insert(key, gpu);
+        }
+    }
+    worst.into_values().collect()
 }
 
 /// Whether the partition's id in `NPS1, CPX, 3` is above 0. Only the first shows the sensors.
@@ -112,18 +134,7 @@ pub(crate) fn overview(text: &str) -> Option<Vec<Gpu>> {
             gpu.index = first.parse().ok();
         }
     }
-    // A partition repeats its device, unless it is the one that shows the errors.
-    let faulty: Vec<Gpu> = gpus
-        .iter()
-        .filter(|gpu| gpu.ecc.uncorrected_volatile > Some(0))
-        .cloned()
-        .collect();
-    let mut gpus = devices(gpus);
-    for gpu in faulty {
-        if !gpus.contains(&gpu) {
-            gpus.push(gpu);
-        }
-    }
+    let gpus = devices(worst_samples(gpus));
     (!gpus.is_empty()).then_some(gpus)
 }
 

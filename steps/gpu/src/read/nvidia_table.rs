@@ -58,7 +58,7 @@ pub(super) fn read(text: &str) -> Option<Smi> {
                 second_row(gpus.push_mut(Gpu::default()), left, middle, right);
             }
             ([ids, memory, counts, _], _) if ids.len() == 4 && memory.contains(&"/") => {
-                mig_device(&mut gpus, ids, counts)
+                mig_device(&mut gpus, ids, counts);
             }
             ([only], _) if only.is_empty() => {}
             _ => open = None,

@@ -119,7 +119,9 @@ fn fragment(text: &str) -> Option<Smi> {
     sections.push(fields);
     sections.retain(|fields| fields.iter().next().is_some());
     let mut gpus = gpus(&sections);
-    gpus.iter_mut().for_each(|gpu| gpu.index = None);
+    for gpu in &mut gpus {
+        gpu.index = None;
+    }
     Some(Smi {
         gpus,
         ..Smi::default()

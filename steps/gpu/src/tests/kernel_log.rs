@@ -195,6 +195,10 @@ fn a_message_without_an_address_counts_unless_another_names_the_device() {
         "{unnamed}[9.1] NVRM: GPU {ADDRESS}: rm_init_adapter failed"
     ));
     assert_eq!(named.findings.len(), 1);
+    let other = format!(
+        "[9.1] NVRM: GPU {ADDRESS}: rm_init_adapter failed\n[9.2] NVRM: Failed to update Rx Detect Link mask!"
+    );
+    assert_eq!(read(&other).findings.len(), 2);
     assert_verdict(
         "[9.0] nvidia-nvswitch1: Failed to initialize device : -19",
         Fail,

@@ -1,8 +1,9 @@
 //! The `gpu` and `burn-in` playbooks, rehearsed on fleets whose nodes agree and are wrong.
 
-use serde_json::Value;
+use std::fs;
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::nodes::playbooks::findings;
+use crate::sandbox::{Ran, Sandbox, repository};
 
 const UNTYPED: &str = "labels: {node.kubernetes.io/instance-type: null}";
 
@@ -13,6 +14,13 @@ gpu_links: {peak: 16, ring: 10, alltoall: 8}
 nics: {count: 1, gbps: 25, fabric: other}
 ";
 
+/// H100s that list 16 of their 18 NVLinks, and no inactive one.
+const FEW_LINKS: &str = "hardware: 1
+gpus: {count: 8, accelerator: h100, model: NVIDIA H100 80GB HBM3, memory_gib: 80}
+gpu_links: {peak: 400, ring: 240, alltoall: 200}
+nics: {count: 8, gbps: 400, fabric: ib}
+";
+
 fn rehearse(playbook: &str, nodes: &str, faults: &[String], settings: &[&str]) -> Ran {
     let cluster = format!(
         "cluster: 1\nnodes: [{nodes}]\nfaults: [{}]\n",
@@ -20,7 +28,14 @@ fn rehearse(playbook: &str, nodes: &str, faults: &[String], settings: &[&str]) -
     );
     let sandbox = Sandbox::with_file("c.yaml", cluster);
     sandbox.write("hardware/card.yaml", ONE_CARD);
-    let mut arguments = vec!["run", playbook, "--rehearse", "c.yaml", "-o", "json"];
+    sandbox.write("hardware/few.yaml", FEW_LINKS);
+    // Types are looked up beside the workflow.
+    let file = format!("{playbook}.yaml");
+    sandbox.write(
+        &file,
+        fs::read(repository("workflows").join(&file)).unwrap(),
+    );
+    let mut arguments = vec!["run", &file, "--rehearse", "c.yaml", "-o", "json"];
     arguments.extend(settings.iter().flat_map(|setting| ["--set", setting]));
     sandbox.flow(&arguments)
 }
@@ -36,21 +51,6 @@ fn faults(kind: &str, nodes: impl IntoIterator<Item = u32>, gpus: &[u32]) -> Vec
             .map(move |gpu| format!("{{kind: {kind}, node: n-{node}, device: gpu{gpu}}}"))
     };
     nodes.into_iter().flat_map(of_node).collect()
-}
-
-/// `STATUS NODE DEVICE REASON` of each finding.
-fn findings(ran: &Ran) -> Vec<String> {
-    let words = |finding: &Value| {
-        ["status", "node", "device", "reason"]
-            .map(|key| finding[key].as_str().unwrap_or("-"))
-            .join(" ")
-    };
-    ran.json()["findings"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(words)
-        .collect()
 }
 
 #[test]
@@ -69,6 +69,35 @@ fn seven_gpus_never_pass_however_many_nodes_have_seven() {
     assert_eq!([&outputs["good_list"], &outputs["bad_list"]], ["", ""]);
     rehearse("gpu", &fleet, &all, &["gpus=7"]).exited(0);
     rehearse("gpu", &fleet, &[], &[]).exited(0);
+}
+
+#[test]
+fn fewer_nvlinks_and_less_bandwidth_fail_beside_one_better_peer() {
+    let fleet = format!(
+        "{}, {{name: whole, type: hgx-h100-ib, {UNTYPED}}}",
+        nodes(3, "few", UNTYPED)
+    );
+    for (playbook, setting, reason) in [
+        ("gpu", "skip=[]", "nvlink_down"),
+        ("burn-in", "skip=[nvlink]", "slow_node"),
+    ] {
+        let ran = rehearse(playbook, &fleet, &[], &[setting]).exited(1);
+        assert_eq!(ran.json()["outputs"]["bad_list"], "n-0,n-1,n-2");
+        assert!(findings(&ran).iter().any(|found| found.ends_with(reason)));
+    }
+}
+
+#[test]
+fn a_healthy_b200_is_measured_at_8_gib_and_does_not_warn() {
+    let cluster = format!(
+        "cluster: 1\nnodes: [{}]\n",
+        nodes(2, "p6-b200.48xlarge", "")
+    );
+    let sandbox = Sandbox::with_file("c.yaml", cluster);
+    sandbox
+        .flow(&["run", "burn-in", "--rehearse", "c.yaml", "--strict"])
+        .exited(0);
+    assert!(sandbox.stored().contains(&format!(" {} ", 8_u64 << 30)));
 }
 
 #[test]
