@@ -241,6 +241,10 @@ pub(crate) trait AnyRemover {
     fn remove<'a>(&'a self, resource: &'a Value) -> LocalBoxFuture<'a, Result<(), String>>;
     fn keep<'a>(&'a self, resource: &'a Value) -> LocalBoxFuture<'a, Result<Kept, String>>;
     fn exists<'a>(&'a self, resource: &'a Value) -> LocalBoxFuture<'a, Result<bool, String>>;
+    fn taken<'a>(
+        &'a self,
+        resource: &'a Value,
+    ) -> LocalBoxFuture<'a, Result<Option<Problem>, String>>;
 }
 
 impl<R: Remover> AnyRemover for R {
@@ -266,6 +270,13 @@ impl<R: Remover> AnyRemover for R {
 
     fn exists<'a>(&'a self, resource: &'a Value) -> LocalBoxFuture<'a, Result<bool, String>> {
         Box::pin(async move { Remover::exists(self, &recorded::<R>(resource)?).await })
+    }
+
+    fn taken<'a>(
+        &'a self,
+        resource: &'a Value,
+    ) -> LocalBoxFuture<'a, Result<Option<Problem>, String>> {
+        Box::pin(async move { Ok(Remover::taken(self, &recorded::<R>(resource)?).await) })
     }
 }
 

@@ -6,6 +6,8 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::Problem;
+
 /// How long a thing lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -50,6 +52,12 @@ pub trait Remover: 'static {
     /// Whether it is still there, asked by `flow resume`. A group that lost something runs again.
     fn exists(&self, _resource: &Self::Resource) -> impl Future<Output = Result<bool, String>> {
         async { Ok(true) }
+    }
+
+    /// Asked when the group or the run that holds it has done its work, just before it is removed.
+    /// A problem says that something else removed it first, and keeps that group from passing.
+    fn taken(&self, _resource: &Self::Resource) -> impl Future<Output = Option<Problem>> {
+        async { None }
     }
 }
 

@@ -36,6 +36,9 @@ pub(super) async fn run(
     };
     ended.report.duration_s = super::seconds(began.elapsed());
     expect::judge(step, &mut ended.report, scope);
+    if let Some(problem) = runner.releaser.taken(&[key], ended.report.status).await {
+        ended.report.raise(problem);
+    }
     // What the run's own stop cut short has not ended, and `flow resume` takes it up again.
     if runner.shared.stop.cause().is_none() {
         let mut masked = ended.clone();

@@ -38,7 +38,7 @@ use self::shared::Shared;
 use self::stop::Cause;
 pub(crate) use self::tally::Tally;
 use crate::secrets::Texts;
-use crate::store::{Closed, Journal, Lock, Record};
+use crate::store::{Closed, Held, Journal, Lock, Record};
 use crate::text::{count, some_of};
 use crate::{
     Baseline, Cleanup, Coverage, Drift, Header, History, Inputs, Problem, Registry, Report,
@@ -204,8 +204,10 @@ impl Run {
                 stop: &shared.stop,
                 meter: None,
             };
-            let root = group::run(&workflow.root, None, around, "", "").await;
-            if shared.stop.cause().is_none() {
+            let mut root = group::run(&workflow.root, None, around, "", "").await;
+            if let Some(problem) = releaser.taken(&[Held::RUN, ""], root.report.status).await {
+                root.report.raise(problem);
+            } else if shared.stop.cause().is_none() {
                 shared.record(&Record::Settled);
             }
             releaser.everything().await;

@@ -10,7 +10,7 @@ use super::shared::Shared;
 use crate::registry::AnyRemover;
 use crate::secrets::Secrets;
 use crate::store::{Held, Record};
-use crate::{Duration, Kept, Leftover, Lifetime, Registry};
+use crate::{Duration, Kept, Leftover, Lifetime, Problem, Registry, Status};
 
 pub(super) struct Releaser<'a> {
     pub(super) shared: &'a Shared,
@@ -31,6 +31,23 @@ impl<'a> Releaser<'a> {
 
     pub(super) fn into_leftovers(self) -> Vec<Leftover> {
         self.leftovers.into_inner()
+    }
+
+    /// Whether something that `holders` relied on was removed from outside. It is not asked where
+    /// they have ended in a `status` that the answer could not make worse.
+    pub(super) async fn taken(&self, holders: &[&str], status: Status) -> Option<Problem> {
+        if status >= Status::Error || self.shared.stop.cause().is_some() {
+            return None;
+        }
+        let all = holders.iter().flat_map(|key| self.shared.held_by(key));
+        // A step watches over what it made for itself.
+        for held in all.filter(|held| held.lifetime != Lifetime::Step) {
+            let answer = self.ask(&held, |remover| remover.taken(&held.resource));
+            if let Ok(Some(problem)) = answer.await {
+                return Some(problem);
+            }
+        }
+        None
     }
 
     /// The step or group at `key` has ended.
