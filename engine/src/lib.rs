@@ -40,6 +40,7 @@ pub use self::resource::{Kept, Lifetime, Remover};
 pub use self::run::{
     Event, Evidence, Observer, Owned, Queued, RealTime, Run, Settings, StepContext, clean,
 };
+pub use self::secrets::Redactor;
 pub use self::source::Source;
 pub use self::status::{Exit, Status};
 pub use self::step::{Foreseen, Invalid, Plan, PlanContext, StepType};

@@ -88,6 +88,7 @@ pub(crate) trait Action {
     fn name(&self) -> &'static str;
     fn literal(&self) -> &'static [(&'static str, &'static str)];
     fn validates_early(&self) -> bool;
+    fn measures_nodes(&self) -> bool;
     fn schema(&self) -> StepSchema;
     fn params(&self) -> &Type;
     fn outputs(&self) -> &Type;
@@ -134,6 +135,15 @@ impl<S: StepType> Action for Typed<S> {
 
     fn validates_early(&self) -> bool {
         S::VALIDATES_EARLY
+    }
+
+    fn measures_nodes(&self) -> bool {
+        let Type::Record(params) = self.params() else {
+            return false;
+        };
+        let nodes = params.field("nodes");
+        S::MEASURES_NODES
+            && matches!(nodes, Some(Type::List(node)) if matches!(**node, Type::Record(_)))
     }
 
     fn schema(&self) -> StepSchema {

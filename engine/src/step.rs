@@ -20,6 +20,11 @@ pub trait StepType: 'static {
     /// can tell, such as nodes. A mistake in another key then refuses the run before it starts.
     const VALIDATES_EARLY: bool = false;
 
+    /// Whether it measures the nodes of its parameter `nodes`, if it has such a list. A node is
+    /// tested only if every step that was to measure it did, so a step that only sorts or looks up
+    /// nodes says `false`.
+    const MEASURES_NODES: bool = true;
+
     /// The keys of `with`. The doc comments of this type and its fields are the step's manual.
     type Params: DeserializeOwned + JsonSchema;
 

@@ -326,7 +326,7 @@ fn a_node_counts_as_tested_only_with_a_verdict() {
         .json();
     let listed = rehearse("gb200-eks --rehearse gb200-pair --only nodes")
         .1
-        .exited(0)
+        .exited(3)
         .json();
     assert_eq!(
         [
@@ -335,7 +335,7 @@ fn a_node_counts_as_tested_only_with_a_verdict() {
         ],
         [0, 0]
     );
-    assert_eq!(listed["status"], "warn");
+    assert_eq!(listed["reason"], "nothing_tested");
     rehearse("hello --expect-nodes 5")
         .1
         .exited(2)

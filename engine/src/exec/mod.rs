@@ -3,13 +3,16 @@
 mod attend;
 mod output;
 mod process;
+mod survivors;
 mod undo;
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::rc::Rc;
+use std::time::Instant;
 
 use indexmap::IndexMap;
+use rustix::process::Pid;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -17,6 +20,7 @@ use serde_json::Value;
 use self::attend::{Exited, attend};
 use self::output::Captured;
 use self::process::{Invocation, Processes, Reaper};
+use self::survivors::Survivors;
 use self::undo::{Undo, Undoer};
 use crate::text::{shell_line, shorten};
 use crate::{
@@ -198,6 +202,11 @@ impl StepType for Exec {
                 .invocation(words(undo), context.files())
                 .marked_as_undo_of(&processes),
         });
+        // The newest thing is removed first. A daemon is recorded ahead of the `undo`, so that an
+        // `undo` such as `pg_ctl stop` still finds it running.
+        let daemons = (undo.as_ref())
+            .map(|_| context.own::<Rc<Reaper>>(&processes, Lifetime::Group))
+            .transpose()?;
         let undo = undo
             .map(|undo| context.own::<Undoer>(&undo, Lifetime::Group))
             .transpose()?;
@@ -207,15 +216,28 @@ impl StepType for Exec {
         let evidence = ["stdout", "stderr"].map(|name| context.evidence(name));
         let lost =
             |why: String| Problem::error("internal", format!("lost track of {program}: {why}"));
-        let ran = tokio::task::spawn_blocking(|| start().map(|child| attend(child, evidence)))
+        let mark = processes.mark.clone();
+        let see_through = move || {
+            let began = Instant::now();
+            start().map(|child| {
+                let id = Pid::from_child(&child);
+                (attend(child, evidence), Survivors::of(id, began, &mark))
+            })
+        };
+        let ran = tokio::task::spawn_blocking(see_through)
             .await
             .map_err(|error| lost(error.to_string()))?;
         // If it was lost, it stays owned, and so is ended with its step.
-        let ran = match ran {
-            Ok(exited) => Ok(exited.map_err(|error| lost(error.to_string()))?),
-            Err(error) => Err(error),
+        let (ran, survivors) = match ran {
+            Ok((exited, left)) => (Ok(exited.map_err(|error| lost(error.to_string()))?), left),
+            Err(error) => (Err(error), Survivors::None),
         };
-        if self.0.outlived(&processes) {
+        // By the time that they are ended the group's id may be another's, so they are found by mark.
+        self.0.forget(&processes);
+        if let Some(daemons) = daemons.filter(|_| survivors != Survivors::Detached) {
+            context.disown(daemons);
+        }
+        if survivors != Survivors::None {
             context.own::<Rc<Reaper>>(&processes, Lifetime::Group)?;
         }
         context.disown(running);

@@ -11,14 +11,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use rustix::process::{Pid, Signal, getpgrp, kill_process_group, test_kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use super::survivors::{MARK, is_alive, marked_groups};
 use crate::{Kept, Remover, StepContext};
-
-/// Marks a command's processes, so that a later `flow` finds them without trusting an old pid.
-const MARK: &str = "FLOW_EXEC_ID";
 
 /// How long processes get between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
@@ -74,7 +72,7 @@ impl Invocation {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Processes {
     step: String,
-    mark: String,
+    pub(super) mark: String,
 }
 
 impl Processes {
@@ -120,15 +118,8 @@ impl Reaper {
         }
     }
 
-    /// Whether the command, which has exited, left processes in its group.
-    pub(super) fn outlived(&self, processes: &Processes) -> bool {
-        // By the time that they are ended the number may be another's, so they are found by mark.
-        self.forget(processes)
-            .is_some_and(|group| test_kill_process_group(group).is_ok())
-    }
-
     /// Waits for a start that is under way, and forbids one that is not.
-    fn forget(&self, processes: &Processes) -> Option<Pid> {
+    pub(super) fn forget(&self, processes: &Processes) -> Option<Pid> {
         let group = self.0.borrow_mut().remove(&processes.mark)?;
         *group.get_or_init(|| None)
     }
@@ -175,43 +166,4 @@ async fn end(mark: &str, known: Option<Pid>) -> Result<(), String> {
     groups.first().map_or(Ok(()), |group| {
         Err(format!("process group {group} outlived SIGKILL"))
     })
-}
-
-/// Each process that is not a zombie, as its folder in `/proc` and its group.
-fn living() -> Option<impl Iterator<Item = (PathBuf, i32)>> {
-    let folders = std::fs::read_dir("/proc")
-        .ok()?
-        .flatten()
-        .map(|entry| entry.path());
-    Some(folders.filter_map(|folder| {
-        let stat = std::fs::read(folder.join("stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        // After the name, which may hold anything: the state, the parent and the group.
-        let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-        let (state, group) = (fields.next()?, fields.nth(1)?.parse().ok()?);
-        (state != "Z" && state != "X").then_some((folder, group))
-    }))
-}
-
-fn marked_groups(mark: &str) -> Vec<i32> {
-    let wanted = format!("{MARK}={mark}");
-    let is_marked = |folder: &PathBuf| {
-        std::fs::read(folder.join("environ")).is_ok_and(|all| {
-            all.split(|byte| *byte == 0)
-                .any(|one| one == wanted.as_bytes())
-        })
-    };
-    let own = getpgrp().as_raw_pid();
-    living()
-        .into_iter()
-        .flatten()
-        .filter(|(folder, group)| *group > 1 && *group != own && is_marked(folder))
-        .map(|(_, group)| group)
-        .collect()
-}
-
-/// A zombie still takes signals, and in a container nothing may ever collect it.
-fn is_alive(group: i32) -> bool {
-    Pid::from_raw(group).is_some_and(|pid| test_kill_process_group(pid).is_ok())
-        && living().is_none_or(|mut all| all.any(|(_, own)| own == group))
 }

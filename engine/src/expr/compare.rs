@@ -21,6 +21,17 @@ pub(crate) enum Comparison {
 }
 
 impl Comparison {
+    /// For an ordering, the one that says the same with the two sides swapped.
+    pub(super) fn mirrored(self) -> Option<Self> {
+        match self {
+            Self::Less => Some(Self::Greater),
+            Self::AtMost => Some(Self::AtLeast),
+            Self::Greater => Some(Self::Less),
+            Self::AtLeast => Some(Self::AtMost),
+            _ => None,
+        }
+    }
+
     pub(super) fn holds(self, left: &Value, right: &Value) -> Result<bool, String> {
         Ok(match self {
             Self::Equal => equal(left, right)?,

@@ -376,7 +376,8 @@ impl Condition {
         )))
     }
 
-    /// The report's row. A single comparison shows its left side as measured and its right as the limit.
+    /// The report's row. A single comparison shows its left side as measured and its right as the
+    /// limit, unless only the right reads a step, as in `40 <= outputs.json`.
     pub(crate) fn judge(&self, values: &dyn Values) -> Result<Check, EvalError> {
         let held = self.expr.truth(values)?;
         let status = if held { Status::Pass } else { Status::Fail };
@@ -385,6 +386,14 @@ impl Condition {
         };
         let ([comparison], [left, right]) = (comparisons.as_slice(), operands.as_slice()) else {
             return Ok(Check::judged(&self.text, status, held, "true"));
+        };
+        let is_measured = |side: &Expr| {
+            let mut read = side.variables().into_iter();
+            read.any(|(variable, _)| matches!(variable, Variable::Outputs | Variable::Step(..)))
+        };
+        let (comparison, left, right) = match comparison.mirrored() {
+            Some(mirrored) if is_measured(right) && !is_measured(left) => (mirrored, right, left),
+            _ => (*comparison, left, right),
         };
         let limit = right.eval(values)?;
         let row = Check::judged(

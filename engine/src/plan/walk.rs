@@ -13,14 +13,13 @@ use crate::registry::Action;
 use crate::schedule::{obstacle, withheld};
 use crate::secrets::Secrets;
 use crate::shape::Type;
-use crate::workflow::{Body, Edge, Expectation, Frame, Group, Limits, Step, child_path, items};
+use crate::workflow::{
+    Body, Edge, Expectation, Frame, Group, Limits, MOST_STEPS, Step, child_path, items,
+};
 use crate::{
     Diagnostic, Diagnostics, Foreseen, Inputs, Invalid, PlanContext, Problem, Selection, Status,
     Workflow,
 };
-
-/// Nested `for_each` multiplies; this bounds the product.
-const MOST_INSTANCES: usize = 1_000_000;
 
 pub(super) struct Walker<'a> {
     selection: &'a Selection,
@@ -166,15 +165,15 @@ impl<'a> Walker<'a> {
         work: impl FnOnce(&mut Self, &mut PlannedStep) -> Prospect,
     ) -> Prospect {
         self.instances += 1;
-        if self.instances == MOST_INSTANCES + 1 {
+        if self.instances == MOST_STEPS + 1 {
             self.refuse(
                 &step.span,
-                format!("`for_each` makes this workflow more than {MOST_INSTANCES} steps"),
+                format!("`for_each` makes this workflow more than {MOST_STEPS} steps"),
                 None,
                 scope,
             );
         }
-        if self.instances > MOST_INSTANCES {
+        if self.instances > MOST_STEPS {
             return Ok(Foreseen::Unknown);
         }
         let Some(planned) = &mut self.planned else {
@@ -246,7 +245,7 @@ impl<'a> Walker<'a> {
                 scope,
             );
         }
-        match &step.body {
+        let prospect = match &step.body {
             Body::Action(action, with) => self.action(action, with, scope, path, entry),
             Body::Call(workflow, with) => {
                 let mut inputs: HashMap<_, _> = workflow
@@ -271,7 +270,11 @@ impl<'a> Walker<'a> {
                 path,
             ),
             Body::Check | Body::Broken => Ok(Foreseen::Unknown),
-        }
+        };
+        prospect.map_err(|problem| match problem.status {
+            Status::Skipped if !step.expect.is_empty() => Expectation::never_evaluated(),
+            _ => problem,
+        })
     }
 
     /// Each key of `with`, as far as it is known. Those that are must suit `wanted`.

@@ -8,10 +8,10 @@ use serde_json::{Map, Value};
 use super::clock::Meter;
 use super::group::{self, Call, Scope, Surroundings};
 use super::stop::Cause;
-use super::{Ended, Event, StepContext, expect, step};
+use super::{Ended, Event, Runner, StepContext, expect, step, unrun};
 use crate::expr::Templated;
 use crate::registry::Action;
-use crate::secrets::Texts;
+use crate::secrets::{Texts, variables_in};
 use crate::store::Record;
 use crate::workflow::{Body, Step};
 use crate::{Duration, Invalid, Outcome, Problem, Status, StepReport, Workflow};
@@ -36,6 +36,15 @@ pub(super) async fn run(
     };
     ended.report.duration_s = super::seconds(began.elapsed());
     expect::judge(step, &mut ended.report, scope);
+    if let Some(warned) = runner.warned.get(key)
+        && ended.report.status == Status::Pass
+    {
+        ended.report = StepReport {
+            outputs: ended.report.outputs.take(),
+            message: format!("before the resume: {}", warned.message),
+            ..warned.clone()
+        };
+    }
     if let Some(problem) = runner.releaser.taken(&[key], ended.report.status).await {
         ended.report.raise(problem);
     }
@@ -92,7 +101,13 @@ async fn body_within(
 
 async fn body(step: &Step, scope: Scope<'_>, path: &str, key: &str) -> Ended {
     match &step.body {
-        Body::Action(action, with) => act(action.as_ref(), with, scope, path, key).await,
+        Body::Action(action, with) => match with.render(&scope) {
+            Ok(with) => act(action.as_ref(), &with, scope, path, key).await,
+            Err(error) => Ended {
+                report: StepReport::new(path, Err(error.in_key("with"))),
+                tally: unrun::tally(step, path, Status::Error, scope),
+            },
+        },
         Body::Group(inner) => group::run(inner, Some(scope.frame), scope.around, path, key).await,
         Body::Call(workflow, with) => match call_inputs(workflow, with, scope) {
             Ok(inputs) => {
@@ -141,20 +156,25 @@ fn call_inputs(
             .cloned()
             .unwrap_or_default();
         if let Some(secret) = value.as_str().filter(|_| input.secret) {
-            scope.around.runner.shared.secrets.add(name, secret);
+            add_secret(name, secret, scope.around.runner);
         }
         inputs.insert(name.clone(), value);
     }
     Ok(inputs)
 }
 
-async fn act(
-    action: &dyn Action,
-    with: &Templated,
-    scope: Scope<'_>,
-    path: &str,
-    key: &str,
-) -> Ended {
+/// A called workflow's secret may come from an input that the caller does not declare secret. The
+/// journal holds that input as it is, and a bundle must not.
+fn add_secret(name: &str, secret: &str, runner: &Runner<'_>) {
+    runner.shared.secrets.add(name, secret);
+    let mut stored = runner.stored_inputs.values();
+    let quoted = Value::from(secret).to_string();
+    if stored.any(|input| input.to_string().contains(&quoted)) {
+        runner.note_variables(vec![(format!("secret.{name}.value"), secret.to_owned())]);
+    }
+}
+
+async fn act(action: &dyn Action, with: &Value, scope: Scope<'_>, path: &str, key: &str) -> Ended {
     let Surroundings {
         runner,
         call,
@@ -162,18 +182,18 @@ async fn act(
         meter,
         ..
     } = scope.around;
-    let with = match with.render(&scope) {
-        Ok(with) => with,
-        Err(error) => return StepReport::new(path, Err(error.in_key("with"))).into(),
+    let masked = |(name, value): (String, String)| {
+        (name, runner.shared.secrets.mask_text(&value).into_owned())
     };
+    runner.note_variables(variables_in(with).into_iter().map(masked).collect());
     let context = StepContext::new(runner.shared, path, key, &call.workflow.files, meter);
     let working = Meter::working(meter);
     // A bug in one step must not leave every other step's jobs behind.
     let result = stop
-        .unless(AssertUnwindSafe(action.run(&with, &context)).catch_unwind())
+        .unless(AssertUnwindSafe(action.run(with, &context)).catch_unwind())
         .await;
     drop(working);
-    let notes = context.take_notes();
+    let mut notes = context.take_notes();
     let mut report = match result {
         Ok(Ok(Ok(outcome))) => reported(path, outcome),
         Ok(Ok(Err(problem))) => reported(path, Outcome::problem(Value::Null, problem)),
@@ -194,6 +214,8 @@ async fn act(
             StepReport::new(path, Err(problem))
         }
     };
+    let given = action.measures_nodes().then(|| &with["nodes"]);
+    notes.tally.close(given, &report);
     report.figures = notes.figures;
     report.evidence = notes.evidence;
     report.evidence.sort_unstable();

@@ -10,9 +10,9 @@ use crate::{Check, Problem, Status, StepReport};
 pub(super) fn judge(step: &Step, report: &mut StepReport, scope: Scope<'_>) {
     let measured =
         (report.status.passed() || report.status == Status::Fail) && !report.outputs.is_null();
-    // A group in which everything was skipped has nothing for its rows to read.
-    let unmeasured = if report.status == Status::Skipped {
-        Status::Skipped
+    let unmeasured = if report.status == Status::Skipped && !step.expect.is_empty() {
+        report.set(Expectation::never_evaluated());
+        Status::Unsupported
     } else {
         Status::Blocked
     };

@@ -9,6 +9,7 @@ use futures::stream::{FuturesUnordered, StreamExt};
 use serde_json::{Map, Value};
 use tokio::sync::Semaphore;
 
+use super::census::Census;
 use super::clock::Meter;
 use super::stop::Stop;
 use super::{Ended, Event, Runner, Tally, step};
@@ -47,6 +48,9 @@ pub(super) struct Surroundings<'a> {
     pub(super) stop: &'a Stop,
     /// The nearest timeout's.
     pub(super) meter: Option<&'a Arc<Meter>>,
+    pub(super) census: &'a Census,
+    /// The product of the numbers of items of every `for_each` around.
+    pub(super) copies: usize,
 }
 
 /// Where a step stands, and so what its expressions see.
@@ -56,6 +60,18 @@ pub(super) struct Scope<'a> {
     pub(super) frame: &'a Frame<'a, Ended>,
     /// The step's own, once it has them.
     pub(super) outputs: Option<&'a Value>,
+}
+
+impl<'a> Scope<'a> {
+    /// With `is_again`, the scope of a later round or attempt. That takes the place of the one
+    /// before, so its steps are counted afresh in `census`.
+    pub(super) fn again(self, is_again: bool, census: &'a Census) -> Self {
+        let mut scope = self;
+        if is_again {
+            (scope.around.census, scope.around.copies) = (census, 1);
+        }
+        scope
+    }
 }
 
 impl Values for Scope<'_> {

@@ -4,6 +4,7 @@
 //! body once. All of it is one future on one thread; only `StepContext` may be shared further.
 
 mod attempt;
+mod census;
 mod clock;
 mod context;
 mod event;
@@ -16,17 +17,20 @@ mod shared;
 mod step;
 mod stop;
 mod tally;
+mod unrun;
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use self::census::Census;
 pub use self::clock::{Queued, RealTime};
 pub use self::context::{Owned, StepContext};
 pub use self::event::{Event, Observer};
@@ -37,12 +41,12 @@ use self::release::Releaser;
 use self::shared::Shared;
 use self::stop::Cause;
 pub(crate) use self::tally::Tally;
-use crate::secrets::Texts;
+use crate::secrets::{Texts, Variable};
 use crate::store::{Closed, Held, Journal, Lock, Record};
 use crate::text::{count, some_of};
 use crate::{
     Baseline, Cleanup, Coverage, Drift, Header, History, Inputs, Problem, Registry, Report,
-    RunFolder, Selection, Snapshot, Status, StepReport, Store, StoreError, Untested, Workflow,
+    RunFolder, Selection, Snapshot, Status, StepReport, Store, StoreError, Workflow,
 };
 
 /// How a run is to go.
@@ -94,6 +98,22 @@ struct Runner<'a> {
     jobs: Semaphore,
     /// What had ended before this process took the run over, by key.
     earlier: RefCell<IndexMap<String, Ended>>,
+    /// The actions that had warned before then, and run again.
+    warned: IndexMap<String, StepReport>,
+    /// The run's inputs, as the journal holds them.
+    stored_inputs: &'a Map<String, Value>,
+    /// The variables that the journal holds already.
+    variables: RefCell<HashSet<Variable>>,
+}
+
+impl Runner<'_> {
+    /// Journals those of `variables` that are new, so that a bundle can mask their values.
+    fn note_variables(&self, mut variables: Vec<Variable>) {
+        variables.retain(|variable| self.variables.borrow_mut().insert(variable.clone()));
+        if !variables.is_empty() {
+            self.shared.record(&Record::Given { variables });
+        }
+    }
 }
 
 impl Run {
@@ -187,14 +207,17 @@ impl Run {
         );
         let releaser = Releaser::new(&shared, registry, settings.keep);
         let work = async {
-            let earlier = recover::recover(history, &releaser).await;
+            let history = recover::recover(history, &releaser).await;
             let jobs = Semaphore::new(settings.jobs.get().min(Semaphore::MAX_PERMITS));
             let runner = Runner {
                 shared: &shared,
                 releaser: &releaser,
                 selection: &settings.selection,
                 jobs,
-                earlier: RefCell::new(earlier),
+                earlier: RefCell::new(history.ended),
+                warned: history.warned,
+                stored_inputs: &header.inputs,
+                variables: RefCell::default(),
             };
             let call = Call::new(workflow, &inputs.values);
             let around = Surroundings {
@@ -203,6 +226,8 @@ impl Run {
                 item: None,
                 stop: &shared.stop,
                 meter: None,
+                census: &Census::default(),
+                copies: 1,
             };
             let mut root = group::run(&workflow.root, None, around, "", "").await;
             if let Some(problem) = releaser.taken(&[Held::RUN, ""], root.report.status).await {
@@ -246,7 +271,16 @@ fn summarize(root: Ended, header: &Header, shared: &Shared, settings: &Settings)
     } = root;
     let own_problem =
         root.reason.as_deref() != Some(StepReport::INHERITED) && root.reason.is_some();
-    let is_idle = tally.is_idle();
+    let coverage = tally.coverage(root.status.passed());
+    // A run that skipped every test of its nodes is not partial, but empty.
+    let skipped_all = tally.is_idle() && tally.skipped_a_measurement;
+    let is_accepted = (settings.allow_partial && !skipped_all)
+        || coverage.untested.iter().all(|node| tally.accepts(node));
+    let gap = if skipped_all && root.status.passed() && !is_accepted {
+        Some(nothing_tested(&coverage))
+    } else {
+        coverage_gap(&coverage, is_accepted)
+    };
     let mut report = Report {
         flow: 1,
         run: shared.folder.id().to_owned(),
@@ -261,7 +295,7 @@ fn summarize(root: Ended, header: &Header, shared: &Shared, settings: &Settings)
         duration_s: 0.0,
         cluster_time_s: None,
         tasks: tally.tasks,
-        coverage: tally.coverage(root.status.passed()),
+        coverage,
         ran_on: tally.ran_on,
         drift: None,
         steps: Vec::new(),
@@ -281,17 +315,10 @@ fn summarize(root: Ended, header: &Header, shared: &Shared, settings: &Settings)
             ),
         );
     }
-    // A workflow that only lists nodes did what it was asked, but must not read as a test of them.
-    let only_listed = is_idle
-        && report
-            .coverage
-            .untested
-            .iter()
-            .all(|node| node.reason == Untested::NOT_MEASURED);
-    if let Some(gap) = coverage_gap(&report.coverage, settings.allow_partial || only_listed) {
+    if let Some(gap) = gap {
         raise(&mut report, gap);
     }
-    if matches!(report.status, Status::Pass | Status::Warn)
+    if root.status.passed()
         && let Some(problem) = settings.selection.unmet(&report.steps)
     {
         raise(&mut report, problem);
@@ -309,7 +336,15 @@ fn summarize(root: Ended, header: &Header, shared: &Shared, settings: &Settings)
     report
 }
 
-fn coverage_gap(coverage: &Coverage, allow_partial: bool) -> Option<Problem> {
+fn nothing_tested(coverage: &Coverage) -> Problem {
+    let nodes = count(coverage.expected, "node");
+    Problem::unsupported(
+        "nothing_tested",
+        format!("the run chose {nodes}, and ran no step that tests them"),
+    )
+}
+
+fn coverage_gap(coverage: &Coverage, is_accepted: bool) -> Option<Problem> {
     let untested = coverage
         .untested
         .iter()
@@ -320,7 +355,7 @@ fn coverage_gap(coverage: &Coverage, allow_partial: bool) -> Option<Problem> {
         count(coverage.expected, "node"),
         some_of(untested, 10)
     );
-    let status = if allow_partial {
+    let status = if is_accepted {
         Status::Warn
     } else {
         Status::Unsupported

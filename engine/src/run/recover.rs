@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
 use tokio_util::sync::CancellationToken;
 
 use super::release::Releaser;
 use super::shared::Shared;
-use super::{Ended, Observer, Run, is_within};
+use super::{Observer, Run, is_within};
 use crate::registry::AnyRemover;
 use crate::secrets::{Secrets, Texts};
 use crate::store::{Held, Record};
@@ -44,17 +43,14 @@ pub async fn clean(run: Run, registry: &Registry, observer: Arc<dyn Observer>) -
     releaser.into_leftovers()
 }
 
-/// Gives the steps whose results stand, after removing what is of no more use to them.
+/// Gives the history with the steps whose results stand, after removing what is of no more use to them.
 ///
 /// A step that ended is kept, unless its group has work left and has lost something that one of
 /// its steps made (to a lease, to Ctrl-C or to `flow clean`). That group runs again.
-pub(super) async fn recover(
-    mut history: History,
-    releaser: &Releaser<'_>,
-) -> IndexMap<String, Ended> {
+pub(super) async fn recover(mut history: History, releaser: &Releaser<'_>) -> History {
     let shared = releaser.shared;
     if history.header.is_none() {
-        return IndexMap::new();
+        return history;
     }
     shared.record(&Record::Resumed);
     let group_of = |key: &str| {
@@ -105,12 +101,12 @@ pub(super) async fn recover(
         shared.adopt(held);
     }
     if !shared.secrets.is_empty() {
-        history
-            .ended
-            .values_mut()
-            .for_each(|ended| ended.report.change(&|value| shared.secrets.restore(value)));
+        let ended = history.ended.values_mut().map(|ended| &mut ended.report);
+        for report in ended.chain(history.warned.values_mut()) {
+            report.change(&|value| shared.secrets.restore(value));
+        }
     }
-    history.ended
+    history
 }
 
 fn unmasked(history: &History, secrets: &Secrets) -> Vec<Held> {

@@ -10,10 +10,11 @@ use futures::stream::{FuturesOrdered, StreamExt};
 use serde_json::Value;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::census::Census;
 use super::clock::Meter;
 use super::group::{Call, Scope, Surroundings, combine};
 use super::stop::Cause;
-use super::{Ended, Event, Tally, attempt};
+use super::{Ended, Event, Tally, attempt, unrun};
 use crate::expr::Condition;
 use crate::schedule::{obstacle, unreached, withheld};
 use crate::workflow::{Body, Edge, Limits, Repeat, Step, child_path, items};
@@ -49,6 +50,13 @@ pub(super) async fn run(
         Ok(items) => items,
         Err(problem) => return conclude(step, not_run(step, &path, &problem, scope), scope),
     };
+    let Surroundings { census, copies, .. } = scope.around;
+    if !census.admits(step, items.len(), copies) {
+        let cause = Cause::TooManySteps(path.clone());
+        scope.around.runner.shared.stop.halt(cause.clone());
+        return conclude(step, not_run(step, &path, &cause.problem(), scope), scope);
+    }
+    let copies = copies.saturating_mul(items.len());
     let observer = &scope.around.runner.shared.observer;
     observer.observe(Event::Started { path: &path });
     let began = tokio::time::Instant::now();
@@ -64,6 +72,7 @@ pub(super) async fn run(
                 Scope {
                     around: Surroundings {
                         item: Some(item),
+                        copies,
                         ..scope.around
                     },
                     ..scope
@@ -131,9 +140,16 @@ fn holds(
     })
 }
 
+pub(super) fn not_run(step: &Step, path: &str, problem: &Problem, scope: Scope<'_>) -> Ended {
+    Ended {
+        report: unrun_report(step, path, problem, scope),
+        tally: unrun::tally(step, path, problem.status, scope),
+    }
+}
+
 /// A step that does not run still lists its rows and the steps inside it, so that a report has
 /// the same paths whatever happened.
-pub(super) fn not_run(step: &Step, path: &str, problem: &Problem, scope: Scope<'_>) -> Ended {
+fn unrun_report(step: &Step, path: &str, problem: &Problem, scope: Scope<'_>) -> StepReport {
     let unmeasured = |name: &str| Check {
         expected: None,
         ..Check::judged(name, problem.status, Value::Null, "")
@@ -154,9 +170,9 @@ pub(super) fn not_run(step: &Step, path: &str, problem: &Problem, scope: Scope<'
         };
         report
             .steps
-            .push(not_run(inner, &path_inside, &problem, scope).report);
+            .push(unrun_report(inner, &path_inside, &problem, scope));
     }
-    report.into()
+    report
 }
 
 fn conclude(step: &Step, mut ended: Ended, scope: Scope<'_>) -> Ended {
@@ -165,6 +181,7 @@ fn conclude(step: &Step, mut ended: Ended, scope: Scope<'_>) -> Ended {
     if step.tolerate.contains(&report.status) {
         report.message = format!("{} tolerated: {}", report.status, report.message);
         report.status = Status::Warn;
+        ended.tally.tolerated_a_gap = true;
     }
     scope.around.runner.shared.ended(report);
     ended
@@ -230,6 +247,8 @@ async fn rounds(step: &Step, limits: &Limits, scope: Scope<'_>, path: &str, key:
         (Vec::<StepReport>::new(), Tally::default(), Duration::ZERO);
     let round_key = |number: usize| format!("{key}.round-{number}");
     let cut_short = loop {
+        let census = Census::default();
+        let scope = scope.again(!rounds.is_empty(), &census);
         let (round, last_key) =
             attempts(step, limits, scope, path, &round_key(rounds.len() + 1)).await;
         let took = Duration::try_from_secs_f64(round.report.duration_s).unwrap_or_default();
@@ -308,7 +327,8 @@ async fn attempts(
     };
     loop {
         let number = earlier.len() + 1;
-        let own_key = attempt_key(number);
+        let (own_key, census) = (attempt_key(number), Census::default());
+        let scope = scope.again(number > 1, &census);
         let mut ended = attempt::run(step, limits.timeout, scope, path, &own_key).await;
         ended.tally.tasks += tasks;
         let again = limits

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use tokio_util::sync::CancellationToken;
 
+use crate::workflow::MOST_STEPS;
 use crate::{Duration, Problem, Status};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +14,8 @@ pub(super) enum Cause {
     Unrecorded(String),
     /// The step at this path ran out of time.
     Timeout(String, Duration),
+    /// The `for_each` of the step at this path would take the run past the limit on steps.
+    TooManySteps(String),
 }
 
 impl Cause {
@@ -26,6 +29,10 @@ impl Cause {
             Self::Timeout(path, limit) => {
                 Problem::error("timeout", format!("`{path}` timed out after {limit}"))
             }
+            Self::TooManySteps(path) => Problem::error(
+                "too_many_steps",
+                format!("the `for_each` of `{path}` makes this run more than {MOST_STEPS} steps"),
+            ),
         }
     }
 

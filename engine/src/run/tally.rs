@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::{Coverage, RanOn, Untested};
+use crate::{Coverage, RanOn, Status, StepReport, Untested};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -23,6 +24,27 @@ pub(crate) struct Tally {
     pub(super) tested: BTreeSet<String>,
     /// Each with its reason. One step that left a node out outweighs others that tested it.
     pub(super) untested: BTreeMap<String, String>,
+    /// Those that were given to a measuring step which passed.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    worked_on: BTreeSet<String>,
+    /// Those that a step was to measure, and did not.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) missed: BTreeSet<String>,
+    /// Whether such a step's nodes could not be worked out, so that any node may be among them.
+    pub(super) missed_all: bool,
+    /// For each node, the measurements that were left to a later step, less those that it judged.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    verdicts_owed: BTreeMap<String, i64>,
+    /// Whether a step that measures nodes was skipped.
+    pub(super) skipped_a_measurement: bool,
+    /// Whether the workflow tolerated a step that did not pass.
+    pub(super) tolerated_a_gap: bool,
+}
+
+/// The names in a step's parameter `nodes`.
+pub(super) fn node_names(nodes: &Value) -> impl Iterator<Item = String> {
+    let nodes = nodes.as_array().into_iter().flatten();
+    nodes.filter_map(|node| node["name"].as_str().map(str::to_owned))
 }
 
 impl Tally {
@@ -39,6 +61,26 @@ impl Tally {
             .or_default()
     }
 
+    /// Completes what one action said with what follows from how it ended. `given` are its nodes,
+    /// if it measures any. If it does not and yet calls nodes tested, it judged another's work.
+    pub(super) fn close(&mut self, given: Option<&Value>, report: &StepReport) {
+        let Some(given) = given else {
+            let judged = self.tested.iter().map(|node| (node.clone(), -1));
+            return self.verdicts_owed.extend(judged);
+        };
+        let deferred = self.unjudged.difference(&self.tested);
+        (self.verdicts_owed).extend(deferred.map(|node| (node.clone(), 1)));
+        let named_none = self.tested.is_empty() && self.unjudged.is_empty();
+        let judged_all = named_none && report.status == Status::Fail && !report.checks.is_empty();
+        let rest = node_names(given)
+            .filter(|node| !self.tested.contains(node) && !self.unjudged.contains(node));
+        if report.status.passed() {
+            self.worked_on.extend(node_names(given));
+        } else if !judged_all {
+            self.missed.extend(rest);
+        }
+    }
+
     pub(crate) fn add(&mut self, other: &Self) {
         self.tasks += other.tasks;
         for (what, values) in &other.ran_on {
@@ -51,6 +93,14 @@ impl Tally {
         self.demanded.extend(other.demanded.iter().cloned());
         self.unjudged.extend(other.unjudged.iter().cloned());
         self.tested.extend(other.tested.iter().cloned());
+        self.worked_on.extend(other.worked_on.iter().cloned());
+        self.missed.extend(other.missed.iter().cloned());
+        self.missed_all |= other.missed_all;
+        self.skipped_a_measurement |= other.skipped_a_measurement;
+        self.tolerated_a_gap |= other.tolerated_a_gap;
+        for (node, owed) in &other.verdicts_owed {
+            *self.verdicts_owed.entry(node.clone()).or_default() += owed;
+        }
         for (node, reason) in &other.untested {
             self.untested
                 .entry(node.clone())
@@ -63,13 +113,38 @@ impl Tally {
         self.tasks == 0 && self.tested.is_empty()
     }
 
-    /// If every step `passed`, each did all that it was asked, so the nodes that they worked on
-    /// count as tested, unless a verdict is still owed. Otherwise only the steps' word counts.
-    pub(crate) fn coverage(&self, passed: bool) -> Coverage {
-        let is_tested = |node: &String| {
-            self.tested.contains(node)
-                || (passed && !self.is_idle() && !self.unjudged.contains(node))
+    /// Whether any step measured `node`. If every step `passed`, each did all that it was asked,
+    /// so the nodes that they worked on count, unless a verdict is still owed. Otherwise only the
+    /// steps' word counts.
+    fn is_measured(&self, node: &String, passed: bool) -> bool {
+        // A step that takes no list of nodes, such as a batch job, may have worked on any.
+        let was_given = self.worked_on.is_empty() || self.worked_on.contains(node);
+        self.tested.contains(node)
+            || (passed && !self.is_idle() && was_given && !self.unjudged.contains(node))
+    }
+
+    /// Whether a step that was to measure `node`, or to judge its measurement, did not.
+    fn has_gap(&self, node: &String) -> bool {
+        self.missed_all
+            || self.missed.contains(node)
+            || self.verdicts_owed.get(node).is_some_and(|owed| *owed > 0)
+    }
+
+    /// Whether the workflow itself accepts that this node is untested: it tolerates the step that
+    /// missed the node, or it has no step for it.
+    pub(super) fn accepts(&self, Untested { node, reason }: &Untested) -> bool {
+        let was_never_judged = self.unjudged.contains(node) && !self.tested.contains(node);
+        let is_accepted = if self.has_gap(node) {
+            self.tolerated_a_gap
+        } else {
+            !self.skipped_a_measurement
         };
+        reason == Untested::NOT_MEASURED && !was_never_judged && is_accepted
+    }
+
+    /// A node is tested if it was measured, by every step that was to measure it.
+    pub(crate) fn coverage(&self, passed: bool) -> Coverage {
+        let is_tested = |node: &String| self.is_measured(node, passed) && !self.has_gap(node);
         let is_left_out =
             |node: &String| !self.narrowed_to.is_empty() && !self.narrowed_to.contains(node);
         let all: BTreeSet<&String> = self

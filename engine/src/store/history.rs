@@ -11,7 +11,8 @@ use serde_json::Value;
 use super::journal::{Closed, VERSION};
 use super::{Header, Held, Record, State, StoreError};
 use crate::run::{Ended, Tally, is_within};
-use crate::{Cleanup, Leftover, Lifetime, Report, Status};
+use crate::secrets::Variable;
+use crate::{Cleanup, Leftover, Lifetime, Report, Status, StepReport};
 
 /// What a run's journal says.
 #[derive(Debug, Default)]
@@ -25,6 +26,10 @@ pub struct History {
     pub(crate) ended: IndexMap<String, Ended>,
     /// The steps, by key, whose groups no longer have something that they made.
     pub(crate) bereft: BTreeSet<String>,
+    /// The actions that had warned before their group began again, by key.
+    pub(crate) warned: IndexMap<String, StepReport>,
+    /// The environment variables and credentials that steps were given.
+    pub(crate) variables: BTreeSet<Variable>,
     pub(crate) settled: bool,
     pub(crate) closed: Option<Closed>,
     /// The bytes of whole records.
@@ -92,12 +97,19 @@ impl History {
                 self.ended.insert(key, *ended);
             }
             Record::Restarted { key } => {
-                // A fault that was measured stands, though it might not show a second time.
-                self.ended.retain(|own, ended| {
-                    !is_within(own, &key) || ended.report.status == Status::Fail
+                // A fault or a hang stands, though it might not show a second time. A step that
+                // warned runs again, since the steps after it may need what it makes.
+                self.ended.retain(|own, Ended { report, .. }| {
+                    let stands = !is_within(own, &key)
+                        || matches!(report.status, Status::Fail | Status::Error);
+                    if !stands && report.status == Status::Warn && report.steps.is_empty() {
+                        self.warned.insert(own.clone(), report.clone());
+                    }
+                    stands
                 });
                 self.bereft.retain(|owner| !is_within(owner, &key));
             }
+            Record::Given { variables } => self.variables.extend(variables),
             Record::Settled => self.settled = true,
             Record::Closed(closed) => self.closed = Some(closed),
             Record::Resumed => self.closed = None,
@@ -118,7 +130,7 @@ impl History {
                 .any(|(at, _)| self.ended.contains_key(&key[..at]))
     }
 
-    pub(super) fn partial_report(&self, id: &str, state: State) -> Report {
+    pub(crate) fn partial_report(&self, id: &str, state: State) -> Report {
         let header = self.header.clone().unwrap_or_default();
         let (mut steps, mut findings, mut tally) = (Vec::new(), Vec::new(), Tally::default());
         let inside_ended = |key: &str| {

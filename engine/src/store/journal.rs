@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use super::{RunFolder, StoreError};
 use crate::Lifetime;
 use crate::run::Ended;
+use crate::secrets::Variable;
 
 /// The version of a run's folder: the journal's records and `workflow.json`.
 pub(super) const VERSION: u32 = 1;
@@ -58,6 +59,10 @@ pub(crate) enum Record {
     /// A resumed group lost something that it had made, so it runs again from its start.
     Restarted {
         key: String,
+    },
+    /// Environment variables and credentials that a step was given, which a bundle must mask.
+    Given {
+        variables: Vec<Variable>,
     },
     /// Every top-level step has ended. The last cleanup follows.
     Settled,

@@ -7,6 +7,9 @@ use crate::expr::EvalError;
 
 const MOST_ITEMS: usize = 100_000;
 
+/// Nested `for_each` multiplies; this bounds the product.
+pub(crate) const MOST_STEPS: usize = 1_000_000;
+
 /// A list's items, or every combination of a map of lists, with the last key changing fastest.
 pub(crate) fn items(value: Value) -> Result<Vec<Value>, Problem> {
     let refuse = |why: String| EvalError::Invalid(why).in_key("for_each");

@@ -23,7 +23,7 @@ pub(crate) use self::grammar::{Repeat, Retry, Row};
 pub(crate) use self::graph::{Edge, Graph};
 pub(crate) use self::inputs::Input;
 pub use self::inputs::{Given, Inputs};
-pub(crate) use self::items::items;
+pub(crate) use self::items::{MOST_STEPS, items};
 pub(crate) use self::limits::Limits;
 pub use self::load::{Origin, Snapshot};
 pub use self::schema::workflow_schema;
@@ -32,7 +32,7 @@ use crate::document::Span;
 use crate::expr::{Condition, Expr, Templated};
 use crate::registry::Action;
 use crate::shape::Type;
-use crate::{Files, Source, Status};
+use crate::{Files, Problem, Source, Status};
 
 /// A workflow in which every name resolves, every type fits and no step waits for itself.
 pub struct Workflow {
@@ -134,6 +134,15 @@ impl Body {
 }
 
 impl Expectation {
+    /// How a group ends that was to run and has an `expect`, if every step inside it is skipped.
+    pub(crate) fn never_evaluated() -> Problem {
+        Problem::unsupported(
+            "expect_not_evaluated",
+            "every step inside was skipped, so its `expect` had nothing to judge",
+        )
+        .with_fix("to skip the `expect` too, put the `if` or the `when` on the group itself")
+    }
+
     /// The row's name as it was written.
     pub(crate) fn name(&self) -> &str {
         match self {

@@ -1,5 +1,7 @@
 //! What moved between two runs, and whether that is a regression.
 
+mod direction;
+
 use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
@@ -22,6 +24,8 @@ pub struct Baseline {
     ran_on: RanOn,
     #[serde(default)]
     nodes_tested: usize,
+    #[serde(default)]
+    passed: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -76,7 +80,7 @@ pub struct Moved {
 pub enum Direction {
     /// A regression.
     Worse,
-    /// The later run did not measure it.
+    /// The later run did not measure it, or not as a number in the same unit.
     Missing,
     /// It moved, and nothing says which way is good.
     Changed,
@@ -127,6 +131,7 @@ impl Baseline {
             measurements: measurements.collect(),
             ran_on: report.ran_on.clone(),
             nodes_tested: report.coverage.tested,
+            passed: report.status.passed(),
         }
     }
 
@@ -141,15 +146,23 @@ impl Baseline {
     pub fn compare(&self, later: &Report, noise: f64) -> Drift {
         let later_run = Self::of(later);
         let (before, after) = (self.by_key(), later_run.by_key());
-        let skipped = |path: &str| {
-            later
-                .steps
-                .iter()
-                .any(|step| step.status == Status::Skipped && step.path == path)
+        // A `when` turns on what the run found, such as NVLink, so it is not the user's choice. But
+        // after a run that did not pass, its step may be a search for a fault that is now mended.
+        let is_left_out = |path: &str| {
+            let holds_it = |step: &&StepReport| {
+                let rest = path.strip_prefix(&step.path);
+                rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '[']))
+            };
+            let around = later.steps.iter().filter(holds_it);
+            let skipped: Vec<_> = around
+                .filter(|step| step.status == Status::Skipped)
+                .collect();
+            let by_when = |step: &&StepReport| step.reason.as_deref() == Some("when_false");
+            !(skipped.is_empty() || (self.passed && skipped.iter().any(by_when)))
         };
         let keys = before
             .keys()
-            .filter(|key| after.contains_key(*key) || !skipped(key.0))
+            .filter(|key| after.contains_key(*key) || !is_left_out(key.0))
             .chain(after.keys().filter(|key| !before.contains_key(*key)));
         let mut moved: Vec<Moved> = keys
             .filter_map(|key| movement(before.get(key).copied(), after.get(key).copied(), noise))
@@ -227,14 +240,34 @@ impl Drift {
                     count(self.fewer_nodes, "node")
                 ),
             ))
+        } else if self.compared == 0 {
+            Some(Problem::unsupported(
+                "baseline_not_measured",
+                "this run measured nothing that the baseline has",
+            ))
         } else {
-            (self.compared == 0).then(|| {
-                Problem::unsupported(
-                    "baseline_not_measured",
-                    "this run measured nothing that the baseline has",
-                )
-            })
+            self.unjudged()
         }
+    }
+
+    /// A warning about the numbers that could be regressions, for all that the baseline can tell.
+    fn unjudged(&self) -> Option<Problem> {
+        let unjudged = self.moved.iter().filter_map(|moved| {
+            let is_number = moved.after.as_ref()?.value.is_number();
+            let why = match moved.direction {
+                Direction::New if is_number => "the baseline lacks it",
+                Direction::Changed if moved.change? < 0.0 => "it fell, and has no limit",
+                _ => return None,
+            };
+            Some(format!("{} of {} ({why})", moved.name, moved.step))
+        });
+        let names = some_of(unjudged, 5);
+        (!names.is_empty()).then(|| {
+            Problem::warn(
+                "baseline_incomplete",
+                format!("not judged against the baseline: {names}"),
+            )
+        })
     }
 }
 
@@ -259,27 +292,10 @@ fn movement(
     let numbers = before
         .zip(after)
         .and_then(|(before, after)| before.check.value.as_f64().zip(after.check.value.as_f64()));
-    let direction = match (before, after, numbers) {
-        (None, ..) => Direction::New,
-        (_, None, _) => Direction::Missing,
-        (Some(before), Some(after), numbers) => {
-            let beyond_noise = numbers
-                .map_or(before.check.value != after.check.value, |(old, new)| {
-                    (new - old).abs() > noise * old.abs()
-                });
-            let rose = numbers.map(|(old, new)| new > old);
-            match (
-                beyond_noise.then_some(rose)?,
-                after.check.at_least,
-                after.check.at_most,
-            ) {
-                (Some(false), Some(_), _) | (Some(true), None, Some(_)) => Direction::Worse,
-                _ if after.check.status > before.check.status => Direction::Worse,
-                (Some(true), Some(_), _) | (Some(false), None, Some(_)) => Direction::Better,
-                _ if after.check.status < before.check.status => Direction::Better,
-                _ => Direction::Changed,
-            }
-        }
+    let direction = match (before, after) {
+        (None, _) => Direction::New,
+        (_, None) => Direction::Missing,
+        (Some(before), Some(after)) => direction::of(&before.check, &after.check, noise)?,
     };
     Some(Moved {
         step: either.step.clone(),
@@ -289,7 +305,7 @@ fn movement(
         after: after.map(|after| after.check.clone()),
         change: numbers
             .map(|(old, new)| (new - old) / old.abs())
-            .filter(|change| change.is_finite()),
+            .filter(|change| change.is_finite() && direction != Direction::Missing),
         noise,
     })
 }

@@ -1,5 +1,9 @@
 //! Keeps the values of secret inputs out of everything that is shown or stored.
 
+mod redact;
+mod spellings;
+mod variables;
+
 use std::borrow::Cow;
 use std::sync::{Arc, RwLock};
 
@@ -7,14 +11,24 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use self::redact::Redactor;
+pub(crate) use self::variables::{Variable, variables_in};
+
 const MASK_START: &str = "[secret:";
 
-/// A shorter line of a secret, such as a brace, tells nothing and would be masked all over.
-const SHORTEST_LINE: usize = 4;
+/// What `text::shorten` puts where it cut a text.
+const CUT: &str = "…";
 
-/// Each way of writing a secret, beside the mask that stands for it. Clones share them.
+/// A shorter start of a secret tells nothing, and other text could have it too.
+const SHORTEST_START: usize = 4;
+
+/// The secrets of a run. Clones share them.
 #[derive(Clone, Default)]
-pub(crate) struct Secrets(Arc<RwLock<Vec<(String, String)>>>);
+pub(crate) struct Secrets(Arc<RwLock<Spellings>>);
+
+/// Each way of writing a secret, beside the mask that stands for it: by first byte, longest first.
+/// It is empty while there is no secret.
+type Spellings = Vec<Vec<(String, String)>>;
 
 impl std::fmt::Debug for Secrets {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -42,31 +56,35 @@ impl Secrets {
     }
 
     pub(crate) fn add(&self, name: &str, value: &str) {
+        if self.holds(value) {
+            return;
+        }
         let mut all = self
             .0
             .write()
             .unwrap_or_else(std::sync::PoisonError::into_inner);
-        // Messages quote text as JSON or for a shell, which changes how a secret is spelt.
-        let json = Value::from(value).to_string();
-        let spellings = [
-            (value, String::new()),
-            (&json[1..json.len() - 1], " as JSON".to_owned()),
-            (&value.replace('\'', r"'\''"), " quoted".to_owned()),
-        ];
-        // They also quote single lines, without the blanks around them.
-        let lines = (1..).zip(value.lines().map(str::trim));
-        let lines = lines
-            .filter(|(_, line)| line.len() >= SHORTEST_LINE)
-            .map(|(number, line)| (line, format!(" line {number}")));
-        for (spelling, how) in spellings.into_iter().chain(lines) {
-            if !spelling.is_empty() && all.iter().all(|(known, _)| known != spelling) {
-                all.push((spelling.to_owned(), format!("{MASK_START}{name}{how}]")));
+        for (spelling, how) in spellings::of(value) {
+            let Some(first) = spelling.bytes().next() else {
+                continue;
+            };
+            all.resize_with(256, Vec::new);
+            let alike = &mut all[usize::from(first)];
+            let order = |(known, _): &(String, String)| {
+                (spelling.len(), &spelling).cmp(&(known.len(), known))
+            };
+            if let Err(place) = alike.binary_search_by(order) {
+                alike.insert(place, (spelling, format!("{MASK_START}{name}{how}]")));
             }
         }
-        all.sort_by_key(|(spelling, _)| std::cmp::Reverse(spelling.len()));
     }
 
-    fn all(&self) -> std::sync::RwLockReadGuard<'_, Vec<(String, String)>> {
+    fn holds(&self, value: &str) -> bool {
+        let all = self.all();
+        let mut alike = starting_like(&all, value.as_bytes()).iter();
+        alike.any(|(known, _)| known == value)
+    }
+
+    fn all(&self) -> std::sync::RwLockReadGuard<'_, Spellings> {
         self.0
             .read()
             .unwrap_or_else(std::sync::PoisonError::into_inner)
@@ -91,19 +109,23 @@ impl Secrets {
         let mut masked = Vec::with_capacity(bytes.len());
         let mut rest = bytes;
         while let Some(first) = rest.first() {
+            let alike = starting_like(&all, rest);
             if !last
-                && all.iter().any(|(secret, _)| {
+                && alike.iter().any(|(secret, _)| {
                     secret.len() > rest.len() && secret.as_bytes().starts_with(rest)
                 })
             {
                 break;
             }
-            if let Some((secret, mask)) = all
+            if let Some((secret, mask)) = alike
                 .iter()
                 .find(|(secret, _)| rest.starts_with(secret.as_bytes()))
             {
                 masked.extend(mask.as_bytes());
                 rest = &rest[secret.len()..];
+            } else if let Some(length) = alike.iter().find_map(|(secret, _)| cut(secret, rest)) {
+                masked.extend(format!("{MASK_START}cut short]").as_bytes());
+                rest = &rest[length..];
             } else {
                 masked.push(*first);
                 rest = &rest[1..];
@@ -123,9 +145,11 @@ impl Secrets {
     pub(crate) fn restore(&self, value: Value) -> Value {
         let all = self.all();
         let unmask = |text: &str| {
-            all.iter().fold(text.to_owned(), |text, (secret, mask)| {
-                text.replace(mask, secret)
-            })
+            all.iter()
+                .flatten()
+                .fold(text.to_owned(), |text, (secret, mask)| {
+                    text.replace(mask, secret)
+                })
         };
         if all.is_empty() {
             value
@@ -133,6 +157,18 @@ impl Secrets {
             rewrite(value, &unmask)
         }
     }
+}
+
+fn starting_like<'a>(all: &'a Spellings, text: &[u8]) -> &'a [(String, String)] {
+    let alike = text.first().and_then(|first| all.get(usize::from(*first)));
+    alike.map_or(&[], Vec::as_slice)
+}
+
+/// If `text` begins with the start of `secret`, and a message cut it there: how long that start is.
+fn cut(secret: &str, text: &[u8]) -> Option<usize> {
+    let pairs = secret.bytes().zip(text);
+    let length = pairs.take_while(|(own, other)| own == *other).count();
+    (length >= SHORTEST_START && text[length..].starts_with(CUT.as_bytes())).then_some(length)
 }
 
 /// Something with fields that may hold users' text.
@@ -197,6 +233,38 @@ mod tests {
         let masked = secrets.mask("{ exited 1: last".into());
         assert_eq!(masked, "{ exited 1: [secret:key line 3]");
         assert_eq!(secrets.restore(masked), "{ exited 1: last");
+    }
+
+    #[test]
+    fn a_secret_is_masked_and_restored_as_common_tools_escape_it() {
+        let secrets = Secrets::new([("x".to_owned(), "k9 \"é/<'$&\\k9".to_owned())]);
+        for (tool, printed) in [
+            ("Python's json", r#"k9 \"\u00e9/<'$&\\k9"#),
+            ("Go's json", r#"k9 \"é/\u003c'$\u0026\\k9"#),
+            ("PHP's json", r#"k9 \"\u00e9\/<'$&\\k9"#),
+            ("JSON in JSON", r#"k9 \\\"é/<'$&\\\\k9"#),
+            ("Python's repr", r#"k9 "é/<\'$&\\k9"#),
+            ("printf %q", r#"k9\ \"é/\<\'\$\&\\k9"#),
+            ("declare -p", r#"k9 \"é/<'\$&\\k9"#),
+            ("a form", "k9+%22%C3%A9%2F%3C%27%24%26%5Ck9"),
+            ("Python's html", r"k9 &quot;é/&lt;&#x27;$&amp;\k9"),
+            ("base64", "azkgIsOpLzwnJCZcazk="),
+            ("base64 after a name", "bWU6azkgIsOpLzwnJCZcazk="),
+            ("base64 after a longer name", "eW91Oms5ICLDqS88JyQmXGs5"),
+        ] {
+            let masked = secrets.mask(printed.into());
+            let (before, mask) = masked.as_str().unwrap().split_once(MASK_START).expect(tool);
+            let after = mask.split_once(']').unwrap().1;
+            assert!(before.len() <= 6 && after.len() <= 2, "{tool}: {masked}");
+            assert_eq!(secrets.restore(masked), printed, "{tool}");
+        }
+    }
+
+    #[test]
+    fn the_start_of_a_secret_that_a_message_cut_is_masked() {
+        let secrets = Secrets::new([("x".to_owned(), "a-long-token".to_owned())]);
+        let message = crate::text::shorten("got a-long-token", 12);
+        assert_eq!(secrets.mask_text(&message), "got [secret:cut short]…");
     }
 
     proptest! {
