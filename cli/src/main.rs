@@ -36,7 +36,13 @@ fn main() -> ExitCode {
     if plugin::is_called(&arguments) {
         return ExitCode::from(plugin::main(arguments) as u8);
     }
-    let Cli { command, global } = Cli::parse_from(commands::batch::arrange(arguments));
+    let arguments = commands::batch::arrange(arguments);
+    let Cli { command, global } = Cli::try_parse_from(&arguments).unwrap_or_else(|error| {
+        if error.use_stderr() {
+            export::Pending::refuse_arguments(&arguments);
+        }
+        error.exit()
+    });
     global.start_logging();
     let exit = command
         .run(&global)

@@ -9,7 +9,8 @@ use flow_engine::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::export::Exports;
+use crate::config::Config;
+use crate::export::{Aim, Exports, Pending};
 use crate::failure::Failure;
 use crate::global::{Global, block_on};
 use crate::loading::{Loaded, WorkflowArgs};
@@ -63,6 +64,8 @@ pub(super) struct Invocation {
     /// The kubectl plugin's, which is in no file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) target: Option<crate::site::Target>,
+    #[serde(default)]
+    aim: Aim,
     /// With the fraction that counts as noise.
     pub(super) baseline: Option<(Baseline, f64)>,
     pub(super) exports: Exports,
@@ -74,10 +77,30 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     if args.dry_run {
         return super::plan::run(&args.workflow, global);
     }
-    let loaded = args.workflow.load(global)?;
+    let mut exports = args.exports.clone();
     let baseline_file = args.baseline.as_ref().map(Path::new);
-    args.exports
-        .spare(args.workflow.files().chain(baseline_file))?;
+    let spared = exports.spare(args.workflow.files().chain(baseline_file));
+    let simulated = args.workflow.site.rehearse.is_some();
+    let begin = |workflow: &str| Pending::begin(exports.clone(), workflow, simulated);
+    // The workflow's own name is known only once its file has been read.
+    let file = args.workflow.workflow.file_stem().unwrap_or_default();
+    let mut pending = begin(&file.to_string_lossy());
+    let ran = (|| {
+        let config = Config::find(args.workflow.workflow.parent())?;
+        let loaded = args.workflow.load_with(&config, global)?;
+        pending = begin(loaded.workflow.name());
+        spared?;
+        start(args, &loaded, &config, global)
+    })();
+    ran.inspect_err(|failure| match failure {
+        Failure::Invalid(mistakes) => pending.refuse(&mistakes.to_string()),
+        Failure::Problem(problem) => pending.refuse(&problem.message),
+        Failure::Stopped(_) => pending.refuse("a signal stopped it"),
+    })
+}
+
+fn start(args: &Args, loaded: &Loaded, config: &Config, global: &Global) -> Result<Exit, Failure> {
+    let named = (args.workflow.site.target.as_ref()).or(config.default_target.as_ref());
     let baseline = args
         .baseline
         .as_ref()
@@ -91,11 +114,12 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
         only: args.workflow.only.clone(),
         site: args.workflow.site.clone(),
         target: None,
+        aim: Aim::of(&loaded.site, named.map(String::as_str)),
         manner: args.manner.clone(),
     };
     let store = global.store()?;
-    carry_out(&loaded, &invocation, global, || {
-        begin(&store, &loaded, &invocation)
+    carry_out(loaded, &invocation, global, || {
+        begin(&store, loaded, &invocation)
     })
 }
 
@@ -137,6 +161,7 @@ pub(crate) fn run_for_plugin(
         only: Vec::new(),
         site,
         target: Some(loaded.site.0.target().clone()),
+        aim: Aim::of(&loaded.site, None),
         baseline: None,
         exports: Exports::default(),
         manner: Manner {
@@ -175,6 +200,9 @@ fn carry_out_with_hooks(
         )
         .into());
     }
+    if preflight.uses("cluster.nodes") {
+        invocation.aim.require_same(site)?;
+    }
     invocation.exports.check()?;
     let Manner { jobs, keep, strict } = invocation.manner;
     let settings = Settings {
@@ -189,6 +217,12 @@ fn carry_out_with_hooks(
         site.0.foresee(|| loaded.plan().unwrap_or_default());
         prepare().await?;
         let run = open()?;
+        // A resumed run may find the files of a run that came in between.
+        Pending::begin(
+            invocation.exports.clone(),
+            workflow.name(),
+            site.is_rehearsal(),
+        );
         let folder = run.folder().clone();
         let clean = command_for("clean", &folder, global);
         let progress = Progress::start(global);

@@ -1,11 +1,13 @@
 //! JUnit XML. It is green exactly when the exit code is 0.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use flow_engine::text::printable;
 use flow_engine::{Cleanup, Report, Status, StepReport};
-use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestRerun, TestSuite};
 
+use crate::render::attempts::{Retried, retried};
 use crate::render::report::{describe_check, describe_finding, findings_of};
 
 pub(super) fn xml(report: &Report, strict: bool) -> String {
@@ -17,12 +19,16 @@ pub(super) fn xml(report: &Report, strict: bool) -> String {
     let mut suite = TestSuite::new(plain(&name));
     suite.add_property(("run", report.run.as_str()));
     suite.set_time(seconds(report.duration_s));
-    // A group only repeats the status of a step inside it.
-    let own = report
-        .steps
-        .iter()
-        .filter(|step| step.reason.as_deref() != Some(StepReport::INHERITED));
-    let steps = own.map(|step| step_case(step, report, strict));
+    let mut attempts: HashMap<&str, Vec<Retried>> = HashMap::new();
+    for one in retried(report) {
+        attempts.entry(&one.attempt.path).or_default().push(one);
+    }
+    let steps = report.steps.iter().filter_map(|step| {
+        let attempts = attempts.get(&*step.path).map_or(&[][..], Vec::as_slice);
+        // A group only repeats the status of a step inside it.
+        let is_own = step.reason.as_deref() != Some(StepReport::INHERITED);
+        (is_own || !attempts.is_empty()).then(|| step_case(step, attempts, report, strict))
+    });
     suite.add_test_cases(steps.chain(run_cases(report, strict)).map(|mut case| {
         case.set_classname(plain(&name));
         case
@@ -32,7 +38,7 @@ pub(super) fn xml(report: &Report, strict: bool) -> String {
     all.to_string().unwrap_or_default()
 }
 
-fn step_case(step: &StepReport, report: &Report, strict: bool) -> TestCase {
+fn step_case(step: &StepReport, attempts: &[Retried], report: &Report, strict: bool) -> TestCase {
     // What a group tolerates as a whole is no error in its steps either.
     let tolerates = |group: &StepReport| {
         group.status == Status::Warn
@@ -60,12 +66,32 @@ fn step_case(step: &StepReport, report: &Report, strict: bool) -> TestCase {
         .map(describe_check)
         .chain(findings)
         .chain(step.fix.iter().map(|fix| format!("fix: {fix}")))
+        .chain(attempts.iter().map(describe_attempt))
         .collect();
+    // These become Surefire's `flakyFailure` and `rerunFailure`, which not every reader shows.
+    for one in attempts {
+        let mut rerun = TestRerun::new(match one.attempt.status {
+            Status::Fail => NonSuccessKind::Failure,
+            _ => NonSuccessKind::Error,
+        });
+        rerun.set_message(plain(&describe_attempt(one)));
+        rerun.set_type(one.attempt.reason.as_deref().unwrap_or("retried"));
+        case.status.add_rerun(rerun);
+    }
     case.set_time(seconds(step.duration_s));
     if !lines.is_empty() {
         case.set_system_out(plain(&lines.join("\n")));
     }
     case
+}
+
+fn describe_attempt(one: &Retried) -> String {
+    format!(
+        "{} ended {}: {}",
+        one.which,
+        one.attempt.status,
+        one.what_happened()
+    )
 }
 
 /// The verdict on the whole run, which covers nodes that were left out; and its cleanup.

@@ -3,6 +3,7 @@
 use flow_engine::text::printable;
 use flow_engine::{Report, Status};
 
+use crate::render::attempts::{Retried, retried};
 use crate::render::report::{coverage_line, problem_steps, verdict_word};
 use crate::render::{drift, elapsed};
 
@@ -69,6 +70,13 @@ pub(crate) fn summary(report: &Report) -> String {
         "Findings",
         ["Status", "Part", "Serial", "What is wrong", "Fix"],
         findings,
+    ));
+    let attempts = retried(report);
+    let attempts = attempts.iter().map(Retried::cells);
+    parts.extend(table(
+        "Attempts that were retried",
+        Retried::TITLES,
+        attempts,
     ));
     let checks = report
         .steps

@@ -1,11 +1,13 @@
 //! A report as a file for others: a page, JUnit for CI, Markdown, Prometheus text, or a bundle.
 
+mod aim;
 pub(crate) mod bundle;
 mod html;
 mod junit;
 mod markdown;
 mod prometheus;
 pub(crate) mod retest;
+mod stale;
 
 use std::fs;
 use std::io;
@@ -13,6 +15,9 @@ use std::path::{Path, PathBuf};
 
 use flow_engine::{Diagnostic, Problem, Report};
 use serde::{Deserialize, Serialize};
+
+pub(crate) use self::aim::Aim;
+pub(crate) use self::stale::Pending;
 
 #[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
 #[command(next_help_heading = "Reports")]
@@ -68,14 +73,25 @@ impl Exports {
         })
     }
 
-    /// Refuses a report that would take the place of a file that the run reads.
-    pub(crate) fn spare<'a>(&self, read: impl Iterator<Item = &'a Path>) -> Result<(), Diagnostic> {
+    /// Leaves out each report that would take the place of a file that the run reads, and gives
+    /// the mistake if there is one.
+    pub(crate) fn spare<'a>(
+        &mut self,
+        read: impl Iterator<Item = &'a Path>,
+    ) -> Result<(), Diagnostic> {
         let read: Vec<_> = read
             .filter_map(|path| path.canonicalize().ok().filter(|path| path.is_file()))
             .collect();
-        let is_read = |path: &&Path| path.canonicalize().is_ok_and(|path| read.contains(&path));
-        let found = self.wanted().map(|(path, _)| path).find(is_read);
-        found.map_or(Ok(()), |path| {
+        let is_read =
+            |path: &mut PathBuf| path.canonicalize().is_ok_and(|path| read.contains(&path));
+        let all = [
+            &mut self.html,
+            &mut self.junit,
+            &mut self.markdown,
+            &mut self.prometheus,
+        ];
+        let taken = all.map(|path| path.take_if(is_read));
+        taken.into_iter().flatten().next().map_or(Ok(()), |path| {
             Err(Diagnostic::new(format!(
                 "a report would overwrite {}, which this run reads",
                 path.display()

@@ -5,6 +5,9 @@ use std::fmt::Write;
 use flow_engine::{Exit, Report};
 use indexmap::IndexMap;
 
+use super::stale::UNFINISHED;
+use crate::render::attempts::retried;
+
 type Labels = Vec<(&'static str, String)>;
 
 /// Each gauge's samples, by its name and help.
@@ -47,6 +50,14 @@ pub(super) fn metrics(report: &Report, strict: bool) -> String {
             "run_success",
             "1 if the run exited 0.",
             flag(report.exit(strict) == Exit::Success),
+        ),
+        (
+            "run_finished",
+            "0 while the run is going, and after it was killed.",
+            flag(!matches!(
+                report.reason.as_deref(),
+                Some(UNFINISHED | "live" | "crashed")
+            )),
         ),
         ("run_start_time_seconds", "When the run began.", began),
         (
@@ -109,6 +120,30 @@ pub(super) fn metrics(report: &Report, strict: bool) -> String {
             }
         }
     }
+    add_retries(&mut gauges, report);
+    add_findings(&mut gauges, report);
+    text(gauges, report)
+}
+
+fn add_retries(gauges: &mut Gauges, report: &Report) {
+    let mut counts: IndexMap<_, f64> = IndexMap::new();
+    for one in retried(report) {
+        let (step, status) = (one.attempt.path.as_str(), one.attempt.status.name());
+        *counts
+            .entry([("step", step), ("status", status)])
+            .or_default() += 1.0;
+    }
+    for (labels, attempts) in counts {
+        gauges.set(
+            "step_retried_attempts",
+            "Attempts that ended with this status, after which the step was tried again.",
+            &labels,
+            attempts,
+        );
+    }
+}
+
+fn add_findings(gauges: &mut Gauges, report: &Report) {
     for finding in &report.findings {
         let [node, device, switch] = [&finding.node, &finding.device, &finding.switch]
             .map(|name| name.as_deref().unwrap_or_default());
@@ -125,7 +160,6 @@ pub(super) fn metrics(report: &Report, strict: bool) -> String {
             1.0,
         );
     }
-    text(gauges, report)
 }
 
 fn text(gauges: Gauges, report: &Report) -> String {

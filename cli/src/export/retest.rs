@@ -4,20 +4,36 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use flow_cluster::Node;
-use flow_engine::text::shell_line;
+use flow_engine::text::{shell_line, shell_word};
 use flow_engine::{Component, Finding, Header, Origin, Report, Status};
 use serde::Deserialize;
 use serde_json::Value;
 
-/// The flags of the first run that a retest repeats. The others chose its nodes.
-const REPEATED: [&str; 7] = [
+use super::Aim;
+
+/// The flags of the first run that a retest repeats. The others chose its nodes, or let it cordon.
+const REPEATED: [&str; 11] = [
     "target",
+    "kubeconfig",
     "context",
     "namespace",
     "registry",
     "slurm",
     "ssh",
     "rehearse",
+    "lease",
+    "selector",
+    "include_busy",
+];
+
+/// The step types that test nodes against each other.
+const PAIRING: [&str; 6] = [
+    "k8s.trainjob",
+    "nccl.run",
+    "nccl.split",
+    "fabric.ping",
+    "fabric.tcp",
+    "fabric.rdma",
 ];
 
 /// With one partner, nothing tells which end of a bad link is at fault.
@@ -63,12 +79,18 @@ pub(crate) fn command(report: &Report, header: &Header, origin: &Origin) -> Opti
         "--nodes".to_owned(),
         Vec::from_iter(nodes).join(","),
     ];
-    for flag in REPEATED {
-        match &header.invocation["site"][flag] {
-            Value::Bool(true) => words.push(format!("--{flag}")),
-            Value::String(value) => words.extend([format!("--{flag}"), value.clone()]),
+    let aim = Aim::deserialize(&header.invocation["aim"]).unwrap_or_default();
+    let value_of = |name: &str| (aim.flags.get(name)).unwrap_or(&header.invocation["site"][name]);
+    for name in REPEATED {
+        let flag = format!("--{}", name.replace('_', "-"));
+        match value_of(name) {
+            Value::Bool(true) => words.push(flag),
+            Value::String(value) => words.extend([flag, value.clone()]),
             _ => {}
         }
+    }
+    for step in texts(header.invocation.get("only")) {
+        words.extend(["--only".to_owned(), step.to_owned()]);
     }
     // What failed the first run may be only a warning. The baseline's file is not stored.
     if header.invocation["strict"] == true || report.drift.is_some() {
@@ -88,7 +110,26 @@ pub(crate) fn command(report: &Report, header: &Header, origin: &Origin) -> Opti
             words.extend(["--set".to_owned(), format!("{name}={text}")]);
         }
     }
-    Some(shell_line(&words))
+    let variables = aim.variables.iter();
+    let variables = variables.map(|(name, value)| format!("{name}={} ", shell_word(value)));
+    let line: String = variables.chain([shell_line(&words)]).collect();
+    // In another folder, a relative path or a target's name could mean another cluster.
+    let paths = [
+        value_of("kubeconfig").as_str(),
+        aim.variables.get("SLURM_CONF").map(String::as_str),
+    ];
+    let needs_folder = value_of("target").is_string()
+        || matches!(origin, Origin::File(path) if path.is_relative())
+        || paths
+            .into_iter()
+            .flatten()
+            .any(|path| Path::new(path).is_relative());
+    Some(match header.invocation["folder"].as_str() {
+        Some(folder) if needs_folder && !header.simulated => {
+            format!("cd {} &&\n{line}", shell_word(folder))
+        }
+        _ => line,
+    })
 }
 
 /// A failed job names all of its nodes. It is left out where a closer finding tells which of them
@@ -133,7 +174,7 @@ fn fleet(report: &Report) -> Vec<Node> {
 
 fn tests_pairs(report: &Report) -> bool {
     let mut types = report.steps.iter().filter_map(|step| step.uses.as_deref());
-    types.any(|uses| ["k8s.trainjob", "nccl.run"].contains(&uses) || uses.starts_with("fabric."))
+    types.any(|uses| PAIRING.contains(&uses))
 }
 
 fn alike(a: &Node, b: &Node) -> bool {

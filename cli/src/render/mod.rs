@@ -1,5 +1,6 @@
 //! Results as text for a person. Whatever came from outside passes through `printable` on its way.
 
+pub(crate) mod attempts;
 pub(crate) mod diagnostics;
 pub(crate) mod drift;
 pub(crate) mod plan;

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anstyle::Style;
 use flow_engine::text::{count, printable, shorten, some_of};
-use flow_engine::{Check, Cleanup, Finding, Report, Status, StepReport};
+use flow_engine::{Check, Cleanup, Finding, Report, Status, StepReport, Untested};
 
+use super::attempts::retried;
 use super::{FAINT, HEADING, Table, elapsed, indent, paint, style_of};
 
 /// Past this many rows or problems, the rest are counted. `--format json` has them all.
@@ -20,6 +21,7 @@ pub(crate) fn text(report: &Report, clean: &str) -> String {
             .as_ref()
             .map(super::drift::text)
             .unwrap_or_default(),
+        retries(report),
         problems(report),
         leftovers(report, clean),
         verdict(report),
@@ -174,6 +176,24 @@ pub(crate) fn verdict_word(report: &Report) -> String {
     }
 }
 
+fn retries(report: &Report) -> String {
+    let all = retried(report);
+    let shown = all.iter().take(SHOWN).map(|one| {
+        let status = one.attempt.status;
+        format!(
+            "{} {}, {} ended {}\n{}",
+            paint(style_of(Status::Warn), "retried"),
+            paint(HEADING, &one.attempt.path),
+            one.which,
+            paint(style_of(status), status.name()),
+            indent(&printable(&one.what_happened()), "  ")
+        )
+    });
+    let more = all.len().saturating_sub(SHOWN);
+    let more = (more > 0).then(|| format!("and {} more\n", count(more, "attempt")));
+    shown.chain(more).collect()
+}
+
 fn problems(report: &Report) -> String {
     let steps = problem_steps(report);
     let echoes: Vec<_> = report
@@ -293,8 +313,12 @@ fn leftovers(report: &Report, clean: &str) -> String {
 
 fn verdict(report: &Report) -> String {
     let mut lines = Vec::from_iter(coverage_line(report).map(|line| printable(&line).into_owned()));
+    // Nodes that a step failed to measure are explained by that step's problem.
+    let mut untested = report.coverage.untested.iter();
+    let has_cause = problem_steps(report).is_empty()
+        || untested.any(|node| node.reason != Untested::NOT_MEASURED);
     match (report.reason.as_deref(), &report.message) {
-        (Some("partial_coverage"), _) if report.status == Status::Unsupported => lines.push("  fix: see to each reason, leave those nodes out with --exclude, or accept the gap with --allow-partial".to_owned()),
+        (Some("partial_coverage"), _) if report.status == Status::Unsupported && has_cause => lines.push("  fix: see to each reason, leave those nodes out with --exclude, or accept the gap with --allow-partial".to_owned()),
         (Some("partial_coverage"), _) | (_, None) => {}
         (_, Some(message)) => lines.push(printable(message).into_owned()),
     }

@@ -9,6 +9,7 @@ use std::fmt::{self, Display};
 use flow_engine::text::{printable, some_of};
 use flow_engine::{Finding, Plot, Report, Status, StepReport};
 
+use crate::render::attempts::{Retried, retried};
 use crate::render::report::{coverage_line, problem_steps, verdict_word};
 use crate::render::{drift, elapsed};
 
@@ -42,6 +43,7 @@ pub(super) fn page(report: &Report) -> String {
     let sections = [
         ("Problems", each(problem_steps(report), problem)),
         ("Findings", each(&report.findings, finding)),
+        ("Attempts that were retried", retries(report)),
         ("Steps", dag::svg(&report.steps)),
         ("Measurements", each(&report.steps, figures)),
         ("Checks", checks(report)),
@@ -177,6 +179,12 @@ fn finding(finding: &Finding) -> String {
         fix(finding.fix.as_ref()),
         Text(&details.join(" · ")),
     )
+}
+
+fn retries(report: &Report) -> String {
+    let rows = retried(report).into_iter();
+    let rows = rows.map(|one| one.cells().map(|cell| Text(&cell).to_string()));
+    table(Retried::TITLES, rows)
 }
 
 fn checks(report: &Report) -> String {
