@@ -88,6 +88,7 @@ pub(crate) trait Action {
     fn name(&self) -> &'static str;
     fn literal(&self) -> &'static [(&'static str, &'static str)];
     fn validates_early(&self) -> bool;
+    fn measures_nodes(&self) -> bool;
     fn schema(&self) -> StepSchema;
     fn params(&self) -> &Type;
     fn outputs(&self) -> &Type;
@@ -134,6 +135,15 @@ impl<S: StepType> Action for Typed<S> {
 
     fn validates_early(&self) -> bool {
         S::VALIDATES_EARLY
+    }
+
+    fn measures_nodes(&self) -> bool {
+        let Type::Record(params) = self.params() else {
+            return false;
+        };
+        let nodes = params.field("nodes");
+        S::MEASURES_NODES
+            && matches!(nodes, Some(Type::List(node)) if matches!(**node, Type::Record(_)))
     }
 
     fn schema(&self) -> StepSchema {
@@ -241,6 +251,10 @@ pub(crate) trait AnyRemover {
     fn remove<'a>(&'a self, resource: &'a Value) -> LocalBoxFuture<'a, Result<(), String>>;
     fn keep<'a>(&'a self, resource: &'a Value) -> LocalBoxFuture<'a, Result<Kept, String>>;
     fn exists<'a>(&'a self, resource: &'a Value) -> LocalBoxFuture<'a, Result<bool, String>>;
+    fn taken<'a>(
+        &'a self,
+        resource: &'a Value,
+    ) -> LocalBoxFuture<'a, Result<Option<Problem>, String>>;
 }
 
 impl<R: Remover> AnyRemover for R {
@@ -266,6 +280,13 @@ impl<R: Remover> AnyRemover for R {
 
     fn exists<'a>(&'a self, resource: &'a Value) -> LocalBoxFuture<'a, Result<bool, String>> {
         Box::pin(async move { Remover::exists(self, &recorded::<R>(resource)?).await })
+    }
+
+    fn taken<'a>(
+        &'a self,
+        resource: &'a Value,
+    ) -> LocalBoxFuture<'a, Result<Option<Problem>, String>> {
+        Box::pin(async move { Ok(Remover::taken(self, &recorded::<R>(resource)?).await) })
     }
 }
 
