@@ -1,6 +1,7 @@
-//! Jobs under Kueue, whose stand-in has its webhooks called by the real API server.
+//! Jobs under Kueue and other controllers, whose webhooks the real API server calls.
 
 use flow_lab_kubernetes::{Lab, Running, eventually};
+use serde_json::json;
 
 use crate::rights::as_account;
 use crate::{GB200_PAIR, H100_PAIR, with_fault};
@@ -115,5 +116,44 @@ fn a_run_that_is_killed_in_the_queue_leaves_nothing() {
     let mut running = lab.start(&["h100-eks", "--lease", "8s"]);
     running.await_progress("insufficient unused quota");
     drop(running);
+    await_empty(&lab);
+}
+
+/// JobSet's webhook is served by its controller, so Trainer cannot make a JobSet without it.
+#[test]
+fn a_jobset_controller_that_is_down_is_named() {
+    let lab = Lab::new(H100_PAIR);
+    lab.plane.create(&[json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "MutatingWebhookConfiguration",
+        "metadata": {"name": lab.namespace},
+        "webhooks": [{
+            "name": "mjobset.kb.io",
+            "clientConfig": {"service": {"name": "jobset-webhook-service", "namespace": "jobset-system"}},
+            "rules": [{"apiGroups": ["jobset.x-k8s.io"], "apiVersions": ["*"], "resources": ["jobsets"], "operations": ["CREATE"]}],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": lab.namespace}},
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+        }],
+    })]);
+    let set = r#"{"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": {"name": "probe"}}"#;
+    eventually("the webhook to be in force", || {
+        let create = [
+            "create",
+            "-n",
+            &lab.namespace,
+            "--dry-run=server",
+            "-f",
+            "-",
+        ];
+        String::from_utf8_lossy(&lab.plane.try_kubectl(&create, set).stderr).contains("mjobset")
+    });
+    let ran = lab.start(&["h100-eks"]).finish();
+    ran.exited(4)
+        .because("net/launch", "webhook_unavailable", "mjobset.kb.io");
+    assert!(
+        ran.json.to_string().contains("get pods -n jobset-system"),
+        "{ran}"
+    );
     await_empty(&lab);
 }

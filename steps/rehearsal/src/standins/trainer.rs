@@ -22,7 +22,8 @@ impl Controller for Trainer {
         for job in seen[0].objects() {
             let set = seen[2].get(job.name());
             let is_suspended = job["spec"]["suspend"] == true;
-            let is_stale = set.is_none_or(|set| set["spec"]["suspend"] != is_suspended);
+            let is_stale =
+                !is_over(job) && set.is_none_or(|set| set["spec"]["suspend"] != is_suspended);
             // Trainer does not look whether a TrainJob is being deleted, so it races the garbage
             // collector. Here it wins one round of that race.
             let is_due =
