@@ -156,7 +156,8 @@ impl<'a> Hints<'a> {
             }
         }
         let is_short = |(label, pods): &(_, usize)| self.nodes_with(label) < *pods;
-        let Some((label, _)) = bound.into_iter().find(is_short) else {
+        let short = bound.into_iter().filter(is_short);
+        let Some((label, _)) = short.min_by_key(|(label, _)| self.nodes_with(label)) else {
             return Ok(());
         };
         let (key, value) = &label;

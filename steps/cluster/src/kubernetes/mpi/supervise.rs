@@ -86,7 +86,8 @@ pub(super) async fn run(
     {
         return ended;
     }
-    supervisor.interruption().await.map_or(ended, Err)
+    let interruption = supervisor.interruption(ended.as_ref().err()).await;
+    interruption.map_or(ended, Err)
 }
 
 async fn follow(supervisor: &mut Supervisor<'_, '_>) -> Result<Launch, Problem> {

@@ -96,7 +96,8 @@ impl Supervisor<'_, '_> {
 
     /// Says so if a job that had pods went wrong because it was suspended or deleted. Whatever its
     /// pods show then, a launcher that lost its workers included, says nothing of the hardware.
-    pub(super) async fn interruption(&mut self) -> Option<Problem> {
+    /// `seen` is the problem that the pods showed, unless that was only the launcher's exit code.
+    pub(super) async fn interruption(&mut self, seen: Option<&Problem>) -> Option<Problem> {
         let terminating = || self.pods.objects().find(|pod| pod.is_terminating());
         let lost = self.deleted.as_ref().or_else(terminating).cloned();
         if lost.is_none() && self.counted.is_empty() {
@@ -119,7 +120,9 @@ impl Supervisor<'_, '_> {
             return Some(self.eviction().unwrap_or_else(|| suspended(&address)));
         }
         let has_ended = job.holds("Complete").or(job.holds("Failed")).is_some();
-        let lost = lost.filter(|_| !has_ended)?;
+        // Pods also go after a real failure, which must keep its name.
+        let is_unexplained = seen.is_some_and(|problem| problem.reason == "pod_deleted");
+        let lost = lost.filter(|_| is_unexplained && !has_ended)?;
         // Kueue may have admitted it again by now.
         if let Some(eviction) = self.eviction() {
             return Some(eviction);
@@ -129,14 +132,6 @@ impl Supervisor<'_, '_> {
         match api.get(&address).await.ok()? {
             Some(job) if job.uid() == owner["uid"] && !job.is_terminating() => {
                 is_suspended(&job).then(|| suspended(&address))
-            }
-            // JobSet deletes the workers' Job once the launcher has ended.
-            _ if self
-                .pods
-                .objects()
-                .any(|pod| pod.has_ended() && !pod.is_terminating()) =>
-            {
-                None
             }
             _ => {
                 let message = format!(
