@@ -1,6 +1,8 @@
 //! `cluster.run`: a user's own check, on every node.
 
 mod expect;
+#[cfg(test)]
+mod tests;
 
 use std::rc::Rc;
 
@@ -23,6 +25,12 @@ const COMMAND: &str = "check";
 const APART: &str = r#"exec 3>&1; said=$("$0" "$@" 2>&1 >&3); code=$?; printf '\n--- standard error\n%s' "$said"; exit $code"#;
 const ERRORS: &str = "--- standard error";
 
+/// Runs a script in a shell that fails a failed pipeline.
+const STRICT_SHELL: &str = include_str!("strict.sh");
+
+/// The code of a command that was ended by SIGPIPE.
+const BROKEN_PIPE: i32 = 141;
+
 /// How much of each node's output goes into the report.
 const KEPT: usize = 16 << 10;
 
@@ -40,7 +48,8 @@ pub(crate) struct Params {
     nodes: Vec<Node>,
     /// The program and its arguments. No shell reads them.
     argv: Option<Vec<Word>>,
-    /// In place of `argv`: a script for `sh -e`. Pass values to it through `env`.
+    /// In place of `argv`: a script for `sh -e -o pipefail`. Where `sh` lacks `pipefail`, bash or
+    /// busybox runs it. Pass values to it through `env`.
     script: Option<String>,
     /// Environment variables to add. On Kubernetes, whoever may read pods can read them.
     #[serde(default)]
@@ -156,7 +165,9 @@ impl Params {
     fn work(&self) -> Vec<Work<'_>> {
         let own = match &self.script {
             // A script that went on after a failed command could pass without having measured.
-            Some(script) => ["sh", "-e", "-c", script].map(str::to_owned).into(),
+            Some(script) => ["sh", "-c", STRICT_SHELL, "flow", script]
+                .map(str::to_owned)
+                .into(),
             None => self
                 .argv
                 .iter()
@@ -205,6 +216,13 @@ impl Params {
                 return Err(Problem::error(
                     "cannot_start",
                     format!("the command cannot start{last_words}"),
+                ));
+            }
+            // The script's own doing, which says nothing about the node.
+            BROKEN_PIPE => {
+                let message = "a command of a pipeline was cut off, because the next one stopped reading (exit code 141)";
+                return Err(Problem::error("broken_pipe", message).with_fix(
+                    "read all of the input: write `sed -n 1p` for `head -n 1`, and `grep TEXT >/dev/null` for `grep -q TEXT`",
                 ));
             }
             code => {
