@@ -289,10 +289,15 @@ fn found<T>(answer: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
 }
 
 /// Pauses that grow, until a deadline.
+///
+/// The first try that stalls does not count against the deadline. It lasts longer than many
+/// callers wait in all, and would otherwise never be followed by a second try.
 #[derive(Debug)]
 pub struct Backoff {
     pause: Duration,
     deadline: Instant,
+    /// When the latest try began; `None` once a stalled one has been discounted.
+    tried_at: Option<Instant>,
 }
 
 impl Backoff {
@@ -301,20 +306,27 @@ impl Backoff {
 
     /// Pauses for `patience` in all, counted from now.
     pub fn new(patience: Duration) -> Self {
+        let now = Instant::now();
         Self {
             pause: Self::FIRST,
-            deadline: Instant::now() + patience,
+            deadline: now + patience,
+            tried_at: Some(now),
         }
     }
 
     /// Pauses, unless the deadline has passed. Says whether to try again.
     pub async fn wait(&mut self) -> bool {
-        let left = self.deadline.saturating_duration_since(Instant::now());
+        let now = Instant::now();
+        if let Some(began) = self.tried_at.take_if(|began| now - *began >= CALL_DEADLINE) {
+            self.deadline += now - began;
+        }
+        let left = self.deadline.saturating_duration_since(now);
         if left.is_zero() {
             return false;
         }
         sleep(self.pause.min(left)).await;
         self.pause = (self.pause * 2).min(Self::LONGEST);
+        self.tried_at = self.tried_at.map(|_| Instant::now());
         true
     }
 

@@ -179,3 +179,16 @@ async fn a_mirror_reads_on_while_its_caller_pauses() {
     tokio::time::sleep(Duration::from_millis(200)).await;
     assert_eq!(mirror.changed().await.unwrap().len(), 300);
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_stalled_try_is_followed_by_another_unless_no_retry_is_wanted() {
+    for (patience, tries) in [(0, 1), (5, 2), (20, 2)] {
+        let (api, _) = scripted(Vec::new(), Vec::new());
+        let (api, began) = (
+            api.with_patience(Duration::from_secs(patience)),
+            Instant::now(),
+        );
+        api.get(&Kind::POD.at("n", "p")).await.unwrap_err();
+        assert_eq!(began.elapsed().as_secs() / 20, tries, "{patience}");
+    }
+}

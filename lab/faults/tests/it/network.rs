@@ -29,6 +29,7 @@ fn each_fault_ends_in_the_right_verdict_or_a_named_error() {
         the_log_is_cut,
         the_log_ends_early,
         the_log_stalls,
+        a_probes_log_and_a_deletion_are_never_answered_at_first,
         the_log_never_has_its_end,
         the_log_is_rotated_while_the_stream_is_down,
         the_log_is_rotated_before_it_is_read,
@@ -291,6 +292,16 @@ fn the_log_stalls() {
             Fault::Body(0..301, Ending::Stall),
         )
     }));
+}
+
+fn a_probes_log_and_a_deletion_are_never_answered_at_first() {
+    let seat = Seat::new(Pair::Healthy);
+    let rule = counting(|request, earlier| {
+        let is_struck = request.verb == Verb::Log || request.is(Verb::Delete, "jobs");
+        when(is_struck && earlier == 0, Fault::Swallow)
+    });
+    run(&seat, &["--only=net/nvreg"], rule).exited(0);
+    seat.assert_empty();
 }
 
 fn the_log_never_has_its_end() {
