@@ -19,7 +19,8 @@ use crate::site::Site;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// A run's id, or `last`. Without one: every run of yours that is not still going
+    /// A run's id, or `last`. Without one: every run of yours that is not still going, and of
+    /// other machines' runs those whose lease is out
     run: Option<String>,
     /// List what would be removed, and remove nothing
     #[arg(long)]
@@ -36,7 +37,7 @@ struct Cleaned {
     leftovers: Vec<Leftover>,
     /// The runs that were left alone because they are still going.
     live: Vec<String>,
-    /// The runs that were left alone because they may be someone else's.
+    /// The runs that were left alone because they may be someone else's, or only cut off.
     spared: Vec<Spared>,
     /// The cluster that was searched, if one was.
     searched: Option<String>,

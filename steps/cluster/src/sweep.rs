@@ -18,6 +18,8 @@ pub struct Trace {
     pub things: Vec<String>,
     /// Why it is not this user's to remove, unless they name it.
     pub foreign: Option<String>,
+    /// Why its lease is not out, if it is not. Its `flow` may only be cut off, and come back.
+    pub leased: Option<String>,
     /// Empty if it has nothing that a live `flow` would renew.
     pub(crate) pulses: Pulses,
 }
@@ -30,7 +32,7 @@ pub(crate) trait Ground {
     /// Where it looks, as a person would say it.
     fn place(&self) -> String;
 
-    /// How long a run must go unrenewed to count as dead.
+    /// How long a run must go unrenewed to count as silent.
     fn silence(&self) -> Duration;
 
     fn survey(&self) -> Answer<'_, Vec<Trace>>;
@@ -78,7 +80,7 @@ impl Sweep<'_> {
     /// instead of reading a time, so it does not matter whose clock is wrong.
     pub async fn part(&self, traces: Vec<Trace>) -> Result<(Vec<Trace>, Vec<Trace>), Problem> {
         const LOOKS: u32 = 8;
-        let (mut doubtful, mut dead): (Vec<_>, Vec<_>) = traces
+        let (mut doubtful, mut silent): (Vec<_>, Vec<_>) = traces
             .into_iter()
             .partition(|trace| !trace.pulses.is_empty());
         let mut live = Vec::new();
@@ -88,16 +90,20 @@ impl Sweep<'_> {
             sleep(self.0.silence() / LOOKS).await;
             is_last = Instant::now() >= deadline;
             let pulses = self.0.pulses(&doubtful).await?;
-            for (trace, now) in std::mem::take(&mut doubtful).into_iter().zip(pulses) {
-                if now.is_subset(&trace.pulses) {
+            for (mut trace, now) in std::mem::take(&mut doubtful).into_iter().zip(pulses) {
+                if now.is_empty() {
+                    // Its lease ran out while we watched.
+                    trace.leased = None;
+                    silent.push(trace);
+                } else if now.is_subset(&trace.pulses) {
                     doubtful.push(trace);
                 } else {
                     live.push(trace);
                 }
             }
         }
-        dead.append(&mut doubtful);
-        Ok((live, dead))
+        silent.append(&mut doubtful);
+        Ok((live, silent))
     }
 
     /// Removes a run's things, waits until they are gone, and gives those that stay.

@@ -1,5 +1,8 @@
 //! Reading objects without a Rust type for each kind.
 
+mod secret;
+mod yaml;
+
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -15,6 +18,9 @@ pub trait Json {
     fn entries(&self) -> impl Iterator<Item = (&str, &Value)>;
     /// Appends to a list, which is made if it is absent.
     fn append(&mut self, item: Value);
+    /// Takes the contents out of every Secret in it, at any depth, and gives them: as they were
+    /// written, and with base64 added or undone.
+    fn take_secrets(&mut self) -> Vec<String>;
 }
 
 impl Json for Value {
@@ -39,6 +45,12 @@ impl Json for Value {
             other => *other = Value::Array(vec![item]),
         }
     }
+
+    fn take_secrets(&mut self) -> Vec<String> {
+        let mut contents = Vec::new();
+        secret::take(self, false, &mut contents);
+        contents
+    }
 }
 
 /// An object as the server last showed it. Cheap to clone.
@@ -60,6 +72,15 @@ impl Deref for Object {
 }
 
 impl Object {
+    /// The documents of a manifest file, read as kubectl reads them. A mistake comes with its line,
+    /// and never quotes a value, which could be a Secret's.
+    pub fn documents(text: &str) -> Result<Vec<Value>, (u64, String)> {
+        // kubectl also takes JSON objects that follow each other with nothing between them.
+        let json = serde_json::Deserializer::from_str(text).into_iter();
+        json.collect::<Result<_, _>>()
+            .or_else(|_| yaml::documents(text))
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         self["metadata"]["name"].text()

@@ -146,7 +146,15 @@ impl Search<'_> {
         }
         let (live, silent) = sweep.part(doubtful).await?;
         cleaned.live.extend(live.into_iter().map(|trace| trace.run));
-        dead.extend(silent);
+        for trace in silent {
+            match trace.leased.as_ref().filter(|_| self.name.is_none()) {
+                Some(lease) => cleaned.spared.push(Spared {
+                    why: format!("it shows no sign of life, but {lease}"),
+                    run: trace.run,
+                }),
+                None => dead.push(trace),
+            }
+        }
         Ok(dead)
     }
 }

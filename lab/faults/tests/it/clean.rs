@@ -15,8 +15,10 @@ fn it_works_from_labels_and_tokens() {
     let _calm = calm();
     side_by_side(&cases![
         a_finalizer_gives_exit_5_and_the_name,
-        only_dead_runs_are_removed,
-        on_slurm_only_dead_runs_are_cancelled,
+        a_silent_run_is_spared_until_it_is_named,
+        on_slurm_a_silent_run_is_spared_until_it_is_named,
+        a_run_that_was_cut_off_loses_nothing,
+        what_an_expired_lease_left_stuck_is_cleared,
         a_dry_run_lists_and_changes_nothing,
         a_run_is_picked_by_its_name,
         another_users_run_is_spared_unless_named,
@@ -34,18 +36,20 @@ fn abandoned(seat: &Seat, arguments: &[&str]) -> String {
     id
 }
 
-/// Applies `manifest` with `--keep`, and loses the state folder.
-fn kept(seat: &Seat, manifest: &serde_json::Value) {
+/// Applies `manifest` with `--keep`, and loses the state folder. Gives the run's id.
+fn kept(seat: &Seat, manifest: &serde_json::Value) -> String {
     let with = json!({"manifest": manifest, "unanchored": true});
     seat.write(
         "w.yaml",
         &json!({"flow": 1, "steps": {"apply": {"uses": "k8s.apply", "with": with}}}).to_string(),
     );
     seat.run(&["w.yaml", "--keep"]).exited(0);
+    let id = seat.run_id();
     seat.lose_state();
+    id
 }
 
-fn only_dead_runs_are_removed() {
+fn a_silent_run_is_spared_until_it_is_named() {
     let live = Seat::new(Pair::Hanging);
     let running = live.hang(&[]);
     live.kubectl("create configmap theirs");
@@ -57,7 +61,13 @@ fn only_dead_runs_are_removed() {
 
     let ran = dead.finish(&["clean"]);
     assert_eq!(ran.exited(0).json["live"], json!([live.run_id()]));
-    let removed = ran.json["removed"].as_array().unwrap();
+    assert_eq!(
+        (&ran.json["spared"][0]["run"], &ran.json["removed"]),
+        (&json!(id), &json!([]))
+    );
+
+    let ran = dead.finish(&["clean", &id]);
+    let removed = ran.exited(0).json["removed"].as_array().unwrap();
     assert!(
         removed.len() >= 7 && removed.iter().all(|what| what.to_string().contains(&id)),
         "{removed:?}"
@@ -80,11 +90,73 @@ fn only_dead_runs_are_removed() {
     running.finish().exited(130);
 }
 
+fn a_run_that_was_cut_off_loses_nothing() {
+    let seat = Seat::new(Pair::Hanging);
+    let running = seat.hang(&[]);
+    let before = seat.contents();
+    running.signal(Signal::STOP);
+    let ran = Seat::within(&seat.namespace, Pair::Healthy).finish(&["clean"]);
+    let why = ran.exited(0).json["spared"][0]["why"].to_string();
+    assert!(why.contains("its lease runs"), "{}", ran.json);
+    assert_eq!(seat.contents(), before);
+    running.signal(Signal::CONT);
+    running.signal(Signal::INT);
+    running.finish().exited(130);
+}
+
+/// Trainer's webhook refuses every update of a TrainJob whose runtime is gone, and so keeps the
+/// garbage collector from ending a deletion in the foreground. An admission policy plays it here.
+fn what_an_expired_lease_left_stuck_is_cleared() {
+    let seat = Seat::new(Pair::Healthy);
+    let name = &seat.namespace;
+    let rule = json!({"apiGroups": ["trainer.kubeflow.org"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["trainjobs"]});
+    let admission = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let here = json!({"matchLabels": {"kubernetes.io/metadata.name": name}});
+    let id = "20260102-030405-ab12";
+    let labels =
+        json!({"app.kubernetes.io/managed-by": "flow", "flow/run": id, "flow/step": "0123456789"});
+    let job = json!({"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": "TrainJob", "metadata": {"name": "stuck", "labels": labels}, "spec": {"runtimeRef": {"name": "gone", "kind": "TrainingRuntime"}}});
+    for object in [
+        admission(
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": {"resourceRules": [rule], "namespaceSelector": here}, "validations": [{"expression": "false"}]}),
+        ),
+        admission(
+            "ValidatingAdmissionPolicyBinding",
+            json!({"policyName": name, "validationActions": ["Deny"]}),
+        ),
+        job,
+    ] {
+        CLUSTER
+            .plane
+            .kubectl(&["-n", name, "create", "-f", "-"], &object.to_string());
+    }
+    let update = [
+        "-n",
+        name,
+        "label",
+        "--dry-run=server",
+        "trainjob/stuck",
+        "a=b",
+    ];
+    eventually("the policy", || {
+        !CLUSTER.plane.try_kubectl(&update, "").status.success()
+    });
+    seat.kubectl("delete trainjob/stuck --cascade=foreground --wait=false");
+
+    let ran = seat.finish(&["clean", "-n", name]);
+    assert_eq!(
+        ran.exited(0).json["removed"],
+        json!([format!("TrainJob {name}/stuck")])
+    );
+    assert_eq!(seat.contents(), [""; 0]);
+}
+
 fn a_dry_run_lists_and_changes_nothing() {
     let seat = Seat::new(Pair::Hanging);
     let id = abandoned(&seat, &[]);
     let (before, asked) = (seat.contents(), seat.proxy.traffic().exchanges.len());
-    let listed = seat.finish(&["clean", "--dry-run"]);
+    let listed = seat.finish(&["clean", "--dry-run", &id]);
     let anchor = json!(format!("Job {}/flow-{id}", seat.namespace));
     assert!(
         listed.exited(0).json["removed"]
@@ -100,7 +172,7 @@ fn a_dry_run_lists_and_changes_nothing() {
     );
 
     assert_eq!(
-        seat.finish(&["clean"]).exited(0).json["removed"],
+        seat.finish(&["clean", &id]).exited(0).json["removed"],
         listed.json["removed"]
     );
     seat.assert_empty();
@@ -178,6 +250,8 @@ fn what_no_anchor_owns_is_found() {
             "get clusterrole {name} --ignore-not-found -o name"
         ))
     };
+    // As when the lease runs out.
+    seat.kubectl("delete jobs --all");
     assert_ne!(role(), "");
     seat.finish(&["clean"]).exited(0);
     assert_eq!(role(), "");
@@ -186,11 +260,11 @@ fn what_no_anchor_owns_is_found() {
 
 fn a_finalizer_gives_exit_5_and_the_name() {
     let seat = Seat::new(Pair::Healthy);
-    kept(
+    let id = kept(
         &seat,
         &json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "held", "finalizers": ["example.com/hold"]}}),
     );
-    let ran = seat.finish(&["clean"]);
+    let ran = seat.finish(&["clean", &id]);
     let leftovers = ran.exited(5).json["leftovers"].as_array().unwrap();
     assert_eq!(leftovers.len(), 1);
     assert_eq!(
@@ -226,7 +300,7 @@ fn a_cluster_that_cannot_be_searched_is_not_called_clean() {
 
 const SLEEPER: &str = "{flow: 1, steps: {job: {uses: slurm.sbatch, with: {command: [sleep, '3600'], options: {comment: my own}}}}}";
 
-fn on_slurm_only_dead_runs_are_cancelled() {
+fn on_slurm_a_silent_run_is_spared_until_it_is_named() {
     let cluster = slurm::cluster(4);
     let [allocation, job, live, other] =
         ["allocation", "job", "live", "other"].map(|name| Desk::new(&cluster, name));
@@ -248,13 +322,23 @@ fn on_slurm_only_dead_runs_are_cancelled() {
     drop((holds, dies));
 
     let ran = other.finish(&["clean", "--ssh", "lab"]);
-    assert_eq!(
-        ran.exited(0).json["removed"].as_array().unwrap().len(),
-        2,
-        "{}",
-        ran.json
-    );
-    assert_eq!(ran.json["live"].as_array().unwrap().len(), 1);
+    assert_eq!(ran.exited(0).json["live"].as_array().unwrap().len(), 1);
+    assert_eq!(running().lines().count(), 5, "{}", ran.json);
+    let spared = ran.json["spared"].as_array().unwrap();
+    assert_eq!(spared.len(), 2);
+    let by_name = |spared: &serde_json::Value| {
+        let id = spared["run"].as_str().unwrap();
+        Running::start(&mut other.flow(&["clean", "--ssh", "lab", id]))
+    };
+    for clean in spared.iter().map(by_name).collect::<Vec<_>>() {
+        assert_eq!(
+            clean.finish().exited(0).json["removed"]
+                .as_array()
+                .unwrap()
+                .len(),
+            1
+        );
+    }
     let mut left: Vec<String> = running()
         .lines()
         .map(|folder| folder.rsplit('/').next().unwrap().to_owned())

@@ -1,15 +1,17 @@
 //! The Job that owns all of a run's objects, and expires unless `flow` keeps renewing it.
 
+mod lease;
+
 use std::cell::RefCell;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use flow_engine::{Files, Lifetime, Problem, StepContext};
-use flow_kube::{Address, Api, ApiError, Backoff, Json, Kind, Object};
+use flow_kube::{Address, Api, Backoff, Kind, Object};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
-use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
 
+use self::lease::{ADMISSION_PATIENCE, Lease, PULSE};
+pub(super) use self::lease::{Age, SILENCE, clock_start, extend, stands};
 use super::removal::{Anchors, Dependents};
 use super::stamp::RUN_LABEL;
 use super::{Session, Stamp, failed_to};
@@ -17,16 +19,6 @@ use crate::runtime::Images;
 
 /// How long the Job controller gets to start the anchor's clock.
 const START_PATIENCE: Duration = Duration::from_secs(30);
-
-/// The longest pause between renewals. They are also how `flow clean` tells, from any machine,
-/// that a run lives, and it cannot wait for minutes.
-const PULSE: Duration = Duration::from_secs(4);
-
-/// How long one renewal may take. On a dead connection it would use up a short lease.
-const RENEWAL_DEADLINE: Duration = Duration::from_secs(8);
-
-/// A run whose anchor goes unrenewed for this long counts as dead. One lost renewal fits in it.
-pub(super) const SILENCE: Duration = Duration::from_secs(20);
 
 /// The annotation that names the user who made an anchor.
 pub(super) const USER: &str = "flow/user";
@@ -39,64 +31,32 @@ pub(super) struct Anchor {
     lease: RefCell<Option<Lease>>,
 }
 
-/// Renews an anchor until it is dropped.
-struct Lease {
-    uid: String,
-    age: Age,
-    renewal: JoinHandle<()>,
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        self.renewal.abort();
-    }
-}
-
-/// How long an anchor has lived: its deadline counts from its start, not from the last renewal.
-#[derive(Clone, Copy)]
-pub(super) struct Age {
-    before: Duration,
-    monotonic: Instant,
-    wall: SystemTime,
-}
-
-impl Age {
-    fn from_now(before: Duration) -> Self {
-        Self {
-            before,
-            monotonic: Instant::now(),
-            wall: SystemTime::now(),
-        }
-    }
-
-    /// The age of an anchor that an earlier process made, as far as our clock and the server's agree.
-    pub(super) fn of(anchor: &Object) -> Self {
-        let created = anchor["metadata"]["creationTimestamp"]
-            .text()
-            .parse::<jiff::Timestamp>();
-        let before = created.ok().and_then(|created| {
-            jiff::Timestamp::now()
-                .duration_since(created)
-                .try_into()
-                .ok()
-        });
-        Self::from_now(before.unwrap_or_default())
-    }
-
-    /// The monotonic clock stands still while a laptop sleeps, and the wall clock in a rehearsal.
-    fn now(self) -> Duration {
-        self.before
-            + self
-                .monotonic
-                .elapsed()
-                .max(self.wall.elapsed().unwrap_or_default())
-    }
-}
-
 impl Anchor {
     /// Stops renewing, and gives the anchor's age if this process held its lease.
     pub(super) fn release(&self) -> Option<Age> {
         self.lease.take().map(|lease| lease.age)
+    }
+
+    /// Where the anchor is whose lease this process holds.
+    fn held(&self) -> Option<Address> {
+        Some(self.lease.borrow().as_ref()?.address.clone())
+    }
+
+    /// Why the run has no anchor any more, if `seen` is not the one whose lease it holds.
+    fn loss(&self, seen: Option<&Object>) -> Option<Problem> {
+        let lease = self.lease.borrow();
+        let lease = lease.as_ref()?;
+        if seen.is_some_and(|anchor| anchor.uid() == lease.uid && stands(anchor)) {
+            return None;
+        }
+        if lease.was_given_up() {
+            let mut problem = suspended(&lease.address);
+            problem.message += "; `flow` deleted it, and the run's objects with it";
+            return Some(problem);
+        }
+        let message = "the run's anchor expired or was deleted, and its objects with it";
+        let fix = "run again; a longer --lease rides out longer outages";
+        Some(Problem::error("lease_expired", message).with_fix(fix))
     }
 }
 
@@ -129,7 +89,8 @@ impl Stamp<'_> {
 }
 
 impl Session {
-    /// Makes sure that the run has a live anchor, and gives `stamp` its uid.
+    /// Makes sure that the run has an anchor whose clock runs, and gives `stamp` its uid. An anchor
+    /// that was lost is not replaced, because the run's earlier objects went with it.
     pub(crate) async fn anchored<'a>(
         &self,
         stamp: Stamp<'a>,
@@ -148,20 +109,16 @@ impl Session {
             .get(address)
             .await
             .map_err(failed_to(format!("read {address}")))?;
-        let held = self
-            .anchor
-            .lease
-            .borrow()
-            .as_ref()
-            .map(|lease| lease.uid.clone());
-        let existing = existing.filter(|anchor| {
-            anchor.label(RUN_LABEL) == Some(&stamp.run) && !anchor.is_terminating()
-        });
-        if let Some(uid) =
-            held.filter(|uid| existing.as_ref().is_some_and(|anchor| anchor.uid() == uid))
-        {
+        let existing =
+            existing.filter(|anchor| anchor.label(RUN_LABEL) == Some(&stamp.run) && stands(anchor));
+        if let Some(lost) = self.anchor.loss(existing.as_ref()) {
+            return Err(lost);
+        }
+        if let Some(anchor) = existing.clone().filter(|_| self.anchor.held().is_some()) {
+            // A queue may have suspended it since.
+            let anchor = self.await_start(address, anchor, context).await?;
             return Ok(Stamp {
-                anchor_uid: uid,
+                anchor_uid: anchor.uid().to_owned(),
                 ..stamp
             });
         }
@@ -172,9 +129,7 @@ impl Session {
             manifest["metadata"]["annotations"] = json!({USER: user});
         }
         let receipt = context.own::<Anchors>(&made, Lifetime::Run)?;
-        let age = existing
-            .as_ref()
-            .map_or_else(|| Age::from_now(Duration::ZERO), Age::of);
+        let mut age = existing.as_ref().map_or_else(Age::zero, Age::of);
         let anchor = self.create(address, &manifest).await.map_err(|refusal| {
             if refusal.is_final && existing.is_none() {
                 context.disown(receipt);
@@ -187,8 +142,11 @@ impl Session {
                 .await
                 .map_err(failed_to(format!("renew {address}")))?;
         }
-        context.waiting_for("the run's anchor to start");
-        self.await_start(address, anchor.clone()).await?;
+        let was_queued = anchor["spec"]["suspend"] == true;
+        let anchor = self.await_start(address, anchor, context).await?;
+        if was_queued {
+            age = Age::just_admitted();
+        }
         self.hold(&anchor, age, lease);
         Ok(Stamp {
             anchor_uid: anchor.uid().to_owned(),
@@ -200,105 +158,76 @@ impl Session {
     pub(super) fn hold(&self, anchor: &Object, age: Age, lease: Duration) {
         // Nobody looks in on a rehearsal, whose hours would be thousands of renewals.
         let period = self.endpoint().map_or(lease / 4, |_| PULSE.min(lease / 4));
-        let renewal = tokio::spawn(renew(
-            self.api.clone(),
-            Kind::JOB.of(anchor),
-            age,
-            lease,
-            period,
-        ));
-        self.anchor.lease.replace(Some(Lease {
-            uid: anchor.uid().to_owned(),
-            age,
-            renewal,
-        }));
+        let lease = Lease::hold(&self.api, anchor, age, lease, period);
+        self.anchor.lease.replace(Some(lease));
     }
 
-    /// A Job that has not started never expires, and would keep the GPUs for ever.
-    async fn await_start(&self, address: &Address, mut anchor: Object) -> Result<(), Problem> {
-        let mut backoff = Backoff::new(START_PATIENCE);
-        loop {
+    /// A Job that has not started never expires, and would keep the GPUs for ever. Kueue suspends
+    /// it where a LocalQueue is named `default`, and soon admits it, since it asks for nothing.
+    async fn await_start(
+        &self,
+        address: &Address,
+        mut anchor: Object,
+        context: &StepContext,
+    ) -> Result<Object, Problem> {
+        let (mut for_queue, mut for_controller) = (Backoff::new(ADMISSION_PATIENCE), None);
+        while clock_start(&anchor).is_none() {
             if anchor["spec"]["suspend"] == true {
-                let message = format!(
-                    "the anchor {address} was suspended, so it would never expire and free the GPUs"
-                );
-                return Err(Problem::error("anchor_suspended", message)
-                    .with_fix("have the queue (Kueue) leave alone Jobs that name no queue, at least in this namespace"));
-            }
-            if !anchor["status"]["startTime"].is_null() {
-                return Ok(());
-            }
-            // The least rights have no watch on Jobs, and the first or second look is enough.
-            let again = backoff.wait().await;
-            match self
-                .api
-                .get(address)
-                .await
-                .map_err(failed_to(format!("read {address}")))?
-            {
-                Some(newer) if again => anchor = newer,
-                _ => {
-                    let message =
-                        format!("the anchor {address} did not start, so nothing would expire");
-                    return Err(Problem::error("anchor_not_started", message)
-                        .with_fix("check that kube-controller-manager is running"));
+                context.waiting_for("the cluster's queue to admit the run's anchor");
+                if !for_queue.wait().await {
+                    return Err(suspended(address));
+                }
+            } else {
+                context.waiting_for("the run's anchor to start");
+                let backoff = for_controller.get_or_insert_with(|| Backoff::new(START_PATIENCE));
+                if !backoff.wait().await {
+                    return Err(not_started(address));
                 }
             }
+            // The least rights have no watch on Jobs.
+            let newer = self.api.get(address).await;
+            let newer = newer.map_err(failed_to(format!("read {address}")))?;
+            if let Some(lost) = self.anchor.loss(newer.as_ref()) {
+                return Err(lost);
+            }
+            anchor = newer.ok_or_else(|| not_started(address))?;
         }
+        Ok(anchor)
+    }
+
+    /// Says so if the anchor whose lease this process holds is gone. A server that cannot be asked
+    /// gives `None`.
+    pub(super) async fn lost_anchor(&self, api: &Api) -> Option<Problem> {
+        let seen = api.get(&self.anchor.held()?).await.ok()?;
+        self.anchor.loss(seen.as_ref())
     }
 
     /// Says so if `problem` came about because the anchor went, and took the run's objects along.
-    pub(super) async fn blame_anchor(&self, stamp: &Stamp<'_>, problem: Problem) -> Problem {
+    pub(crate) async fn blame_anchor(&self, stamp: &Stamp<'_>, problem: Problem) -> Problem {
         let address = Kind::JOB.at(&self.namespace, &stamp.anchor_name());
-        match self.api.with_patience(Duration::ZERO).get(&address).await {
-            Ok(anchor)
-                if anchor.as_ref().is_none_or(|anchor| {
-                    anchor.uid() != stamp.anchor_uid || anchor.is_terminating()
-                }) =>
-            {
-                let message = format!(
-                    "the run's anchor expired or was deleted, and its objects with it: {}",
-                    problem.message
-                );
-                Problem::error("lease_expired", message)
-                    .with_fix("run again; a longer --lease rides out longer outages")
-            }
-            _ => problem,
+        let seen = self.api.with_patience(Duration::ZERO).get(&address).await;
+        match seen.ok().and_then(|seen| self.anchor.loss(seen.as_ref())) {
+            Some(lost) => Problem {
+                message: format!("{}: {}", lost.message, problem.message),
+                ..lost
+            },
+            None => problem,
         }
     }
 }
 
-/// Lets the anchor live for `lease` from now.
-pub(super) async fn extend(
-    api: &Api,
-    anchor: &Address,
-    age: Age,
-    lease: Duration,
-) -> Result<(), ApiError> {
-    // Rounded up, because the server rounds the Job's start down.
-    let deadline = (age.now() + lease).as_secs() + 1;
-    api.patch(
-        anchor,
-        &json!({"spec": {"activeDeadlineSeconds": deadline}}),
+fn suspended(anchor: &Address) -> Problem {
+    let message = format!(
+        "the anchor {anchor} stayed suspended for {}, and a suspended Job never expires to free the GPUs",
+        flow_engine::Duration(ADMISSION_PATIENCE)
+    );
+    Problem::error("anchor_suspended", message).with_fix(
+        "see `kubectl get workloads`: the LocalQueue `default` must admit a Job that asks for nothing, or Kueue must leave alone Jobs that name no queue in this namespace",
     )
-    .await
-    .map(drop)
 }
 
-async fn renew(api: Api, anchor: Address, age: Age, lease: Duration, period: Duration) {
-    // A retry would send a deadline that is stale by then.
-    let api = api.with_patience(Duration::ZERO);
-    let mut pause = period;
-    loop {
-        sleep(pause).await;
-        let renewed = timeout(RENEWAL_DEADLINE, extend(&api, &anchor, age, lease)).await;
-        pause = match renewed.unwrap_or_else(|_| Err(ApiError::lost("no answer"))) {
-            Ok(()) => period,
-            Err(error) if error.is(404) => return,
-            Err(error) => {
-                tracing::warn!(%error, "cannot renew the lease of {anchor}");
-                (period / 3).max(error.retry_after.unwrap_or_default().min(period))
-            }
-        };
-    }
+fn not_started(anchor: &Address) -> Problem {
+    let message = format!("the anchor {anchor} did not start, so nothing would expire");
+    Problem::error("anchor_not_started", message)
+        .with_fix("check that kube-controller-manager is running")
 }

@@ -1,11 +1,14 @@
 //! What the journal holds of Kubernetes objects, and how any process removes them from that alone.
 
+mod applied;
+mod claims;
+
 use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
 use flow_engine::text::some_of;
-use flow_engine::{Kept, Registry, Remover};
+use flow_engine::{Kept, Problem, Registry, Remover};
 use flow_kube::{
     Address, Api, ApiError, Backoff, Connection, Deletion, Endpoint, Json, Kind, Mirror, Object,
     Query,
@@ -14,7 +17,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
-use super::anchor::{Age, extend};
+use super::anchor::{Age, extend, stands};
 use super::stamp::{RUN_LABEL, STEP_LABEL};
 use super::tasks::FAN_OUT;
 use super::{Kubernetes, Session};
@@ -26,6 +29,9 @@ pub(super) const FINALIZER_PATIENCE: Duration = Duration::from_mins(1);
 /// How long pods may take to stop. Giving back GPUs and NICs can be slow.
 pub(super) const POD_PATIENCE: Duration = Duration::from_secs(100);
 
+/// Each record waits its turn, so a cluster that is gone must not hold each of them for long.
+const PATIENCE: Duration = Duration::from_secs(20);
+
 /// How long `--keep` holds a run's objects.
 const KEPT_FOR: Duration = Duration::from_hours(24);
 
@@ -33,6 +39,8 @@ pub(crate) fn register(registry: &mut Registry, site: &Rc<Site>) {
     registry.add_remover(Anchors(Rc::clone(site)));
     registry.add_remover(Objects(Rc::clone(site)));
     registry.add_remover(PodSets(Rc::clone(site)));
+    registry.add_remover(applied::AppliedObjects(Rc::clone(site)));
+    registry.add_remover(claims::ClaimSets(Rc::clone(site)));
 }
 
 /// One object. A stored format.
@@ -94,6 +102,10 @@ impl Remover for Objects {
     async fn exists(&self, made: &Made) -> Result<bool, String> {
         made.exists(&self.0).await
     }
+
+    async fn taken(&self, made: &Made) -> Option<Problem> {
+        made.taken(&self.0).await
+    }
 }
 
 impl Remover for Anchors {
@@ -136,7 +148,7 @@ impl Remover for Anchors {
                     .to_owned(),
             );
         }
-        let Some(anchor) = made.find(&session.api).await? else {
+        let Some(anchor) = made.find(&session.api).await?.filter(stands) else {
             return Ok(false);
         };
         let (age, lease) = (Age::of(&anchor), cluster.target.lease());
@@ -145,6 +157,13 @@ impl Remover for Anchors {
             .map_err(text)?;
         session.hold(&anchor, age, lease);
         Ok(true)
+    }
+
+    async fn taken(&self, made: &Made) -> Option<Problem> {
+        let session = session(&self.0, made.cluster.as_ref())?;
+        session
+            .lost_anchor(&session.api.with_patience(PATIENCE))
+            .await
     }
 }
 
@@ -196,6 +215,16 @@ impl Made {
             .is_some_and(|object| !object.is_terminating()))
     }
 
+    async fn taken(&self, site: &Site) -> Option<Problem> {
+        if self.exists(site).await.ok()? {
+            return None;
+        }
+        let session = session(site, self.cluster.as_ref())?;
+        let deleted = Problem::error("object_deleted", format!("{self} was deleted while the run still needed it"))
+            .with_fix("find out what deleted it, then run again; `flow` itself removes it when its group ends");
+        Some(session.lost_anchor(&session.api).await.unwrap_or(deleted))
+    }
+
     async fn remove(&self, site: &Site) -> Result<(), String> {
         let Some(api) = reach(site, self.cluster.as_ref()).await? else {
             return Ok(());
@@ -205,7 +234,8 @@ impl Made {
 
     pub(super) async fn remove_from(&self, api: Api) -> Result<(), String> {
         if let Some(object) = self.find(&api).await? {
-            let foreground = matches!(self.dependents, Dependents::Unknown);
+            let foreground =
+                matches!(self.dependents, Dependents::Unknown) && !waits_in_foreground(&object);
             let how = Deletion {
                 uid: Some(object.uid()),
                 foreground,
@@ -237,6 +267,14 @@ impl Made {
         }
         Ok(())
     }
+}
+
+/// Whether an earlier deletion left the object for the garbage collector to release. A webhook can
+/// refuse that for ever, as Trainer's does once a TrainJob's runtime is gone. Deleting the object
+/// again in the background releases it without asking any webhook about an update.
+pub(super) fn waits_in_foreground(object: &Object) -> bool {
+    let finalizers = object["metadata"]["finalizers"].items();
+    object.is_terminating() && finalizers.iter().any(|name| name == "foregroundDeletion")
 }
 
 /// Why an object that was deleted is still there.
@@ -283,8 +321,6 @@ fn session<'a>(site: &'a Site, cluster: Option<&Endpoint>) -> Option<&'a Session
 
 /// The cluster of a journal's record; `None` for the rehearsal of an earlier process, which ended with it.
 async fn reach(site: &Site, cluster: Option<&Endpoint>) -> Result<Option<Api>, String> {
-    // Each record waits its turn, so a cluster that is gone must not hold each of them for long.
-    const PATIENCE: Duration = Duration::from_secs(20);
     let api = match (session(site, cluster), cluster) {
         (Some(session), _) => session.api.clone(),
         (None, Some(endpoint)) => Connection::recall(endpoint)

@@ -7,9 +7,10 @@ use std::time::Duration;
 use flow_engine::{Leftover, Problem};
 use flow_kube::{Address, ApiError, Backoff, Deletion, Json, Kind, Object};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 
-use super::anchor::{SILENCE, USER};
-use super::removal::{FINALIZER_PATIENCE, POD_PATIENCE, why_it_stays};
+use super::anchor::{SILENCE, USER, clock_start, stands};
+use super::removal::{FINALIZER_PATIENCE, POD_PATIENCE, waits_in_foreground, why_it_stays};
 use super::stamp::{RUN_LABEL, STEP_LABEL};
 use super::tasks::FAN_OUT;
 use super::{Session, failed_to};
@@ -54,8 +55,29 @@ impl Found {
 
     fn pulse(&self) -> Option<String> {
         let deadline = &self.object["spec"]["activeDeadlineSeconds"];
-        (self.is_anchor() && !self.object.is_terminating())
+        (self.is_anchor() && stands(&self.object))
             .then(|| format!("{} {deadline}", self.object.uid()))
+    }
+
+    /// Says so if this is an anchor whose lease is not out. The server ends the lease of an anchor
+    /// whose clock runs, so our own clock decides only for one that is suspended.
+    fn lease(&self) -> Option<String> {
+        self.pulse()?;
+        let anchor = &self.object;
+        let start = clock_start(anchor);
+        let created = || anchor["metadata"]["creationTimestamp"].text().parse().ok();
+        let since: Timestamp = start.or_else(created)?;
+        let age = Timestamp::now().as_second() - since.as_second();
+        let left = anchor["spec"]["activeDeadlineSeconds"]
+            .as_i64()?
+            .saturating_sub(age);
+        let left = Duration::from_secs(left.try_into().unwrap_or(0));
+        (start.is_some() || !left.is_zero()).then(|| {
+            format!(
+                "its lease runs for about {} more",
+                flow_engine::Duration(left)
+            )
+        })
     }
 }
 
@@ -136,8 +158,12 @@ impl<'a> Labelled<'a> {
             .removable_kinds()
             .await
             .map_err(failed_to("discover the cluster's kinds"))?;
-        kinds.retain(|kind| !DERIVED.contains(&&*kind.name));
-        let listing = self.list(&kinds, &format!("{MANAGED},{RUN_LABEL}")).await?;
+        kinds.retain(|kind| !DERIVED.contains(&&*kind.name) && *kind != Kind::JOB);
+        let labels = format!("{MANAGED},{RUN_LABEL}");
+        let others = self.list(&kinds, &labels).await?.found;
+        // Jobs last: a run that starts meanwhile must not be seen without its anchor.
+        let mut listing = self.list(&[Kind::JOB], &labels).await?;
+        listing.found.extend(others);
         // A controller may yet make pods for what was found.
         kinds.retain(|kind| {
             *kind == Kind::POD
@@ -146,6 +172,7 @@ impl<'a> Labelled<'a> {
                     .iter()
                     .any(|found| found.address.kind == *kind)
         });
+        kinds.push(Kind::JOB);
         self.kinds.replace(kinds);
 
         let mut runs: BTreeMap<String, Vec<Found>> = BTreeMap::new();
@@ -163,6 +190,7 @@ impl<'a> Labelled<'a> {
                 .map(|found| found.address.to_string())
                 .collect(),
             foreign: foreign(&objects, user.as_deref(), listing.sees_all_anchors),
+            leased: objects.iter().find_map(Found::lease),
             pulses: objects.iter().filter_map(Found::pulse).collect(),
         };
         Ok(in_reach.map(trace).collect())
@@ -171,16 +199,16 @@ impl<'a> Labelled<'a> {
     /// Deletes each, and gives the reason for each that could not be.
     async fn delete(&self, objects: impl Iterator<Item = &Found>) -> Vec<(Address, String)> {
         let delete = async |found: &Found| {
-            // In the foreground, an object stays until what its controller made has gone too.
+            // In the background: see `waits_in_foreground`.
             let how = Deletion {
                 uid: Some(found.object.uid()),
-                foreground: !found.is_pod() && !found.is_anchor(),
-                at_once: false,
+                ..Deletion::default()
             };
             let error = self.session.api.delete(&found.address, how).await.err()?;
             Some((found.address.clone(), error.message))
         };
-        let standing = objects.filter(|found| !found.object.is_terminating());
+        let standing = objects
+            .filter(|found| !found.object.is_terminating() || waits_in_foreground(&found.object));
         let answers = stream::iter(standing).map(delete).buffer_unordered(FAN_OUT);
         answers.filter_map(std::future::ready).collect().await
     }
@@ -231,9 +259,8 @@ impl<'a> Labelled<'a> {
 fn foreign(objects: &[Found], user: Option<&str>, sees_all_anchors: bool) -> Option<String> {
     let Some(anchor) = objects.iter().find(|found| found.is_anchor()) else {
         let is_anchored = |found: &Found| {
-            !found.object["metadata"]["ownerReferences"]
-                .items()
-                .is_empty()
+            let mut owners = found.object["metadata"]["ownerReferences"].items().iter();
+            owners.any(|owner| owner["name"].text().contains(found.run()))
         };
         return (!sees_all_anchors && !objects.iter().any(is_anchored))
             .then(|| "it may still be going, in a namespace that this user cannot see".to_owned());

@@ -87,6 +87,11 @@ impl Ground for Jobs {
                 run,
                 things,
                 foreign: None,
+                // A job ends when its run's lease does, so one that is still there has time left.
+                leased: Some(
+                    "its jobs are still there, and end by themselves when its lease is out"
+                        .to_owned(),
+                ),
                 pulses: pulses(&jobs),
             }
         };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flow_engine::{Files, Problem};
-use flow_kube::{Json, Kind};
+use flow_kube::{Json, Kind, merge_patch};
 use serde_json::{Value, json};
 
 use crate::kubernetes::Stamp;
@@ -59,6 +59,8 @@ pub(super) struct Pods<'a> {
     stamp: Stamp<'a>,
     pub(super) task: &'a Task,
     image: String,
+    /// Whether a queue admits them, after which the scheduler must place them.
+    pub(super) are_queued: bool,
 }
 
 impl<'a> Pods<'a> {
@@ -69,7 +71,12 @@ impl<'a> Pods<'a> {
                 .filter(|image| !image.is_empty())
                 .unwrap_or("probe"),
         );
-        Ok(Self { stamp, task, image })
+        Ok(Self {
+            stamp,
+            task,
+            image,
+            are_queued: false,
+        })
     }
 
     pub(super) fn selector(&self) -> String {
@@ -101,11 +108,27 @@ impl<'a> Pods<'a> {
             "metadata": {"labels": {TASK_LABEL: task.name}},
             "spec": {"nodeName": work.node.name, "containers": [container]},
         });
+        if self.are_queued {
+            self.enqueue(&mut pod, work.node);
+        }
         self.add_site_settings(&mut pod, part);
         self.add_access(&mut pod["spec"], work)?;
         self.stamp.pod(&mut pod);
         let name = self.stamp.name(format!("{}-{index}", task.name));
         Ok((self.stamp.object(&Kind::POD, &name, &pod), script.limit))
+    }
+
+    /// Ties the pod to its node as a DaemonSet does, and puts it in the target's queue.
+    fn enqueue(&self, pod: &mut Value, node: &Node) {
+        let by_name = json!({"key": "metadata.name", "operator": "In", "values": [node.name]});
+        let terms = json!({"nodeSelectorTerms": [{"matchFields": [by_name]}]});
+        let affinity =
+            json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
+        let labels = json!({"kueue.x-k8s.io/queue-name": self.stamp.target.queue});
+        merge_patch(
+            pod,
+            &json!({"metadata": {"labels": labels}, "spec": {"nodeName": null, "affinity": affinity}}),
+        );
     }
 
     fn add_site_settings(&self, pod: &mut Value, part: Part) {
@@ -156,6 +179,12 @@ impl<'a> Pods<'a> {
                 json!([{"name": "host", "mountPath": path, "readOnly": !enters_host}]);
             spec["volumes"] =
                 json!([{"name": "host", "hostPath": {"path": folder, "type": "Directory"}}]);
+        }
+        if task.gpus {
+            // Without NVLink, NCCL joins GPUs through shared memory, and outgrows the default 64 MiB.
+            spec["containers"][0]["volumeMounts"]
+                .append(json!({"name": "shm", "mountPath": "/dev/shm"}));
+            spec["volumes"].append(json!({"name": "shm", "emptyDir": {"medium": "Memory"}}));
         }
         if task.host_network || enters_host || rdma_from_host {
             spec["hostNetwork"] = json!(true);

@@ -63,7 +63,9 @@ pub(super) async fn run(
         .iter()
         .enumerate()
         .map(|(index, work)| crew.run_to_end(index, work, Part::Alone));
-    crew.watch.during(join_all(all), context).await
+    let outputs = crew.watch.during(join_all(all), context).await?;
+    crew.check_anchor(outputs.iter()).await?;
+    Ok(outputs)
 }
 
 pub(super) async fn run_pairs(
@@ -80,7 +82,10 @@ pub(super) async fn run_pairs(
         .iter()
         .enumerate()
         .map(|(index, pair)| crew.meet(index, pair));
-    crew.watch.during(join_all(all), context).await
+    let outputs = crew.watch.during(join_all(all), context).await?;
+    let ends = outputs.iter().flat_map(|pair| [&pair.server, &pair.client]);
+    crew.check_anchor(ends).await?;
+    Ok(outputs)
 }
 
 /// What the pods of one task have in common. One bad node does not hide the others: each pod
@@ -109,9 +114,18 @@ impl<'a> Crew<'a> {
         let stamp = session
             .anchored(cluster.stamp(&context.identity()), context)
             .await?;
-        let pods = Pods::new(stamp.clone(), task, context.files())?;
-        if let Ok((pod, _)) = pods.render(0, sample, Part::Alone) {
-            session.admit(&stamp, &json!({"spec": pod["spec"]})).await?;
+        let mut pods = Pods::new(stamp.clone(), task, context.files())?;
+        let admit = async |pods: &Pods<'_>| match pods.render(0, sample, Part::Alone) {
+            Ok((pod, _)) => session.admit(&stamp, &json!({"spec": pod["spec"]})).await,
+            Err(_) => Ok(()),
+        };
+        match admit(&pods).await {
+            // Kueue holds a pod with a scheduling gate, which a pod that names its node cannot have.
+            Err(problem) if problem.message.contains("schedulingGates") => {
+                pods.are_queued = true;
+                admit(&pods).await?;
+            }
+            admitted => admitted?,
         }
         let set = PodSet {
             cluster: session.endpoint().cloned(),
@@ -128,6 +142,18 @@ impl<'a> Crew<'a> {
             requests: Semaphore::new(FAN_OUT),
             start: stamp.target.start_timeout(),
         })
+    }
+
+    /// Pods that went with the run's anchor say nothing about their nodes.
+    async fn check_anchor(
+        &self,
+        mut outputs: impl Iterator<Item = &Result<TaskOutput, Problem>>,
+    ) -> Result<(), Problem> {
+        if outputs.all(Result::is_ok) {
+            return Ok(());
+        }
+        let lost = self.session.lost_anchor(&self.session.api).await;
+        lost.map_or(Ok(()), Err)
     }
 
     async fn in_turn<T>(&self, request: impl Future<Output = T>) -> T {
@@ -195,7 +221,8 @@ impl<'a> Crew<'a> {
     }
 
     async fn read(&self, pod: &Pod, work: &Work<'_>, part: Part) -> Result<TaskOutput, Problem> {
-        let mut backoff = Backoff::new(LOG_PATIENCE);
+        // It starts at the first failure: among many pods, the wait for a turn could use it up.
+        let mut backoff: Option<Backoff> = None;
         loop {
             let text = self
                 .in_turn(log::read_short(&self.session.api, &pod.address, CONTAINER))
@@ -203,6 +230,7 @@ impl<'a> Crew<'a> {
             let is_whole = text
                 .as_ref()
                 .is_ok_and(|text| TaskOutput::read(text, part).is_ok());
+            let backoff = backoff.get_or_insert_with(|| Backoff::new(LOG_PATIENCE));
             if is_whole || !backoff.wait().await {
                 let text = text.map_err(|error| {
                     Problem::error(

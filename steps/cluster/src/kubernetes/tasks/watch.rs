@@ -260,6 +260,10 @@ impl Pod {
                 problem.with_fix("check that the node is still in the cluster, then run again")
             );
         }
+        if let Some(pod) = pod.as_ref().filter(|pod| pod.node().is_empty()) {
+            let trouble = trouble::of_pod(pod, CONTAINER).unwrap_or_else(|| self.unadmitted());
+            return self.patience.bear(trouble).map(|()| None);
+        }
         let Some(pod) =
             pod.filter(|pod| pod.has_ended() || !trouble::container(pod, CONTAINER).is_null())
         else {
@@ -301,6 +305,19 @@ impl Pod {
             &self.address.name,
             grace,
             problem.with_fix("check the node's power, network and kubelet, then test it again"),
+        )
+    }
+
+    fn unadmitted(&self) -> Trouble {
+        let message = format!(
+            "{self} was not admitted by its queue within {}",
+            flow_engine::Duration(self.start)
+        );
+        let fix = "`kubectl get workloads` says why; or raise the target's start_timeout";
+        Trouble::new(
+            &self.address.name,
+            self.start,
+            Problem::error("start_timeout", message).with_fix(fix),
         )
     }
 

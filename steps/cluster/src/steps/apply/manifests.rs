@@ -1,8 +1,8 @@
 //! Reads the objects that `k8s.apply` is given.
 
-use flow_engine::{Files, Problem, Source, document};
-use flow_kube::{Json, Kind};
-use serde_json::Value;
+use flow_engine::{Files, Problem, Source};
+use flow_kube::{Json, Kind, Object, merge_patch};
+use serde_json::{Value, json};
 
 use super::{Manifest, Params};
 
@@ -16,12 +16,8 @@ pub(super) fn read(params: &Params, files: &Files) -> Result<Vec<Value>, Problem
         (None, Some(file)) => documents(&*Source::read(&files.path(file))?)?,
         (None, None) => Vec::new(),
     };
-    let unpack = |document: Value| match document {
-        Value::Array(items) => items,
-        list if list["kind"] == "List" => list["items"].items().to_vec(),
-        object => vec![object],
-    };
-    let objects: Vec<Value> = documents.into_iter().flat_map(unpack).collect();
+    let mut objects: Vec<Value> = documents.into_iter().flat_map(unpack).collect();
+    objects.iter_mut().for_each(drop_unset);
     let invalid = |why: String| Err(Problem::error("invalid_manifest", why));
     if objects.is_empty() {
         return invalid("there is no object to create".to_owned());
@@ -46,27 +42,47 @@ pub(super) fn read(params: &Params, files: &Files) -> Result<Vec<Value>, Problem
     Ok(objects)
 }
 
-/// The documents of a YAML stream. Each is read where it stands, so that mistakes keep their lines.
+/// The documents of a file, without the empty ones.
 fn documents(source: &Source) -> Result<Vec<Value>, Problem> {
-    let is_marker = |line: &str| {
-        line.strip_prefix("---")
-            .is_some_and(|rest| rest.trim().is_empty() || rest.trim().starts_with('#'))
-    };
-    let lines: Vec<&str> = source.text().split_inclusive('\n').collect();
-    let (mut documents, mut before) = (Vec::new(), 0);
-    for part in lines.split(|line| is_marker(line)) {
-        if part
-            .iter()
-            .any(|line| !line.trim().is_empty() && !line.trim().starts_with('#'))
-        {
-            documents.push(document::load(&Source::new(
-                source.name(),
-                &("\n".repeat(before) + &part.concat()),
-            ))?);
-        }
-        before += part.len() + 1;
-    }
+    let mut documents = Object::documents(source.text()).map_err(|(line, why)| {
+        Problem::error("invalid_file", format!("{}:{line}: {why}", source.name()))
+    })?;
+    documents.retain(|document| !document.is_null());
     Ok(documents)
+}
+
+/// The objects in a document. The items of a list such as `SecretList` need not repeat their kind.
+fn unpack(document: Value) -> Vec<Value> {
+    if let Value::Array(items) = document {
+        return items.into_iter().flat_map(unpack).collect();
+    }
+    let Some(kind) = (document["kind"].text().strip_suffix("List"))
+        .filter(|kind| kind.is_empty() || document.get("items").is_some())
+    else {
+        return vec![document];
+    };
+    let typed = |item: &Value| {
+        let mut item = item.clone();
+        if item.is_object() && item["kind"].is_null() && item["apiVersion"].is_null() {
+            merge_patch(
+                &mut item,
+                &json!({"apiVersion": document["apiVersion"], "kind": kind}),
+            );
+        }
+        unpack(item)
+    };
+    document["items"].items().iter().flat_map(typed).collect()
+}
+
+/// Drops what kubectl does before it creates an object: an empty name or namespace, and the
+/// `resourceVersion` of one that was saved from a cluster.
+fn drop_unset(object: &mut Value) {
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|key, value| match key.as_str() {
+            "name" | "namespace" => *value != "",
+            key => key != "resourceVersion",
+        });
+    }
 }
 
 fn plural(kind: &str) -> String {

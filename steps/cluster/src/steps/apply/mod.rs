@@ -1,13 +1,15 @@
 //! `k8s.apply`: creates any manifest, for as long as its group lasts.
 
 mod manifests;
+mod secrets;
+mod volumes;
 mod wait;
 
 use std::rc::Rc;
 
 use flow_engine::text::some_of;
 use flow_engine::{
-    Files, Foreseen, Invalid, Lifetime, Outcome, Plan, PlanContext, Problem, StepContext, StepType,
+    Files, Foreseen, Invalid, Outcome, Plan, PlanContext, Problem, StepContext, StepType,
 };
 use flow_kube::{Json, Kind, Object};
 use schemars::JsonSchema;
@@ -15,20 +17,23 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::Site;
-use crate::kubernetes::{Dependents, Session, Stamp, failed_to};
+use crate::kubernetes::{Session, Stamp, failed_to};
 pub(crate) use manifests::assumed_kind;
+use secrets::Secrets;
 use wait::Wait;
 
 pub(crate) struct Apply(pub(crate) Rc<Site>);
 
 /// Creates objects in Kubernetes, can wait for them, and removes them when the step's group ends.
-/// An object that already exists is an error: `flow` changes and removes only what it made.
+/// An object that already exists is an error: `flow` changes and removes only what it made. So is
+/// one that something else deletes before the group ends, unless it has a time to live.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Params {
     /// An object, or a list of them. One without a name gets a name of its own for each run.
     manifest: Option<Manifest>,
-    /// A YAML or JSON file of objects, relative to the workflow, in place of `manifest`.
+    /// A YAML or JSON file of objects, relative to the workflow, in place of `manifest`. It is read
+    /// as kubectl reads it: `0755` is octal, and `yes` is true.
     file: Option<String>,
     /// What to wait for.
     wait: Option<Wait>,
@@ -70,7 +75,8 @@ impl Params {
         let namespace = object["metadata"]["namespace"]
             .as_str()
             .unwrap_or(stamp.namespace);
-        if kind.namespaced && namespace == stamp.namespace {
+        let is_anchored = kind.namespaced && namespace == stamp.namespace;
+        if is_anchored {
             stamp.anchor(object);
         } else if !self.unanchored {
             let place = if kind.namespaced {
@@ -87,6 +93,7 @@ impl Params {
             return Err(Problem::unsupported("outside_anchor", message)
                 .with_fix("set `unanchored: true` to accept that it will not expire by itself"));
         }
+        volumes::mark_claims(stamp, object, is_anchored);
         Ok(())
     }
 }
@@ -120,9 +127,10 @@ impl StepType for Apply {
     fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
         let stamp = self.0.kubernetes()?.stamp(context);
         let mut objects = manifests::read(&params, context.files())?;
+        let secrets = Secrets::of(&objects);
         for (index, object) in objects.iter_mut().enumerate() {
             params.mark(&stamp, &manifests::assumed_kind(object), index, object)?;
-            hide_secret(object);
+            secrets.hide_in_object(object);
         }
         let mut actions = vec![format!("create {}", listed(&objects))];
         actions.extend(params.wait.iter().map(|wait| format!("wait for {wait}")));
@@ -139,8 +147,31 @@ impl StepType for Apply {
         params: Params,
         context: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
-        let cluster = self.0.kubernetes()?;
         let objects = manifests::read(&params, context.files())?;
+        let secrets = Secrets::of(&objects);
+        let hide = |problem| secrets.hide_in_problem(problem);
+        let applied = self.apply(&params, objects, context).await;
+        let (made, verdict) = applied.map_err(hide)?;
+        let outputs = Outputs {
+            names: made.iter().map(|object| object.name().to_owned()).collect(),
+            objects: made
+                .iter()
+                .map(|object| for_report(object, &secrets))
+                .collect(),
+        };
+        Ok(Outcome::new(outputs, verdict.map_err(hide)))
+    }
+}
+
+impl Apply {
+    /// Creates the objects and waits for them. Gives them as they last were, and how the wait ended.
+    async fn apply(
+        &self,
+        params: &Params,
+        mut objects: Vec<Value>,
+        context: &StepContext,
+    ) -> Result<(Vec<Object>, Result<String, Problem>), Problem> {
+        let cluster = self.0.kubernetes()?;
         let session = cluster.session().await?;
         let rehearsed = self.0.rehearsal().is_some();
         let planned = cluster.stamp(&context.identity());
@@ -168,35 +199,30 @@ impl StepType for Apply {
         }
 
         let stamp = session.anchored(planned, context).await?;
-        let mut made: Vec<Object> = Vec::new();
-        for (index, (kind, mut object)) in kinds.iter().zip(objects).enumerate() {
-            params.mark(&stamp, kind, index, &mut object)?;
-            made.push(
-                session
-                    .make(context, kind, &object, Lifetime::Group, Dependents::Unknown)
-                    .await?,
-            );
+        for (index, (kind, object)) in kinds.iter().zip(&mut objects).enumerate() {
+            params.mark(&stamp, kind, index, object)?;
+            if volumes::has_claims_to_remove(object) {
+                session.own_claims(&stamp, object["metadata"]["namespace"].text(), context)?;
+            }
         }
-        let created = format!("created {}", listed(made.iter().map(|object| &**object)));
+        let mut created = format!("created {}", listed(&objects));
+        if let Some(left) = volumes::left_behind(&session.api, &objects).await {
+            context.note(&left);
+            created = format!("{created} ({left})");
+        }
+        let mut made = session.apply(context, &kinds, &objects).await?;
         let verdict = match &params.wait {
             None => Ok(created),
             Some(wait) if rehearsed => Err(Problem::warn(
                 "not_rehearsed",
                 format!("{created}; a rehearsal cannot tell whether {wait} would come"),
             )),
-            Some(wait) => wait
-                .for_all(session, &kinds, &mut made, context)
-                .await
-                .map(|()| format!("{created}, and saw {wait}")),
-        };
-        let names = made.iter().map(|object| object.name().to_owned()).collect();
-        Ok(Outcome::new(
-            Outputs {
-                names,
-                objects: made.iter().map(for_report).collect(),
+            Some(wait) => match wait.for_all(session, &kinds, &mut made, context).await {
+                Ok(()) => Ok(format!("{created}, and saw {wait}")),
+                Err(problem) => Err(session.blame_anchor(&stamp, problem).await),
             },
-            verdict,
-        ))
+        };
+        Ok((made, verdict))
     }
 }
 
@@ -229,21 +255,12 @@ fn listed<'a>(objects: impl IntoIterator<Item = &'a Value>) -> String {
     )
 }
 
-fn for_report(object: &Object) -> Value {
+fn for_report(object: &Object, secrets: &Secrets) -> Value {
     let mut object = Value::clone(object);
     flow_kube::merge_patch(
         &mut object,
         &serde_json::json!({"metadata": {"managedFields": null}}),
     );
-    hide_secret(&mut object);
+    secrets.hide_in_object(&mut object);
     object
-}
-
-fn hide_secret(object: &mut Value) {
-    if object["kind"] == "Secret" {
-        flow_kube::merge_patch(
-            object,
-            &serde_json::json!({"data": null, "stringData": null}),
-        );
-    }
 }

@@ -1,0 +1,117 @@
+//! What the journal holds of an object of `k8s.apply`.
+
+use std::fmt;
+use std::rc::Rc;
+
+use flow_engine::{Lifetime, Problem, Remover, StepContext};
+use flow_kube::{Json, Kind, Object};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Dependents, Made};
+use crate::Site;
+use crate::kubernetes::Session;
+
+/// One applied object. A stored format.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Applied {
+    #[serde(flatten)]
+    made: Made,
+    /// Whether its manifest asks for it to be deleted once it has finished.
+    deletes_itself: bool,
+}
+
+impl fmt::Display for Applied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.made.fmt(f)
+    }
+}
+
+pub(super) struct AppliedObjects(pub(super) Rc<Site>);
+
+impl Remover for AppliedObjects {
+    const KIND: &'static str = "kubernetes.applied";
+    const REATTACH: bool = true;
+    type Resource = Applied;
+
+    async fn remove(&self, applied: &Applied) -> Result<(), String> {
+        applied.made.remove(&self.0).await
+    }
+
+    async fn exists(&self, applied: &Applied) -> Result<bool, String> {
+        applied.made.exists(&self.0).await
+    }
+
+    async fn taken(&self, applied: &Applied) -> Option<Problem> {
+        if applied.deletes_itself {
+            return None;
+        }
+        applied.made.taken(&self.0).await
+    }
+}
+
+impl Session {
+    /// Journals a user's objects and creates them, in their order. They last as long as the step's group.
+    pub(crate) async fn apply(
+        &self,
+        context: &StepContext,
+        kinds: &[Kind],
+        objects: &[Value],
+    ) -> Result<Vec<Object>, Problem> {
+        let record = |(kind, object): (&Kind, &Value)| Applied {
+            made: self.record(kind, object, Dependents::Unknown),
+            deletes_itself: deletes_itself(&object["spec"]),
+        };
+        let records: Vec<Applied> = kinds.iter().zip(objects).map(record).collect();
+        // What is journalled first is removed last. A claim cannot go while a pod uses it, nor a
+        // volume while it is claimed, wherever the file lists them.
+        for kind in ["PersistentVolume", "PersistentVolumeClaim"] {
+            for applied in records
+                .iter()
+                .filter(|applied| applied.made.object.kind.name == kind)
+            {
+                context.own::<AppliedObjects>(applied, Lifetime::Group)?;
+            }
+        }
+        let mut made = Vec::new();
+        for (applied, object) in records.iter().zip(objects) {
+            let receipt = context.own::<AppliedObjects>(applied, Lifetime::Group)?;
+            let created = self.create(&applied.made.object, object).await;
+            made.push(created.map_err(|refusal| {
+                if refusal.is_final {
+                    context.disown(receipt);
+                }
+                refusal.problem
+            })?);
+        }
+        Ok(made)
+    }
+}
+
+/// Jobs and JobSets call it `ttlSecondsAfterFinished`, Kubeflow's jobs have that in `runPolicy`,
+/// Argo has `ttlStrategy` and Spark `timeToLiveSeconds`.
+fn deletes_itself(spec: &Value) -> bool {
+    let mut settings = spec.entries().chain(spec["runPolicy"].entries());
+    settings.any(|(key, value)| {
+        (key.starts_with("ttl") || key.starts_with("timeToLive")) && !value.is_null()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A later `flow clean` must be able to read what an earlier `flow` left in its journal.
+    #[test]
+    fn the_first_stored_form_is_read_and_written_unchanged() {
+        let frozen = json!({
+            "cluster": null,
+            "object": {"kind": {"api_version": "v1", "name": "Pod", "plural": "pods", "namespaced": true}, "namespace": "checks", "name": "p"},
+            "run": "r", "step": "s", "dependents": "unknown", "deletes_itself": false,
+        });
+        let read: Applied = serde_json::from_value(frozen.clone()).unwrap();
+        assert_eq!(serde_json::to_value(read).unwrap(), frozen);
+    }
+}
