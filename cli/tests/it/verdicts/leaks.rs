@@ -166,3 +166,26 @@ steps:
         "/dev/shm"
     );
 }
+
+#[test]
+fn an_applied_trainjob_is_owned_by_its_applied_runtime() {
+    let sandbox = applying(
+        "\
+{apiVersion: trainer.kubeflow.org/v1alpha1, kind: TrainingRuntime, metadata: {name: mine}}
+---
+{apiVersion: trainer.kubeflow.org/v1alpha1, kind: TrainJob, spec: {suspend: true, runtimeRef: {kind: TrainingRuntime, name: mine}}}
+",
+    );
+    let objects = &sandbox.flow(&REHEARSE).exited(0).step("apply")["outputs"]["objects"];
+    let owners = objects[1]["metadata"]["ownerReferences"]
+        .as_array()
+        .unwrap();
+    assert_eq!(
+        (
+            owners.len(),
+            &owners[0]["uid"],
+            &owners[0]["blockOwnerDeletion"]
+        ),
+        (1, &objects[0]["metadata"]["uid"], &json!(true))
+    );
+}

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use flow_engine::{Lifetime, Problem, Remover, StepContext};
 use flow_kube::{Json, Kind, Object};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Dependents, Made};
 use crate::Site;
@@ -76,7 +76,10 @@ impl Session {
         let mut made = Vec::new();
         for (applied, object) in records.iter().zip(objects) {
             let receipt = context.own::<AppliedObjects>(applied, Lifetime::Group)?;
-            let created = self.create(&applied.made.object, object).await;
+            let tied = self.tie_to_runtime(object, &made).await;
+            let created = self
+                .create(&applied.made.object, tied.as_ref().unwrap_or(object))
+                .await;
             made.push(created.map_err(|refusal| {
                 if refusal.is_final {
                     context.disown(receipt);
@@ -85,6 +88,33 @@ impl Session {
             })?);
         }
         Ok(made)
+    }
+
+    /// A TrainJob whose runtime is among the `earlier` objects, with that runtime as its owner. If
+    /// the anchor owned both, the runtime could expire first, and Trainer's webhook would then keep
+    /// the TrainJob for ever.
+    async fn tie_to_runtime(&self, job: &Value, earlier: &[Object]) -> Option<Value> {
+        let (kind, wanted) = (Kind::TRAINING_RUNTIME, &job["spec"]["runtimeRef"]);
+        let is_wanted = |runtime: &&Object| {
+            [&runtime["kind"], &wanted["kind"]] == [&*kind.name; 2]
+                && wanted["name"] == runtime.name()
+                && job["metadata"]["namespace"] == runtime.namespace()
+        };
+        let runtime = earlier.iter().find(is_wanted)?;
+        // Some clusters ask this of whoever names a blocking owner.
+        let may = self
+            .api
+            .may("update", &kind, "finalizers", runtime.namespace());
+        let blocks = may.await.unwrap_or(false);
+        let mut job = job.clone();
+        job["metadata"]["ownerReferences"] = json!([{
+            "apiVersion": runtime["apiVersion"],
+            "kind": kind.name,
+            "name": runtime.name(),
+            "uid": runtime.uid(),
+            "blockOwnerDeletion": blocks,
+        }]);
+        Some(job)
     }
 }
 
@@ -99,8 +129,6 @@ fn deletes_itself(spec: &Value) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     /// A later `flow clean` must be able to read what an earlier `flow` left in its journal.

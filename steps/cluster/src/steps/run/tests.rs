@@ -65,13 +65,19 @@ fn a_failed_pipeline_fails_in_every_shell_that_is_installed_here() {
             ("false | cat", "exit_code"),
             ("false | cat\necho done", "exit_code"),
             ("free=$(false | cat); echo \"$free\"", "exit_code"),
-            ("free=$(false; echo 8); echo \"$free\"", "exit_code"),
             ("no-such-tool | cat", "cannot_start"),
             ("yes | head -n 1", "broken_pipe"),
         ] {
             assert_eq!(reason(node.path(), script), want, "{script}");
         }
     }
+}
+
+/// Plain `bash -e` goes on there, and dash does not.
+#[test]
+fn bash_in_place_of_dash_still_stops_within_a_substitution() {
+    let node = node_with(&[("sh", "sh"), ("bash", "bash")]).unwrap();
+    assert_eq!(reason(node.path(), "free=$(false; echo 8)"), "exit_code");
 }
 
 #[test]
