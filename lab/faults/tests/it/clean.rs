@@ -25,6 +25,7 @@ fn it_works_from_labels_and_tokens() {
         what_no_anchor_owns_is_found,
         a_cluster_that_cannot_be_searched_is_not_called_clean,
         on_slurm_a_live_allocation_is_refused_by_name,
+        on_slurm_a_step_whose_allocation_is_cancelled_does_not_pass,
     ]);
 }
 
@@ -300,16 +301,28 @@ fn a_cluster_that_cannot_be_searched_is_not_called_clean() {
 
 const SLEEPER: &str = "{flow: 1, steps: {job: {uses: slurm.sbatch, with: {command: [sleep, '3600'], options: {comment: my own}}}}}";
 
+/// Holds an allocation, and works in it until the file `go` exists.
+const HOLDER: &str = "
+flow: 1
+steps:
+  nodes: {uses: cluster.nodes}
+  hold:
+    uses: cluster.run
+    with:
+      nodes: ${{ steps.nodes.outputs.selected }}
+      script: touch working; until [ -e go ]; do sleep 0.5; done
+";
+
 fn on_slurm_a_silent_run_is_spared_until_it_is_named() {
     let cluster = slurm::cluster(4);
     let [allocation, job, live, other] =
         ["allocation", "job", "live", "other"].map(|name| Desk::new(&cluster, name));
-    allocation.folder.write("hang", "");
+    allocation.folder.write("w.yaml", HOLDER);
     job.folder.write("w.yaml", SLEEPER);
     live.folder.write("w.yaml", SLEEPER);
     other.folder.write("job.sh", "#!/bin/sh\nsleep 3600\n");
-    let holds = allocation.start(&["run", "nccl", "--slurm", "--nodes=gpu[01-02]"]);
-    eventually("the ranks", || allocation.folder.path("ranks").exists());
+    let holds = allocation.start(&["run", "w.yaml", "--slurm", "--nodes=gpu[01-02]"]);
+    eventually("the step", || allocation.folder.path("working").exists());
     let (dies, _lives) = (
         job.start(&["run", "w.yaml", "--slurm"]),
         live.start(&["run", "w.yaml", "--slurm"]),
@@ -350,15 +363,27 @@ fn on_slurm_a_silent_run_is_spared_until_it_is_named() {
 fn on_slurm_a_live_allocation_is_refused_by_name() {
     let cluster = slurm::cluster(2);
     let [live, other] = ["live", "other"].map(|name| Desk::new(&cluster, name));
-    live.folder.write("hang", "");
-    let running = Running::start(&mut live.flow(&["run", "nccl", "--slurm"]));
-    eventually("the ranks", || live.folder.path("ranks").exists());
+    live.folder.write("w.yaml", HOLDER);
+    let running = Running::start(&mut live.flow(&["run", "w.yaml", "--slurm"]));
+    eventually("the step", || live.folder.path("working").exists());
     let id = live.folder.bash("ls state/runs");
     let refused = other.finish(&["clean", "--slurm", id.trim()]);
     assert!(
         refused.exited(2).stderr.contains("still going"),
         "{refused}"
     );
-    live.folder.bash("rm hang");
+    live.folder.write("go", "");
     running.finish().exited(0);
+}
+
+fn on_slurm_a_step_whose_allocation_is_cancelled_does_not_pass() {
+    let cluster = slurm::cluster(2);
+    let desk = Desk::new(&cluster, "robbed");
+    desk.folder.write("w.yaml", HOLDER);
+    let running = Running::start(&mut desk.flow(&["run", "w.yaml", "--slurm"]));
+    eventually("the step", || desk.folder.path("working").exists());
+    desk.folder.bash("scancel --me");
+    let ran = running.finish();
+    assert_eq!(ran.exited(4).step("hold")["status"], "error");
+    assert_eq!(ran.step("hold")["outputs"]["bad"][0], json!(null), "{ran}");
 }

@@ -224,3 +224,19 @@ fn a_stateful_sets_new_claims_go_with_its_group_or_the_lease_and_an_older_one_st
     eventually("the lease to run out", || claims() == "data-db-0");
     assert!(lab.objects("pvc")[0]["metadata"]["deletionTimestamp"].is_null());
 }
+
+#[test]
+fn the_anchor_is_admitted_by_a_default_queue_and_still_expires() {
+    let kueue = "kueue: {queues: [default], flavors: [{name: plain, quota: {cpu: 1}}]}";
+    let lab = Lab::new(&format!("{H100_PAIR}{kueue}\n"));
+    eventually("the flavor", || lab.objects("resourceflavors").len() == 1);
+    let running = holding(&lab, SETTINGS, "", &["--lease", "15s"]);
+    let anchor = &lab.objects("jobs")[0];
+    assert_eq!(
+        anchor["metadata"]["labels"]["kueue.x-k8s.io/queue-name"],
+        "default"
+    );
+    drop(running);
+    lab.write("go", "");
+    eventually("the lease to run out", || lab.contents().is_empty());
+}

@@ -250,6 +250,45 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_queued_pod_is_tied_to_its_node_without_naming_it() {
+        let target = Target {
+            queue: Some("gpus".to_owned()),
+            ..Target::default()
+        };
+        let stamp = Stamp {
+            target: &target,
+            namespace: "checks",
+            run: "r".to_owned(),
+            step: "s".to_owned(),
+            anchor_uid: "u".to_owned(),
+        };
+        let pods = Pods {
+            stamp,
+            task: &Task::new("t"),
+            image: "busybox".to_owned(),
+            are_queued: true,
+        };
+        let work = Work {
+            node: &Node {
+                name: "gpu17".to_owned(),
+                ..Node::default()
+            },
+            commands: Vec::new(),
+        };
+        let (pod, _) = pods.render(0, &work, Part::Alone).unwrap();
+        assert_eq!(pod["spec"].get("nodeName"), None);
+        assert!(
+            pod["spec"]["affinity"]
+                .to_string()
+                .contains(r#""values":["gpu17"]"#)
+        );
+        assert_eq!(
+            pod["metadata"]["labels"]["kueue.x-k8s.io/queue-name"],
+            "gpus"
+        );
+    }
+
+    #[test]
     fn the_rdma_resource_is_detected_unless_the_target_names_one() {
         for (offered, named, want) in [
             (
