@@ -191,27 +191,18 @@ fn an_applied_trainjob_is_owned_by_its_applied_runtime() {
 }
 
 #[test]
-fn under_a_default_queue_nothing_is_made_until_the_anchor_is_admitted() {
-    for (busy_for, code, reason) in [
-        ("20s", 0, json!(null)),
-        ("1h", 4, json!("anchor_suspended")),
-    ] {
-        let sandbox = applying("{apiVersion: v1, kind: ConfigMap}");
-        let kueue = format!(
-            "{{queues: [default], flavors: [{{name: plain, quota: {{cpu: 1}}}}], busy_for: {busy_for}}}"
-        );
-        sandbox.write(
-            "c.yaml",
-            format!(
-                "cluster: 1\nnodes: [{{name: n, count: 2, type: p5.48xlarge}}]\nkueue: {kueue}\n"
-            ),
-        );
-        let ran = sandbox
-            .flow(&["run", "w.yaml", "--rehearse", "c.yaml", "-o", "json"])
-            .exited(code);
-        assert_eq!(ran.step("apply")["reason"], reason);
-        assert!(ran.json()["cluster_time_s"].as_f64() >= Some(20.0));
-        let journal = std::fs::read_to_string(sandbox.run_folder().join("journal.jsonl")).unwrap();
-        assert_eq!(journal.contains("kubernetes.applied"), code == 0);
-    }
+fn a_default_queue_admits_the_anchor_even_while_its_quota_is_taken() {
+    let sandbox = applying("{apiVersion: v1, kind: ConfigMap}");
+    sandbox.write(
+        "c.yaml",
+        "\
+cluster: 1
+nodes: [{name: n, count: 2, type: p5.48xlarge}]
+kueue: {queues: [default], flavors: [{name: plain, quota: {cpu: 1}}], busy_for: 1h}
+",
+    );
+    sandbox
+        .flow(&["run", "w.yaml", "--rehearse", "c.yaml"])
+        .exited(0)
+        .says("queue to admit the run's anchor");
 }
