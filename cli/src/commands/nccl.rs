@@ -30,7 +30,7 @@ pub(crate) struct Args {
     /// bandwidth and the ceiling
     #[arg(long, value_name = "TYPE")]
     hardware: Option<String>,
-    /// The lowest peak bus bandwidth that passes
+    /// The lowest bus bandwidth that passes, both in place and out of place
     #[arg(long, value_name = "GB/s", value_parser = floor, allow_negative_numbers = true)]
     min_busbw: Option<f64>,
     /// Expect this bus bandwidth in place of the hardware's; its ceiling still holds

@@ -1,13 +1,17 @@
 //! The bus bandwidth that a run should reach, and the most that it can.
 
-use crate::{Collective, Hardware};
+use crate::{Collective, Hardware, Vendor};
 
 /// The share of its NICs' line rate that a healthy ring reaches.
 const RING_EFFICIENCY: f64 = 0.92;
 /// The same for collectives made of point-to-point sends, which pipeline less well.
 const SEND_EFFICIENCY: f64 = 0.85;
-/// The number of GPUs at which `gpu_links.sharp` is stated.
+/// The number of GPUs at which `gpu_links.sharp` is stated. Fewer gain little from NVLink SHARP:
+/// four H100s reach 368 GB/s in an all-reduce, and 361 in an all-gather.
 const SHARP_RANKS: u32 = 8;
+/// What one of NCCL's channels sends to a peer on another host at the least, in GB/s. Eighty
+/// healthy H100s on 400 Gb/s NICs reach 15 in a send-receive.
+const ONE_CHANNEL: f64 = 12.0;
 
 /// What was run.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -110,29 +114,52 @@ impl Hardware {
         })
     }
 
+    /// What healthy hardware may be held to by NCCL itself, in a collective whose speed depends on
+    /// how many channels and NICs NCCL gives each peer. `None` where the links alone set the pace.
+    pub fn least_healthy(&self, shape: &Shape) -> Option<f64> {
+        let own_nic = SEND_EFFICIENCY * self.nics.total() / f64::from(self.gpus.count.get());
+        let least = match (shape.collective, shape.route) {
+            // NCCL shares its channels among all peers, even if each rank sends to only one.
+            (Collective::Sendrecv, _) if shape.hosts > 2 => ONE_CHANNEL.min(own_nic),
+            (Collective::Hypercube | Collective::Alltoallv, _) => ONE_CHANNEL.min(own_nic),
+            // The root may use no NIC but its own.
+            (Collective::Gather | Collective::Scatter, Route::Network { .. }) => own_nic,
+            _ => return None,
+        };
+        Some(least.min(self.bandwidth(shape)?.expected))
+    }
+
     fn over_gpu_links(&self, shape: &Shape) -> Bandwidth {
         let links = &self.gpu_links;
         let factor = shape.collective.bus_factor(shape.ranks);
-        match (shape.collective, links.sharp) {
+        let (expected, ceiling) = match (shape.collective, links.sharp) {
             (Collective::AllReduce, Some(sharp)) => {
-                let few_ranks = factor / Collective::AllReduce.bus_factor(SHARP_RANKS);
-                let expected = if shape.nvls && !shape.ring_only {
-                    (sharp * few_ranks.min(1.0)).max(links.ring)
-                } else {
-                    links.ring
-                };
+                let gains = shape.nvls && !shape.ring_only && shape.ranks >= SHARP_RANKS;
+                let expected = if gains { sharp } else { links.ring };
                 // The switch does the sum, so each GPU sends its buffer only once.
-                let ceiling = links.peak * factor.max(1.0);
-                Bandwidth { expected, ceiling }
+                (expected.max(links.ring), links.peak * factor.max(1.0))
             }
-            (collective, _) => Bandwidth {
-                expected: if uses_rings(collective) {
-                    links.ring
-                } else {
-                    links.alltoall
-                },
-                ceiling: links.peak,
-            },
+            (collective, _) if uses_rings(collective) => (links.ring, links.peak),
+            _ => (links.alltoall, links.peak),
+        };
+        Bandwidth {
+            expected: expected * self.share_of_links(shape),
+            ceiling,
+        }
+    }
+
+    /// The share of a GPU's links that the run can use. NVIDIA's GPUs meet in a switch. AMD's have
+    /// one link to each other GPU, so the links to GPUs that take no part lie idle.
+    fn share_of_links(&self, shape: &Shape) -> f64 {
+        let others = u32::from(self.gpus.count.get()) - 1;
+        let mut peers = (shape.ranks / shape.hosts.max(1)).saturating_sub(1);
+        if shape.collective == Collective::Sendrecv {
+            peers = peers.min(1);
+        }
+        if self.gpus.vendor == Vendor::Amd && (1..others).contains(&peers) {
+            f64::from(peers) / f64::from(others)
+        } else {
+            1.0
         }
     }
 
@@ -140,7 +167,10 @@ impl Hardware {
         let rate = self.rate_in_use(shape, domains);
         // Between two domains a tree crosses the network once each way, as the ceiling assumes.
         // Among more it gains little on a ring, and GPUs older than NVLS do not profit from it.
-        let tree = domains == 2 && !shape.ring_only && self.gpu_links.sharp.is_some();
+        // That gain has been published for whole nodes only.
+        let whole_nodes = shape.ranks / shape.hosts >= u32::from(self.gpus.count.get());
+        let tree =
+            domains == 2 && whole_nodes && !shape.ring_only && self.gpu_links.sharp.is_some();
         match shape.collective {
             Collective::AllReduce if tree => RING_EFFICIENCY * rate * leverage(shape, domains),
             collective if uses_rings(collective) => RING_EFFICIENCY * rate,

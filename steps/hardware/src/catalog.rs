@@ -9,6 +9,8 @@ use crate::Hardware;
 
 const FOLDER: &str = "hardware";
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "toml"];
+/// SageMaker HyperPod puts this before the name of an EC2 instance type.
+const HYPERPOD_PREFIX: &str = "ml.";
 
 /// Why a type of node could not be had.
 #[derive(Debug, thiserror::Error)]
@@ -40,7 +42,7 @@ impl From<LookupError> for Problem {
 }
 
 /// Reads the type called `name`. Case does not matter, and a family such as `p5` or `a4x` will
-/// do where it has one type.
+/// do where it has one type. HyperPod's `ml.p5.48xlarge` is `p5.48xlarge`.
 pub fn find(files: &Files, name: &str) -> Result<Hardware, LookupError> {
     let paths = files.list(FOLDER);
     let mut known: Vec<&str> = paths.iter().filter_map(|path| type_name(path)).collect();
@@ -50,7 +52,14 @@ pub fn find(files: &Files, name: &str) -> Result<Hardware, LookupError> {
         hint: suggestion(name, known.iter().copied())
             .unwrap_or_else(|| format!("expected one of: {}", known.join(", "))),
     };
-    let full_name = complete(name, &known).ok_or_else(unknown)?;
+    let full_name = complete(name, &known)
+        .or_else(|| {
+            complete(
+                name.to_ascii_lowercase().strip_prefix(HYPERPOD_PREFIX)?,
+                &known,
+            )
+        })
+        .ok_or_else(unknown)?;
     let candidates = EXTENSIONS.map(|extension| format!("{FOLDER}/{full_name}.{extension}"));
     // The user's file wins over a shipped one whatever its format.
     let own = |path: &&String| {

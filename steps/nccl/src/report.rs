@@ -76,6 +76,9 @@ pub struct Run {
     /// The bus bandwidth by message size, for a chart.
     #[serde(skip)]
     pub(crate) curve: Vec<(u64, f64)>,
+    /// Whether its bandwidth was held against a floor.
+    #[serde(skip)]
+    pub(crate) speed_judged: bool,
 }
 
 impl Run {
@@ -167,6 +170,9 @@ pub struct Concern {
     pub device: Option<String>,
     /// The lines that show it. Their text is under `evidence`.
     pub lines: Vec<u64>,
+    /// Whether the job lacked a tool, a permission or a setting. That says nothing of any node.
+    #[serde(skip)]
+    pub lies_in_setup: bool,
 }
 
 impl Concern {

@@ -1,15 +1,20 @@
 //! What a log says of one run, gathered line by line and not yet judged.
 
 mod causes;
+mod large_rows;
+pub(crate) mod launcher;
 mod network;
 mod placement;
+mod requests;
 mod table;
 mod troubles;
+mod warnings;
 
 use flow_engine::text::{printable, shorten};
 use flow_hardware::Collective;
 
-pub(crate) use causes::{HANG_FIX, Weight};
+pub(crate) use causes::{Blame, Cause, HANG_FIX, Weight};
+pub(crate) use large_rows::Series;
 pub(crate) use network::{Carrier, Domains, HostNetwork, Layer, Network, Port, Via};
 pub(crate) use placement::{Extent, HostId, Placement, Seat};
 pub(crate) use table::{Cell, Half, Kept, Row, Table, element_bytes};
@@ -64,6 +69,8 @@ pub(crate) struct Facts {
     pub(crate) last_line: u64,
     last_text: String,
     pub(crate) simulated: bool,
+    /// Whether another run's lines stand among this one's, with no label to part them.
+    pub(crate) interleaved: bool,
     pub(crate) version: Option<String>,
     pub(crate) named: Option<(Collective, Citation)>,
     pub(crate) settings: Option<Citation>,

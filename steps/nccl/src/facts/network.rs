@@ -5,6 +5,7 @@ use std::fmt;
 use flow_engine::text::shorten;
 use flow_hardware::Fabric;
 
+use super::requests::Requests;
 use super::{Citation, HostId, Line};
 
 /// Devices beyond this many add nothing to what is known of a host's network.
@@ -91,6 +92,9 @@ pub(crate) struct HostNetwork {
     pub(crate) chose_socket: Option<Citation>,
     pub(crate) no_device: Option<Citation>,
     pub(crate) no_plugin: Option<Citation>,
+    /// libfabric's word that it found no device.
+    pub(crate) no_provider: Option<Citation>,
+    pub(crate) no_verbs_library: Option<Citation>,
 }
 
 impl HostNetwork {
@@ -118,6 +122,7 @@ impl HostNetwork {
     pub(crate) fn set_provider(&mut self, line: Line<'_>, name: &str) {
         let carrier = match name {
             "efa" | "efa-direct" => Carrier::Fabric(Fabric::Efa),
+            "verbs" => Carrier::Verbs,
             "tcp" | "sockets" | "udp" | "net" => Carrier::Tcp,
             _ => Carrier::Fabric(Fabric::Other),
         };
@@ -134,6 +139,9 @@ impl HostNetwork {
     }
 
     pub(crate) fn set_ports(&mut self, line: Line<'_>, mut ports: Vec<Port>) {
+        if ports.is_empty() {
+            return;
+        }
         ports.truncate(MOST_DEVICES);
         let nics = ports.iter().flat_map(|port| port.name.split('+')).count();
         self.set_nics(line, nics.try_into().unwrap_or(u32::MAX));
@@ -158,49 +166,57 @@ impl HostNetwork {
         }
     }
 
-    /// What carries `link`, and the line beside its own that shows it.
-    pub(crate) fn carrier(&self, link: &Link) -> (Carrier, Option<&Citation>) {
-        let name = link.name.as_str();
+    /// What carries `link`, and the line beside its own that shows it. Verbs plugins go by many
+    /// names, so one of unknown name is taken for such if `lists_ports`: some host has listed any.
+    pub(crate) fn carrier(&self, link: &Link, lists_ports: bool) -> (Carrier, Option<&Citation>) {
+        let name = link.name.to_ascii_lowercase();
+        let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
         let plain = |carrier| (carrier, None);
-        match name {
-            "AWS Libfabric" | "Libfabric" | "OFI" => match &self.provider {
+        if name == "ofi" || has(&["libfabric"]) {
+            return match &self.provider {
                 Some((carrier, citation)) => (*carrier, Some(citation)),
                 None => plain(Carrier::Libfabric),
-            },
-            "FasTrak" => plain(Carrier::Fabric(Fabric::Tcpxo)),
-            _ if name.starts_with("GPUDirectTCPX") => plain(Carrier::Fabric(Fabric::Tcpx)),
-            _ if name.to_ascii_lowercase().contains("socket") => plain(Carrier::Tcp),
-            _ if name.starts_with("IB") || name.starts_with("UCX") || name == "gIB" => match self
-                .layer(link.device)
+            };
+        }
+        match self.layer(link.device) {
+            _ if has(&["fastrak"]) => plain(Carrier::Fabric(Fabric::Tcpxo)),
+            _ if has(&["tcpx"]) => plain(Carrier::Fabric(Fabric::Tcpx)),
+            _ if has(&["socket", "tcp"]) => plain(Carrier::Tcp),
+            Some((Layer::Ib, citation)) => (Carrier::Fabric(Fabric::Ib), Some(citation)),
+            Some((Layer::Roce, citation)) => (Carrier::Fabric(Fabric::Roce), Some(citation)),
+            // Google's and AMD's plugins drive Ethernet NICs only.
+            None if !lists_ports && (name.starts_with("gib") || has(&["-anp", "roce"])) => {
+                plain(Carrier::Fabric(Fabric::Roce))
+            }
+            None if lists_ports
+                || name.starts_with("ib")
+                || has(&["-ib", "rdma", "spcx", "ucx", "verbs"]) =>
             {
-                Some((Layer::Ib, citation)) => (Carrier::Fabric(Fabric::Ib), Some(citation)),
-                Some((Layer::Roce, citation)) => (Carrier::Fabric(Fabric::Roce), Some(citation)),
-                None if name == "gIB" => plain(Carrier::Fabric(Fabric::Roce)),
-                None => plain(Carrier::Verbs),
-            },
-            _ => plain(Carrier::Fabric(Fabric::Other)),
+                plain(Carrier::Verbs)
+            }
+            None => plain(Carrier::Fabric(Fabric::Other)),
         }
     }
 
     fn layer(&self, device: u32) -> Option<(Layer, &Citation)> {
-        let (ports, citation) = self.ports.as_ref()?;
-        let shared = || {
-            let layer = ports.first()?.layer;
-            ports
-                .iter()
-                .all(|port| port.layer == layer)
-                .then_some(layer)
-        };
-        Some((
-            self.port(device).map(|port| port.layer).or_else(shared)?,
-            citation,
-        ))
+        let (_, citation) = self.ports.as_ref()?;
+        let own = self.port(device).map(|port| port.layer);
+        Some((own.or_else(|| self.shared_layer())?, citation))
+    }
+
+    /// The layer of all ports, if they have the same.
+    fn shared_layer(&self) -> Option<Layer> {
+        let (ports, _) = self.ports.as_ref()?;
+        let layer = ports.first()?.layer;
+        let is_shared = ports.iter().all(|port| port.layer == layer);
+        is_shared.then_some(layer)
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Network {
     hosts: Vec<HostNetwork>,
+    pub(crate) requests: Requests,
     /// Of the largest communicator.
     pub(crate) domains: Option<(Domains, Citation)>,
     /// Whether any rank got as far as working connections.
@@ -228,6 +244,28 @@ impl Network {
             .iter()
             .enumerate()
             .map(|(index, host)| (HostId(index), host))
+    }
+
+    pub(crate) fn lists_ports(&self) -> bool {
+        self.hosts.iter().any(|host| host.ports.is_some())
+    }
+
+    /// The fabric that the hosts set out to use. A run that failed early has no connection to
+    /// prove it, so this serves only to choose advice.
+    pub(crate) fn likely_fabric(&self) -> Option<Fabric> {
+        let fabric = |carrier| match carrier {
+            Carrier::Fabric(fabric) => Some(fabric),
+            _ => None,
+        };
+        self.hosts.iter().find_map(|host| {
+            let by_link = || fabric(host.carrier(host.links.first()?, false).0);
+            let by_provider = || fabric(host.provider.as_ref()?.0);
+            let by_ports = || match host.shared_layer()? {
+                Layer::Ib => Some(Fabric::Ib),
+                Layer::Roce => Some(Fabric::Roce),
+            };
+            by_link().or_else(by_provider).or_else(by_ports)
+        })
     }
 
     pub(crate) fn add_domains(&mut self, line: Line<'_>, domains: Domains) {

@@ -63,8 +63,6 @@ pub(crate) struct Placement {
     /// The ranks of the largest communicator, from NCCL's own lines.
     joined: BTreeMap<u32, Seat>,
     joined_ranks: u32,
-    /// The host of a run that began just before this one and has not ended.
-    rival: Option<String>,
     /// The line of the highest rank listed, or else the one that gives the communicator's size.
     pub(crate) size_line: Option<Citation>,
     /// The name of the first GPU.
@@ -119,12 +117,7 @@ impl Placement {
     pub(crate) fn known_suffix(&self, text: &str) -> Option<usize> {
         let suffixes = text.char_indices().map(|(at, _)| &text[at..]);
         let mut names = suffixes.filter(|suffix| suffix.len() <= LONGEST_NAME);
-        names
-            .find(|name| {
-                self.ids
-                    .contains_key(name.split('.').next().unwrap_or(name))
-            })
-            .map(str::len)
+        names.find(|name| self.knows(name)).map(str::len)
     }
 
     /// Takes in a line of `# Using devices`.
@@ -134,9 +127,7 @@ impl Placement {
         } else {
             None
         };
-        let rivals =
-            rank == 0 && self.rival.is_some() && self.rival.as_deref() != self.name(seat.host);
-        if rivals || earlier.is_some_and(|earlier| earlier.host != seat.host) {
+        if earlier.is_some_and(|earlier| earlier.host != seat.host) {
             note(&mut self.repeated_rank, line);
         }
         if rank >= self.listed_ranks {
@@ -165,15 +156,26 @@ impl Placement {
         }
     }
 
-    /// Notes that the run before this one never ended. If it was alone on one host and this one
-    /// has a rank 0 on another, the two ran side by side.
-    pub(crate) fn follow(&mut self, unfinished: &Self) {
-        if distinct_hosts(&unfinished.listed) == 1 {
-            let first = unfinished.listed.get(&0);
-            self.rival = first
-                .and_then(|seat| unfinished.name(seat.host))
-                .map(str::to_owned);
-        }
+    /// Whether any line of the run has named this host.
+    pub(crate) fn knows(&self, name: &str) -> bool {
+        self.ids
+            .contains_key(name.split('.').next().unwrap_or(name))
+    }
+
+    /// The rank that `# Using devices` would list next, and the host of the one before it.
+    pub(crate) fn next_listed(&self) -> (u32, Option<&str>) {
+        let last = self.listed.values().next_back();
+        (
+            self.listed_ranks,
+            last.and_then(|seat| self.name(seat.host)),
+        )
+    }
+
+    /// The host of all listed ranks, if they share one.
+    pub(crate) fn only_host(&self) -> Option<&str> {
+        let host = self.listed.get(&0)?.host;
+        let is_alone = self.listed.values().all(|seat| seat.host == host);
+        self.name(host).filter(|_| is_alone)
     }
 
     /// Whether two ranks are known to run on different hosts.

@@ -2,6 +2,7 @@
 
 use flow_hardware::Collective;
 
+use super::large_rows::{LargeRows, Series};
 use super::{Citation, Line};
 
 /// Messages of this size show the links' bandwidth. It is a little under 1 GiB, because
@@ -14,6 +15,7 @@ const ROUNDING: f64 = 0.005;
 pub(crate) struct Row {
     pub(crate) line: u64,
     pub(crate) size: u64,
+    pub(crate) series: Series,
     pub(crate) count: u64,
     pub(crate) element_bytes: Option<u64>,
     pub(crate) reduces: bool,
@@ -90,6 +92,13 @@ pub(crate) struct Kept {
 }
 
 impl Kept {
+    pub(super) fn new(row: &Row, text: &str) -> Self {
+        Self {
+            row: *row,
+            text: text.to_owned(),
+        }
+    }
+
     pub(crate) fn busbw(&self) -> f64 {
         self.row.best().busbw
     }
@@ -120,6 +129,11 @@ pub(crate) struct Table {
     pub(crate) peak: Option<Kept>,
     /// The fastest row of [`LARGE_BYTES`] or more.
     pub(crate) large_peak: Option<Kept>,
+    /// The highest bus bandwidth of the first half of any row, and of the second.
+    half_peaks: [Option<f64>; 2],
+    pub(crate) large_rows: LargeRows,
+    /// The size of the latest row.
+    pub(crate) last_size: Option<u64>,
     /// Of the largest size, the row with the slowest half.
     pub(crate) largest: Option<Kept>,
     /// The large row whose faster half falls furthest behind a row of its size or below. One slow
@@ -142,9 +156,10 @@ pub(crate) struct Table {
 impl Table {
     pub(crate) fn add(&mut self, row: &Row, text: &str) {
         self.rows += 1;
-        self.check(&row.first, row, text);
+        self.last_size = Some(row.size);
+        self.add_half(0, &row.first, row, text);
         if let Some(second) = &row.second {
-            self.check(second, row, text);
+            self.add_half(1, second, row, text);
         }
         let best = row.best();
         if !best.is_measured() {
@@ -155,8 +170,11 @@ impl Table {
         if beats(&self.peak) {
             keep(&mut self.peak, row, text);
         }
-        if row.size >= LARGE_BYTES && beats(&self.large_peak) {
-            keep(&mut self.large_peak, row, text);
+        if row.size >= LARGE_BYTES {
+            if beats(&self.large_peak) {
+                keep(&mut self.large_peak, row, text);
+            }
+            self.large_rows.add(row, text);
         }
         let deepens =
             |dip: &Kept, peak: &Kept| best.busbw * self.before_dip < dip.busbw() * peak.busbw();
@@ -183,7 +201,11 @@ impl Table {
         keep(&mut self.largest, row, text);
     }
 
-    fn check(&mut self, half: &Half, row: &Row, text: &str) {
+    fn add_half(&mut self, index: usize, half: &Half, row: &Row, text: &str) {
+        let peak = &mut self.half_peaks[index];
+        if peak.is_none_or(|peak| half.busbw > peak) && half.is_measured() {
+            *peak = Some(half.busbw);
+        }
         self.checked |= half.check != Cell::Unchecked;
         if let Cell::Wrong(count) = half.check {
             let total = self.wrong.get_or_insert(0.0);
@@ -202,6 +224,17 @@ impl Table {
         if row.size > 0 && !half.is_measured() && self.first_unreadable.is_none() {
             keep(&mut self.first_unreadable, row, text);
         }
+    }
+
+    /// The peak that both the out-of-place and the in-place half reach.
+    pub(crate) fn peak_of_both_halves(&self) -> Option<f64> {
+        self.half_peaks.into_iter().flatten().reduce(f64::min)
+    }
+
+    /// Whether the rows can be those of a collective with this bus factor.
+    pub(crate) fn has_bus_factor(&self, factor: f64) -> bool {
+        self.bus_factor()
+            .is_none_or(|(low, high)| (low..=high).contains(&factor))
     }
 
     /// Whether the messages were too small to show what `ranks` ranks can reach.

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::ptr;
-use std::sync::LazyLock;
 
-use aho_corasick::packed::Searcher;
 use flow_engine::text::{printable, shorten};
 
-use super::causes::{COMPLETIONS, Cause, OF_THE_LAUNCHER, OF_THE_TEST, Weight};
-use super::{Citation, HostId, Line};
+use super::causes::{Cause, Weight};
+use super::{Citation, HostId, Line, launcher, warnings};
 
 const LONGEST_DETAIL: usize = 160;
 
@@ -31,52 +29,55 @@ pub(crate) struct Troubles {
     pub(crate) last_warning: Option<Citation>,
     /// nccl-tests' first word that it failed.
     pub(crate) failure: Option<Citation>,
+    /// Whether the launcher gave up before the test began.
+    pub(crate) never_started: bool,
 }
 
 impl Troubles {
+    /// Takes in a warning. Its `text` may start with the source file that printed it.
     pub(crate) fn add_warning(&mut self, host: HostId, citation: Citation, text: &str) {
-        match find(&OF_THE_TEST, text) {
-            Some(cause) => self.add(cause, host, text, || citation),
-            None => self.last_warning = Some(citation),
+        let cause = warnings::cause_of(text);
+        if cause.is_none_or(|cause| cause.can_be_harmless) {
+            self.last_warning = Some(citation.clone());
+        }
+        if let Some(cause) = cause {
+            self.add(cause, host, text, || citation);
         }
     }
 
     pub(crate) fn add_failure(&mut self, host: HostId, line: Line<'_>, text: &str) {
         super::note(&mut self.failure, line);
-        if let Some(cause) = find(&OF_THE_TEST, text) {
+        if let Some(cause) = warnings::cause_of(text) {
             self.add(cause, host, text, || line.cite());
         }
     }
 
-    /// Takes in any other line, and says whether it meant anything.
-    pub(crate) fn add_launcher_line(&mut self, line: Line<'_>) -> bool {
-        // Other libraries' debug lines can fill a log, so all marks are first looked for at once,
-        // where the processor has the instructions for that.
-        static ANY_MARK: LazyLock<Option<Searcher>> =
-            LazyLock::new(|| Searcher::new(OF_THE_LAUNCHER.iter().flat_map(|cause| cause.texts)));
-        if ANY_MARK
-            .as_ref()
-            .is_some_and(|marks| marks.find(line.text).is_none())
-        {
-            return false;
-        }
-        let cause = find(&OF_THE_LAUNCHER, line.text);
-        if let Some(cause) = cause {
-            self.add(cause, HostId::default(), line.text, || line.cite());
-        }
-        cause.is_some()
+    pub(crate) fn add_launcher_line(&mut self, cause: &'static Cause, line: Line<'_>) {
+        self.add(cause, HostId::default(), line.text, || line.cite());
     }
 
-    pub(crate) fn ended_the_test(&self) -> bool {
-        self.failure.is_some() || !self.known.is_empty()
+    /// The launcher's word that a rank crashed or was killed.
+    pub(crate) fn killed(&self) -> Option<&Trouble> {
+        let mut known = self.known.iter();
+        known.find(|trouble| ptr::eq(trouble.cause, launcher::KILLED))
     }
 
-    /// The first of those that tell most.
-    pub(crate) fn main(&self) -> Option<&Trouble> {
-        self.known
-            .iter()
-            .rev()
+    /// Of the troubles that `count`, the first of those that tell most.
+    pub(crate) fn main(&self, counts: impl Fn(&Cause) -> bool) -> Option<&Trouble> {
+        // On a host that has lost its peer, `unhandled system error` is only the consequence.
+        let follows_an_echo = |trouble: &Trouble| {
+            trouble.cause.weight == Weight::Unexplained
+                && trouble.hosts.iter().all(|host| self.has_echoed(*host))
+        };
+        let known = self.known.iter().rev();
+        known
+            .filter(|trouble| counts(trouble.cause) && !follows_an_echo(trouble))
             .max_by_key(|trouble| trouble.cause.weight)
+    }
+
+    fn has_echoed(&self, host: HostId) -> bool {
+        let mut known = self.known.iter();
+        known.any(|known| known.cause.weight == Weight::Echo && known.hosts.contains(&host))
     }
 
     fn add(
@@ -86,28 +87,21 @@ impl Troubles {
         text: &str,
         cite: impl FnOnce() -> Citation,
     ) {
-        let cause = completion(text).unwrap_or(cause);
-        if let Some(known) = self
-            .known
-            .iter_mut()
-            .find(|known| ptr::eq(known.cause, cause))
-        {
+        if matches!(cause.weight, Weight::Unexplained | Weight::Clue) && self.has_echoed(host) {
+            return;
+        }
+        let is_same = |known: &&mut Trouble| ptr::eq(known.cause, cause);
+        if let Some(known) = self.known.iter_mut().find(is_same) {
             known.hosts.insert(host);
             return;
         }
-        let citation = cite();
-        let device = word_after(text, " hca ").map(tidy);
-        let details = match cause.weight {
-            Weight::Launcher => vec![citation.text.clone()],
-            Weight::Unexplained => vec![quoted(text).unwrap_or(text).to_owned()],
-            _ => {
-                let peer = word_after(text, "from peer ")
-                    .map(|peer| peer.split('<').next().unwrap_or(peer));
-                let peer = peer.map(|peer| format!("peer {peer}"));
-                peer.into_iter()
-                    .chain(device.iter().map(|device| format!("device {device}")))
-                    .collect()
-            }
+        let device = device(text).map(tidy);
+        let details = if cause.quotes {
+            vec![own_words(text).to_owned()]
+        } else {
+            let peer = peer(text).map(|peer| format!("peer {peer}"));
+            let device = device.as_ref().map(|device| format!("device {device}"));
+            peer.into_iter().chain(device).collect()
         };
         let summary = match tidy(&details.join(", ")) {
             details if details.is_empty() => cause.summary.to_owned(),
@@ -117,40 +111,39 @@ impl Troubles {
             cause,
             summary,
             device,
-            citation,
+            citation: cite(),
             hosts: [host].into(),
         });
     }
 }
 
-fn find(causes: &'static [Cause], text: &str) -> Option<&'static Cause> {
-    causes
-        .iter()
-        .find(|cause| cause.texts.iter().any(|mark| text.contains(mark)))
-}
-
-/// Reads `error 12`, `status=12` or `status=IBV_WC_RETRY_EXC_ERR(12)`.
-fn completion(text: &str) -> Option<&'static Cause> {
-    let (_, text) = text.split_once("Got completion")?;
-    let status = word_after(text, "status=").or_else(|| word_after(text, "error "))?;
-    let is_it = |code: &u32, name: &str| status.contains(name) || status.parse() == Ok(*code);
-    COMPLETIONS
-        .iter()
-        .find(|(code, name, _)| is_it(code, name))
-        .map(|(.., cause)| cause)
-}
-
-fn word_after<'a>(text: &'a str, mark: &str) -> Option<&'a str> {
+pub(super) fn word_after<'a>(text: &'a str, mark: &str) -> Option<&'a str> {
     text.split_once(mark)?.1.split([' ', ',', '\'']).next()
 }
 
-/// The error of `Test NCCL failure FILE:LINE 'error (advice) / last warning'`.
-fn quoted(text: &str) -> Option<&str> {
-    let error = text.split('\'').nth(1)?;
-    error
-        .split(" (run with")
-        .next()
-        .map(|error| error.trim_end_matches([' ', '/']))
+/// The NIC in `hca mlx5_3`, `on dev mlx5_3:1` or `NET/IB : mlx5_3:1 Got async event`.
+fn device(text: &str) -> Option<&str> {
+    let port = |mark| Some(word_after(text, mark)?.split_once(':')?.0);
+    word_after(text, " hca ")
+        .or_else(|| port(" on dev "))
+        .or_else(|| port("NET/IB : "))
+}
+
+/// The other end: its address, its GID or, on EFA, its instance.
+fn peer(text: &str) -> Option<&str> {
+    let marks = ["from peer ", "remote GID ", "Peer host id: ", "onnect to "];
+    let word = marks.into_iter().find_map(|mark| word_after(text, mark))?;
+    word.split(['<', ')']).next().filter(|peer| *peer != "N/A")
+}
+
+/// All of a message, but only the error of `Test NCCL failure FILE:LINE 'error (advice) / '`.
+fn own_words(text: &str) -> &str {
+    let quoted = text
+        .split('\'')
+        .nth(1)
+        .filter(|_| text.starts_with("Test "));
+    let error = quoted.and_then(|error| error.split(" (run with").next());
+    error.map_or(text.trim(), |error| error.trim_end_matches([' ', '/']))
 }
 
 fn tidy(text: &str) -> String {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use flow_engine::Status;
 use flow_engine::text::{printable, some_of};
+use flow_hardware::Fabric;
 
 use super::Limits;
 use crate::facts::{Citation, Extent, Facts, HostId, Kept};
@@ -59,6 +60,7 @@ impl<'a> Case<'a> {
             last_line: facts.last_line,
             carrier: String::new(),
             curve: table.curve.clone(),
+            speed_judged: false,
             simulated: facts.simulated,
             nccl_version: facts.version.clone(),
         };
@@ -115,11 +117,24 @@ impl<'a> Case<'a> {
             hosts: Vec::new(),
             device: None,
             lines: Vec::new(),
+            lies_in_setup: false,
         });
         Raised {
             concern,
             evidence: &mut self.run.evidence,
         }
+    }
+
+    /// The fabric for which advice is given: the log's, or else the hardware's.
+    pub(super) fn likely_fabric(&self) -> Option<Fabric> {
+        let described = || Some(self.limits.hardware.as_ref()?.nics.fabric);
+        self.facts.network.likely_fabric().or_else(described)
+    }
+
+    /// Whether these are all of several hosts. What strikes all alike singles out none of them.
+    pub(super) fn are_all(&self, hosts: &[String]) -> bool {
+        let all = self.extent.hosts.unwrap_or(self.extent.hosts_named);
+        all > 1 && hosts.len() >= all as usize
     }
 
     /// The names of `hosts`: their nodes' where the launch tells, else the log's own.
@@ -151,6 +166,21 @@ impl Raised<'_> {
             self.concern.summary = format!("{}: {}", some_of(&hosts, SHOWN), self.concern.summary);
         }
         self.concern.hosts = hosts;
+        self
+    }
+
+    /// Says where it showed, and blames no host.
+    pub(super) fn seen_from(self, hosts: &[String]) -> Self {
+        if !hosts.is_empty() {
+            let hosts = some_of(hosts, SHOWN);
+            self.concern.summary = format!("{}, as seen from {hosts}", self.concern.summary);
+        }
+        self
+    }
+
+    /// Marks it as a fault of the job's tools, permissions or settings.
+    pub(super) fn in_setup(self) -> Self {
+        self.concern.lies_in_setup = true;
         self
     }
 

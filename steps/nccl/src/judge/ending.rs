@@ -3,7 +3,7 @@
 use flow_engine::{Check, Status};
 
 use super::case::Case;
-use crate::facts::{HANG_FIX, Kept, Trouble, Weight};
+use crate::facts::{Blame, Cause, HANG_FIX, Kept, Trouble, Weight};
 
 pub(super) fn judge(case: &mut Case) {
     without_mpi(case);
@@ -54,55 +54,74 @@ fn without_mpi(case: &mut Case) {
         let fix =
             "build nccl-tests with MPI=1; under srun, choose an MPI plugin such as --mpi=pmix";
         case.raise(Status::Fail, "without_mpi", summary, fix)
+            .in_setup()
             .citing([citation]);
     }
 }
 
 fn troubles(case: &mut Case) {
-    let facts = case.facts;
-    let Some(main) = facts.troubles.main() else {
+    let (facts, troubles) = (case.facts, &case.facts.troubles);
+    let finished = facts.footer.is_some() && troubles.failure.is_none();
+    let counts = |cause: &Cause| match cause.weight {
+        _ if !cause.can_be_harmless => true,
+        _ if finished => false,
+        Weight::Startup => facts.placement.size_line.is_none(),
+        Weight::Symptom => true,
+        // A run that only stops may have been cut off, long after such a warning.
+        _ => troubles.failure.is_some() || (facts.table.rows == 0 && cause.reason != "test_failed"),
+    };
+    let Some(main) = troubles.main(counts) else {
         return;
     };
     let weight = main.cause.weight;
     // A failed check makes the test and its launcher complain, which adds nothing.
-    if case.run.failure.is_some() && weight <= Weight::Unexplained {
+    if case.run.failure.is_some() && weight <= Weight::Clue && weight != Weight::Echo {
         return;
     }
-    if facts.footer.is_some() && facts.troubles.failure.is_none() {
-        return report(case, Status::Warn, main);
+    if finished {
+        return report(case, Status::Warn, main, None);
     }
-    let status = if weight == Weight::Launcher {
+    let status = if weight <= Weight::Startup {
         Status::Error
     } else {
         Status::Fail
     };
-    case.run.failure.get_or_insert_with(|| main.summary.clone());
-    report(case, status, main);
-    case.cite("failure", &facts.troubles.failure);
-    if weight < Weight::Cause {
-        case.cite("warning", &facts.troubles.last_warning);
+    let killed = troubles.killed().filter(|_| weight == Weight::Echo);
+    let summary = &killed.unwrap_or(main).summary;
+    case.run.failure.get_or_insert_with(|| summary.clone());
+    report(case, status, main, killed);
+    case.cite("failure", &troubles.failure);
+    if weight < Weight::Symptom {
+        case.cite("warning", &troubles.last_warning);
     }
     let is_another = |other: &&Trouble| {
         other.cause.weight == Weight::Cause && other.cause.reason != main.cause.reason
     };
-    for other in facts.troubles.known.iter().filter(is_another) {
-        report(case, status, other);
+    for other in troubles.known.iter().filter(is_another) {
+        report(case, status, other, None);
     }
 }
 
-fn report(case: &mut Case, status: Status, trouble: &Trouble) {
-    let kind = trouble.cause;
-    let mut hosts = case.names(trouble.hosts.iter().copied());
-    let mut summary = trouble.summary.clone();
-    // A host that only suffers from another's error must not be blamed for it.
-    if kind.weight == Weight::Echo && !hosts.is_empty() {
-        summary = format!("{summary}, as seen from {}", hosts[0]);
-        hosts.clear();
-    }
-    case.raise(status, kind.reason, summary, kind.fix)
-        .on(hosts)
+/// Raises `trouble`, after the launcher's report of the death that `explains` it.
+fn report(case: &mut Case, status: Status, trouble: &Trouble, explains: Option<&Trouble>) {
+    let cause = trouble.cause;
+    let hosts = case.names(trouble.hosts.iter().copied());
+    let is_everywhere = case.are_all(&hosts);
+    let summary = match explains {
+        Some(death) => format!("{}, and so {}", death.summary, trouble.summary),
+        None => trouble.summary.clone(),
+    };
+    let fix = explains.unwrap_or(trouble).cause.fix(case.likely_fabric());
+    let raised = case
+        .raise(status, cause.reason, summary, fix)
         .at_device(trouble.device.clone())
+        .citing(explains.map(|death| &death.citation))
         .citing([&trouble.citation]);
+    match cause.blame {
+        Blame::Host if !is_everywhere => raised.on(hosts),
+        Blame::Host | Blame::Unknown => raised.seen_from(&hosts),
+        Blame::Setup => raised.seen_from(&hosts).in_setup(),
+    };
 }
 
 fn wrong_data(case: &mut Case) {

@@ -1,7 +1,7 @@
 //! Derives what a run should reach, and the most that it can, from its shape and its hardware.
 
 use flow_engine::Status;
-use flow_hardware::{Fabric, Hardware, Route, Shape};
+use flow_hardware::{Collective, Fabric, Hardware, Route, Shape};
 
 use super::Wanted;
 use super::case::Case;
@@ -17,17 +17,25 @@ pub(super) struct Underivable {
     pub(super) fix: &'static str,
 }
 
+/// A figure below the expected one that healthy hardware may be held to, and why.
+pub(super) struct Allowance {
+    pub(super) busbw: f64,
+    pub(super) reason: &'static str,
+    pub(super) why: String,
+    pub(super) fix: &'static str,
+}
+
 /// Fills in the run's expected bandwidth and ceiling.
-pub(super) fn derive(case: &mut Case, path: &Path) -> Result<(), Underivable> {
+pub(super) fn derive(case: &mut Case, path: &Path) -> Result<Option<Allowance>, Underivable> {
     let Some(hardware) = &case.limits.hardware else {
         if case.limits.transport == Some(Wanted::Net)
-            && let Ok(shape) = shape(case, path, None)
+            && let Ok(shape) = shape(case, path, None, None)
         {
             let host_rate = FASTEST_NIC * f64::from(shape.ranks) / f64::from(shape.hosts);
             case.run.ceiling_busbw = shape.network_ceiling(host_rate).map(round);
         }
         let Some(launch) = case.launch else {
-            return Ok(());
+            return Ok(None);
         };
         return Err(Underivable {
             reason: "unknown_hardware",
@@ -38,7 +46,7 @@ pub(super) fn derive(case: &mut Case, path: &Path) -> Result<(), Underivable> {
             fix: "name a type with `hardware`, describe your own in hardware/TYPE.yaml beside the workflow, or set `expected_busbw`",
         });
     };
-    let shape = shape(case, path, Some(hardware))?;
+    let shape = shape(case, path, Some(hardware), None)?;
     compare_hardware(case, path, hardware, &shape);
     let bandwidth = hardware
         .bandwidth(&shape)
@@ -58,10 +66,50 @@ pub(super) fn derive(case: &mut Case, path: &Path) -> Result<(), Underivable> {
             case.facts.algorithm.as_ref().map(|(_, citation)| citation),
         );
     }
-    Ok(())
+    Ok(allowance(case, hardware, &shape))
 }
 
-/// The most that is expected of any known type with the log's GPUs and network, and its name.
+fn allowance(case: &Case, hardware: &Hardware, shape: &Shape) -> Option<Allowance> {
+    let facts = case.facts;
+    let is_guessed = facts.named.is_none() && case.launch.is_none() && !facts.table.checked;
+    if is_guessed && shape.collective == Collective::AllGather {
+        let alltoall = Shape {
+            collective: Collective::Alltoall,
+            ..*shape
+        };
+        return Some(Allowance {
+            busbw: hardware.bandwidth(&alltoall)?.expected,
+            reason: "shape_unknown",
+            why: "with unchecked data this table could be an all-to-all's, which is slower"
+                .to_owned(),
+            fix: "run the test with -c 1, or with an nccl-tests that names its collective (2.16.7 or later)",
+        });
+    }
+    Some(Allowance {
+        busbw: hardware.least_healthy(shape)?,
+        reason: "collective_inconclusive",
+        why: format!(
+            "NCCL can hold a {} this far below the links' rate by itself, so it says nothing of them",
+            shape.collective
+        ),
+        fix: "test the links with an all-gather; NCCL_NCHANNELS_PER_NET_PEER=8 lets a send-receive use more of them",
+    })
+}
+
+/// What the slower of NVLink and the network must give, for a log that does not show which ran.
+pub(super) fn over_either_route(case: &Case, path: &Path) -> Option<f64> {
+    let hardware = case.limits.hardware.as_ref();
+    let hardware = hardware.filter(|_| !case.extent.is_split())?;
+    let expected = |wanted| {
+        let shape = shape(case, path, Some(hardware), Some(wanted)).ok()?;
+        let least = allowance(case, hardware, &shape).map(|allowance| allowance.busbw);
+        least.or_else(|| Some(hardware.bandwidth(&shape)?.expected))
+    };
+    Some(round(expected(Wanted::Net)?.min(expected(Wanted::Nvls)?)))
+}
+
+/// The most that is expected of any known type with the log's GPUs, and its name. Types with the
+/// log's network come first.
 pub(super) fn of_similar_hardware<'a>(case: &Case<'a>, path: &Path) -> Option<(&'a str, f64)> {
     let (gpu, _) = case
         .facts
@@ -70,19 +118,18 @@ pub(super) fn of_similar_hardware<'a>(case: &Case<'a>, path: &Path) -> Option<(&
         .as_ref()
         .filter(|_| !case.extent.is_split())?;
     let expectation = |hardware: &'a Hardware| {
-        let shape = shape(case, path, Some(hardware)).ok()?;
+        let shape = shape(case, path, Some(hardware), None).ok()?;
         let same_links =
             shape.route == Route::GpuLinks || path.fabric() == Some(hardware.nics.fabric);
-        let bandwidth = hardware
-            .bandwidth(&shape)
-            .filter(|_| same_links && has_gpu(hardware, gpu))?;
-        Some((hardware.name.as_str(), round(bandwidth.expected)))
+        let expected = round(hardware.bandwidth(&shape)?.expected);
+        Some((same_links, expected, hardware.name.as_str()))
     };
-    case.limits
-        .known_types
-        .iter()
+    let types = case.limits.known_types.iter();
+    let (_, expected, name) = types
+        .filter(|hardware| has_gpu(hardware, gpu))
         .filter_map(expectation)
-        .max_by(|a, b| a.1.total_cmp(&b.1))
+        .max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)))?;
+    Some((name, expected))
 }
 
 /// Whether a name such as `NVIDIA H100 80GB HBM3` is of this hardware's GPUs. B200 is not GB200.
@@ -103,7 +150,13 @@ fn unsettled(what: &str) -> Underivable {
     }
 }
 
-fn shape(case: &Case, path: &Path, hardware: Option<&Hardware>) -> Result<Shape, Underivable> {
+/// What was run. `assumed` stands in for the transport, if none was asked for.
+fn shape(
+    case: &Case,
+    path: &Path,
+    hardware: Option<&Hardware>,
+    assumed: Option<Wanted>,
+) -> Result<Shape, Underivable> {
     let (facts, extent) = (case.facts, &case.extent);
     let collective = case
         .run
@@ -148,7 +201,7 @@ fn shape(case: &Case, path: &Path, hardware: Option<&Hardware>) -> Result<Shape,
         domains: joined.map_or(hosts, |domains| domains.count),
         in_network_reduction: facts.network.collnet.is_some(),
     };
-    let route = match (case.limits.transport, path.kind) {
+    let route = match (case.limits.transport.or(assumed), path.kind) {
         _ if hosts == 1 => Route::GpuLinks,
         (Some(Wanted::Nvls), _) if joins_hosts => Route::GpuLinks,
         (None, Kind::Nvlink) => Route::GpuLinks,

@@ -5,7 +5,10 @@ mod case;
 mod ending;
 mod expectation;
 mod launch;
+mod nics;
 mod path;
+mod sockets;
+mod sustained;
 mod transport;
 
 use std::io::Read;
@@ -27,7 +30,7 @@ const MOST_RUNS: usize = 8192;
 pub struct Limits {
     /// What must have carried the data between hosts.
     pub transport: Option<Wanted>,
-    /// The lowest peak bus bandwidth that passes.
+    /// The lowest bus bandwidth that passes, in place and out of place.
     pub min_busbw: Option<f64>,
     /// Replaces the figure that `hardware` gives.
     pub expected_busbw: Option<f64>,
@@ -74,6 +77,8 @@ pub fn judge_against(log: impl Read, limits: &Limits, launch: Option<&Launch>) -
         }
         report.status = report.status.max(status);
     });
+    // Runs that overlap do not end in the order in which they began.
+    report.runs.sort_by_key(|run| run.first_line);
     report.error = match result {
         Err(error) => Some(format!("the log cannot be read to its end: {error}")),
         Ok(()) if report.runs.is_empty() => {
@@ -94,6 +99,7 @@ fn judge_run(facts: &Facts, limits: &Limits, launch: Option<&Launch>) -> Run {
     launch::judge(&mut case);
     let path = path::Path::of(&case);
     transport::judge(&mut case, &path);
+    nics::judge(&mut case, &path);
     bandwidth::judge(&mut case, &path);
     case.close()
 }

@@ -127,9 +127,10 @@ impl<'a> Path<'a> {
 
 fn uses(facts: &Facts) -> Vec<Use<'_>> {
     let mut uses: Vec<Use> = Vec::new();
+    let lists_ports = facts.network.lists_ports();
     for (id, host) in facts.network.hosts() {
         for link in &host.links {
-            let (carrier, behind) = host.carrier(link);
+            let (carrier, behind) = host.carrier(link, lists_ports);
             let device = host.port(link.device).map(|port| port.name.as_str());
             add(
                 &mut uses,

@@ -2,14 +2,13 @@
 
 use flow_engine::text::some_of;
 use flow_engine::{Check, Status};
-use flow_hardware::Fabric;
 
-use super::Wanted;
 use super::case::{Case, SHOWN};
 use super::path::{Kind, Nvlink, Path, Use};
-use crate::facts::{Carrier, Citation, HostId, HostNetwork};
+use super::{Wanted, sockets};
+use crate::facts::{Carrier, Citation};
 
-const SHOW_IT: &str = "rerun with NCCL_DEBUG=INFO on every rank (mpirun -x NCCL_DEBUG), without NCCL_DEBUG_FILE \
+pub(super) const SHOW_IT: &str = "rerun with NCCL_DEBUG=INFO on every rank (mpirun -x NCCL_DEBUG), without NCCL_DEBUG_FILE \
     and with INIT in any NCCL_DEBUG_SUBSYS, and keep the log from its first line";
 
 pub(super) fn judge(case: &mut Case, path: &Path) {
@@ -25,7 +24,7 @@ pub(super) fn judge(case: &mut Case, path: &Path) {
     let before = case.run.findings.len();
     // For NVLink, that the network was used at all is the fault, whichever it was.
     if case.limits.transport != Some(Wanted::Nvls) {
-        sockets(case, path);
+        sockets::judge(case, path);
         mixed_fabrics(case, path);
     }
     // A run that broke off has a cause of its own, beside which a missing proof is noise.
@@ -69,8 +68,6 @@ pub(super) fn judge(case: &mut Case, path: &Path) {
         ));
     }
     silent_hosts(case, path);
-    gpudirect(case, path);
-    missing_nics(case, path);
 }
 
 /// Their peers show how they were reached, but not whether they had GPUDirect or all their NICs.
@@ -90,109 +87,6 @@ fn domains_line<'a>(case: &Case<'a>) -> Option<&'a Citation> {
         .domains
         .as_ref()
         .map(|(_, citation)| citation)
-}
-
-fn sockets(case: &mut Case, path: &Path) {
-    let Some(tcp) = path.uses.iter().find(|used| used.carrier == Carrier::Tcp) else {
-        return chosen_sockets(case, path);
-    };
-    let fallen = || {
-        case.facts
-            .network
-            .hosts()
-            .filter(|(id, _)| tcp.hosts.contains(id))
-            .map(|(_, host)| host)
-    };
-    let provider = fallen()
-        .filter_map(|host| host.provider.as_ref())
-        .find(|(carrier, _)| *carrier == Carrier::Tcp);
-    let no_plugin = fallen().find_map(|host| host.no_plugin.as_ref());
-    let no_device = fallen().find_map(|host| host.no_device.as_ref());
-    let (why, fix) = match (provider, no_plugin, no_device) {
-        (Some(_), ..) => (
-            ": libfabric chose its TCP provider, not EFA",
-            "give the job its EFA devices (vpc.amazonaws.com/efa, /dev/infiniband), check `fi_info -p efa`, and set FI_PROVIDER=efa",
-        ),
-        (None, Some(_), _) => (
-            ": the network plugin did not load",
-            "where the fabric needs a plugin (EFA, TCPXO), put libnccl-net.so on LD_LIBRARY_PATH for every rank; \
-             else give the job its RDMA devices. NCCL_NET=NAME makes a fallback an error",
-        ),
-        (None, None, no_device) => (
-            if no_device.is_some() {
-                ": NCCL found no usable RDMA device"
-            } else {
-                ""
-            },
-            "give the job its RDMA or EFA devices and check that their ports are up; check NCCL_IB_DISABLE, \
-             NCCL_NET_PLUGIN and, on GB200, NVreg_GrdmaPciTopoCheckOverride=1. NCCL_NET=NAME makes a fallback an error",
-        ),
-    };
-    let fast = path.uses.iter().find(|used| used.carrier != Carrier::Tcp);
-    let beside = fast.map_or(String::new(), |fast| {
-        format!(", mixed with {} on other connections", fast.carrier)
-    });
-    // With nothing to show that a faster network exists, TCP may be all that the hosts have.
-    let limits = case.limits;
-    let has_better = fast.is_some()
-        || provider.is_some()
-        || limits.transport.is_some()
-        || limits.hardware.is_some()
-        || case.launch.is_some();
-    let status = if has_better {
-        Status::Fail
-    } else {
-        Status::Warn
-    };
-    // A fast host's peer is on TCP towards it, so the hosts at fault are those with nothing else.
-    let only_tcp: Vec<HostId> = tcp
-        .hosts
-        .iter()
-        .copied()
-        .filter(|host| fast.is_none_or(|fast| !fast.hosts.contains(host)))
-        .collect();
-    let hosts = case.names(if only_tcp.is_empty() {
-        tcp.hosts.iter().copied().collect()
-    } else {
-        only_tcp
-    });
-    case.raise(
-        status,
-        "socket_fallback",
-        format!("fell back to TCP sockets{beside}{why}"),
-        fix,
-    )
-    .on(hosts)
-    .citing(tcp.proof.iter().copied().take(4))
-    .citing(no_plugin.into_iter().chain(no_device));
-}
-
-/// Several hosts, no connection shown, and TCP selected: likely, but not proven.
-fn chosen_sockets(case: &mut Case, path: &Path) {
-    if path.kind != Kind::Unknown || !case.extent.spans_hosts() {
-        return;
-    }
-    let choice = |(id, host): (HostId, &HostNetwork)| {
-        let provider = host
-            .provider
-            .as_ref()
-            .filter(|(carrier, _)| *carrier == Carrier::Tcp);
-        Some((
-            id,
-            host.chose_socket
-                .as_ref()
-                .or(provider.map(|(_, citation)| citation))?
-                .clone(),
-        ))
-    };
-    let (hosts, lines): (Vec<_>, Vec<_>) = case.facts.network.hosts().filter_map(choice).unzip();
-    if !lines.is_empty() {
-        let hosts = case.names(hosts);
-        let summary = "selected TCP sockets as its network, though no line shows a connection";
-        case.raise(Status::Warn, "socket_selected", summary, SHOW_IT)
-            .on(hosts)
-            .citing(&lines);
-    }
 }
 
 fn mixed_fabrics(case: &mut Case, path: &Path) {
@@ -322,7 +216,7 @@ fn sharp(case: &mut Case) {
         let summary = "NVLink joined the hosts, but no line shows NVLink SHARP (NVLS)";
         let proof = domains_line(case);
         case.raise(
-            Status::Warn,
+            Status::Unsupported,
             "nvls_unproven",
             summary,
             "add NVLS to NCCL_DEBUG_SUBSYS, beside INIT",
@@ -353,61 +247,4 @@ fn unproven(case: &mut Case, why: &str, nearest: Option<&Citation>) {
     let proof = nearest.or(case.facts.footer.as_ref()).unwrap_or(&last);
     case.raise(Status::Unsupported, "transport_unknown", summary, SHOW_IT)
         .citing([proof]);
-}
-
-/// Some connections without GPUDirect are normal. A host with none at all has it off.
-fn gpudirect(case: &mut Case, path: &Path) {
-    if !matches!(
-        path.kind,
-        Kind::Network(Carrier::Fabric(_) | Carrier::Verbs)
-    ) {
-        return;
-    }
-    let staged = |(_, host): &(HostId, &HostNetwork)| {
-        !host.links.is_empty() && host.links.iter().all(|link| !link.gpudirect)
-    };
-    let (hosts, lines): (Vec<_>, Vec<_>) = case
-        .facts
-        .network
-        .hosts()
-        .filter(staged)
-        .map(|(id, host)| (id, &host.links[0].citation))
-        .unzip();
-    if !lines.is_empty() {
-        let summary = "GPUDirect RDMA is off (no /GDRDMA): the data are staged through host memory";
-        let fix = "load nvidia_peermem or use a driver with dma-buf, and check NCCL_NET_GDR_LEVEL and PCIe ACS; \
-                   on PCIe cards without GPUDirect this is normal";
-        let hosts = case.names(hosts);
-        case.raise(Status::Warn, "gpudirect_off", summary, fix)
-            .on(hosts)
-            .citing(lines);
-    }
-}
-
-/// A two-node all-reduce can reach its figure with NICs missing, so they are counted too.
-fn missing_nics(case: &mut Case, path: &Path) {
-    if !matches!(path.fabric(), Some(Fabric::Efa | Fabric::Ib | Fabric::Roce)) {
-        return;
-    }
-    let counts = || {
-        case.facts
-            .network
-            .hosts()
-            .filter_map(|(id, host)| Some((id, host.nics.as_ref()?)))
-    };
-    let most = counts().map(|(_, (count, _))| *count).max().unwrap_or(0);
-    // Whoever ran a saved log may have chosen its NICs; a launch of ours is given all of them.
-    let hardware = case.launch.and(case.limits.hardware.as_ref());
-    let (due, whose) = hardware.map_or((most, "other hosts have"), |hardware| {
-        (hardware.nics.count.get().into(), "its type has")
-    });
-    let (hosts, found): (Vec<_>, Vec<_>) = counts().filter(|(_, (count, _))| *count < due).unzip();
-    if let Some(fewest) = found.iter().map(|(count, _)| count).min() {
-        let summary = format!("NCCL found {fewest} of the {due} NICs that {whose}");
-        let fix = "give the job all of the node's network devices, and check that every port is up";
-        let hosts = case.names(hosts);
-        case.raise(Status::Warn, "missing_nics", summary, fix)
-            .on(hosts)
-            .citing(found.iter().map(|(_, citation)| citation));
-    }
 }

@@ -34,6 +34,9 @@ pub(super) fn read(facts: &mut Facts, line: Line<'_>, seat: Seat, message: &str)
         [b'F', ..] if message.starts_with("Failed to bind NVLink SHARP") => {
             note(&mut facts.network.nvls_broken, line);
         }
+        [b'F', ..] if message.starts_with("Failed to open libibverbs") => {
+            note(&mut facts.network.host(seat.host).no_verbs_library, line);
+        }
         [b'N' | b'R', b'C', b'C', b'L', b' ', ..] if message[5..].starts_with("version") => {
             facts.set_version(&message[12..]);
         }
@@ -116,8 +119,10 @@ pub(super) fn network(facts: &mut Facts, line: Line<'_>, seat: Seat, message: &s
         return;
     };
     let text = text.trim_start_matches([':', ' ']);
+    let plugin = plugin.trim_end_matches(':');
+    facts.network.requests.add_plugin_line(line, plugin, text);
     let host = facts.network.host(seat.host);
-    match plugin.trim_end_matches(':') {
+    match plugin {
         "OFI" => {
             let provider = ["Selected Provider is ", "Selected provider is "]
                 .iter()
@@ -132,17 +137,11 @@ pub(super) fn network(facts: &mut Facts, line: Line<'_>, seat: Seat, message: &s
                     host.set_nics(line, nics);
                 }
             } else if text.starts_with("No eligible providers") {
-                note(&mut host.no_device, line);
+                note(&mut host.no_provider, line);
             } else if text.starts_with("aws-ofi-nccl initialization failed") {
                 note(&mut host.no_plugin, line);
             }
         }
-        "IB" | "gIB" => match text.strip_prefix("Using ") {
-            Some(list) if host.ports.is_none() => host.set_ports(line, ports(list)),
-            Some(_) => {}
-            None if text.starts_with("No device found") => note(&mut host.no_device, line),
-            None => virtual_device(facts, seat, text),
-        },
         "Plugin" => {
             let failures = [
                 "Could not find",
@@ -154,7 +153,14 @@ pub(super) fn network(facts: &mut Facts, line: Line<'_>, seat: Seat, message: &s
                 note(&mut host.no_plugin, line);
             }
         }
-        _ => {}
+        "Socket" => {}
+        // The plugins that were made from NCCL's verbs code list their ports as it does.
+        _ => match text.strip_prefix("Using ") {
+            Some(_) if host.ports.is_some() => {}
+            Some(list) => host.set_ports(line, ports(list)),
+            None if text.starts_with("No device found") => note(&mut host.no_device, line),
+            None => virtual_device(facts, seat, text),
+        },
     }
 }
 
@@ -170,7 +176,9 @@ fn ports(list: &str) -> Vec<Port> {
         let Ok(index) = index.parse() else { continue };
         if port.starts_with("={") {
             fused_as = Some(index);
-        } else if let Some((name, layer)) = port.trim_start().split_once('/') {
+        } else if let Some((name, layer)) = port.trim_start().split_once('/')
+            && (layer.starts_with("RoCE") || layer.starts_with("IB"))
+        {
             ports.push(Port {
                 device: fused_as.unwrap_or(index),
                 name: name.split(':').next().unwrap_or(name).to_owned(),
@@ -223,5 +231,7 @@ fn setting(facts: &mut Facts, line: Line<'_>, message: &str) {
             .get_or_insert_with(|| (value.to_owned(), line.cite()));
     } else if message.starts_with("NCCL_NVLS_ENABLE set by environment to 0") {
         note(&mut facts.network.nvls_disabled, line);
+    } else {
+        facts.network.requests.add_setting(line, message);
     }
 }

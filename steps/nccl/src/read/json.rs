@@ -10,7 +10,7 @@ use memchr::{memchr_iter, memmem};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::facts::{Cell, Facts, Half, HostId, Line, Row, Seat, element_bytes, note};
+use crate::facts::{Cell, Facts, Half, HostId, Line, Row, Seat, Series, element_bytes, note};
 
 const LARGEST: u64 = 32 << 20;
 const MOST_GPUS_PER_PROCESS: u32 = 1024;
@@ -278,6 +278,7 @@ fn row(line: u64, measurement: &Measurement) -> Option<Row> {
     Some(Row {
         line,
         size: measurement.size,
+        series: Series::of(measurement.size, &measurement.datatype, &measurement.redop),
         count: measurement.count,
         element_bytes: element_bytes(&measurement.datatype),
         reduces: !matches!(measurement.redop.trim(), "" | "none"),

@@ -1,9 +1,11 @@
 //! Turns a stream of bytes into the [`Facts`] of each run in it, in bounded memory.
 
 mod info;
+mod interleaved;
 mod json;
 mod lines;
 mod prefix;
+mod report;
 mod row;
 mod scan;
 mod text;
@@ -14,13 +16,13 @@ use std::io::{self, Cursor, Read};
 use flate2::read::MultiGzDecoder;
 
 use crate::facts::Facts;
-use text::TextReader;
+use interleaved::Runs;
 use utf16::Utf16;
 
 const GZIP: &[u8] = &[0x1f, 0x8b];
 const UTF8_MARK: &[u8] = &[0xef, 0xbb, 0xbf];
 
-/// Hands each run to `found` as it ends. Runs read before an error are still handed over.
+/// Hands each run to `found` once it has ended. Runs read before an error are still handed over.
 pub(crate) fn read(input: impl Read, found: &mut dyn FnMut(Facts)) -> io::Result<()> {
     let (head, input) = peek(input)?;
     if head.starts_with(GZIP) {
@@ -51,7 +53,7 @@ fn parse(input: &mut dyn Read, found: &mut dyn FnMut(Facts)) -> io::Result<()> {
     if matches!((marks.next(), marks.next()), (Some(b'{'), Some(b'"'))) {
         return json::read(input, found);
     }
-    let mut reader = TextReader::new(found);
+    let mut reader = Runs::new(found);
     let result = lines::for_each(input, |line| reader.read(line));
     reader.finish();
     result

@@ -1,6 +1,9 @@
 //! What launchers put before a line, and what NCCL does.
 
 use std::borrow::Cow;
+use std::hash::{Hash, Hasher};
+
+use rustc_hash::FxHasher;
 
 use super::scan::leading_number;
 
@@ -15,6 +18,43 @@ pub(super) fn strip(mut text: &str) -> &str {
             None => return text,
         }
     }
+}
+
+/// What a line's prefixes say of the process that printed it, without the time and the stream.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Label {
+    hash: u64,
+    /// Whether it names a host or a pod. The labels of mpirun and srun number one job's ranks.
+    pub(super) names_a_place: bool,
+}
+
+impl Label {
+    pub(super) fn of(mut text: &str) -> Self {
+        let (mut hasher, mut label) = (FxHasher::default(), Self::default());
+        loop {
+            text = text.trim_ascii_start();
+            let Some(rest) = strip_bracket(text).or_else(|| strip_word(text)) else {
+                return label;
+            };
+            let prefix = &text[..text.len() - rest.len()];
+            let prefix = prefix.split('<').next().unwrap_or(prefix);
+            let is_time = prefix.matches(':').count() > 1
+                || matches!(prefix.as_bytes(), [_, _, _, _, b'-', _, _, b'-', _, _]);
+            if !is_time {
+                prefix.hash(&mut hasher);
+                label.hash = hasher.finish();
+                label.names_a_place |= !numbers_a_rank(prefix);
+            }
+            text = rest;
+        }
+    }
+}
+
+/// `3:`, `P0`, `[3]`, `[1,3]` or Open MPI 5's `[prterun-login-7@1,3]`.
+fn numbers_a_rank(prefix: &str) -> bool {
+    let numbers = prefix.rsplit('@').next().unwrap_or(prefix);
+    let mut characters = numbers.trim_start_matches('P').chars();
+    characters.all(|c| c.is_ascii_digit() || "[],:".contains(c))
 }
 
 /// `[1,0]<stdout>:`, `[pod/NAME/CONTAINER] `, `[rank3]:` or `[2025-11-19 18:02:33] `.

@@ -1,7 +1,7 @@
 //! Reads the rows of the result table in every layout, also when they come in pieces.
 
 use super::scan::{decimal, for_each_field};
-use crate::facts::{Cell, Half, Row, element_bytes};
+use crate::facts::{Cell, Half, Row, Series, element_bytes};
 
 /// More fields than any layout has.
 const MOST_FIELDS: usize = 40;
@@ -151,9 +151,11 @@ fn parse(line: u64, text: &str, halves: usize, columns: Columns) -> Option<Row> 
         _ => false,
     });
     let (first, second) = numbers.split_at(width);
+    let size = size.parse().ok()?;
     Some(Row {
         line,
-        size: size.parse().ok()?,
+        size,
+        series: Series::of(size, datatype, redop.unwrap_or_default()),
         count: count.parse().ok()?,
         element_bytes: element_bytes(datatype),
         reduces: redop.is_some_and(|redop| redop != "none"),

@@ -1,18 +1,16 @@
-//! Sorts the lines of a text log into runs, and each line to the code that reads it.
+//! Reads runs that follow one another, and hands each line to the code that reads its kind.
 
 use std::mem;
 
-use flow_hardware::Collective;
 use indexmap::IndexMap;
-use memchr::memchr;
 use memchr::memmem::Finder;
 use rustc_hash::FxBuildHasher;
 
 use super::info;
-use super::prefix;
+use super::prefix::{self, Label};
+use super::report::{Rank, ReportLine, Stage};
 use super::row::{self, RowReader};
-use super::scan::leading_number;
-use crate::facts::{Citation, Facts, HostId, Line, Row, Seat, note};
+use crate::facts::{Citation, Facts, HostId, Line, Row, Seat, launcher, note};
 
 const MARKER: &str = "NCCL ";
 const MARKER_AND_LEVEL: usize = "NCCL INFO ".len();
@@ -22,64 +20,63 @@ const WARNING_LINES: u64 = 3;
 const MOST_HEADS: usize = 28_000;
 const LONGEST_HEAD: usize = 200;
 
-/// How far a run has come. A line that belongs to an earlier stage starts the next run.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
-    #[default]
-    Nothing,
-    Version,
-    Named,
-    Settings,
-    Devices,
-    Header,
-    Rows,
-    Footer,
-}
-
 struct Warning {
     host: HostId,
     citation: Citation,
     text: String,
 }
 
-pub(super) struct TextReader<'a> {
-    found: &'a mut dyn FnMut(Facts),
+pub(super) struct TextReader {
+    /// The runs that have ended, until the caller takes them.
+    pub(super) ended: Vec<Facts>,
     marker: Finder<'static>,
     failure: Finder<'static>,
-    facts: Facts,
-    stage: Stage,
+    pub(super) facts: Facts,
+    pub(super) stage: Stage,
+    /// What stands before the first line of the run's header.
+    pub(super) label: Label,
+    /// The size at which the run's table is to end.
+    max_bytes: Option<u64>,
     rows: RowReader,
     /// The last warning, while its text may still go on.
     warning: Option<Warning>,
     /// What has stood before a message, and where that is. Each rank repeats its own.
     /// This map's table is small enough to stay in the processor's cache with thousands of ranks.
     heads: IndexMap<Box<str>, Seat, FxBuildHasher>,
-    /// Whether the log says that the hardware model wrote it.
-    simulated: bool,
 }
 
-impl<'a> TextReader<'a> {
-    pub(super) fn new(found: &'a mut dyn FnMut(Facts)) -> Self {
+impl TextReader {
+    pub(super) fn new() -> Self {
         Self {
-            found,
+            ended: Vec::new(),
             marker: Finder::new(MARKER),
             failure: Finder::new("Test "),
             facts: Facts::default(),
             stage: Stage::Nothing,
+            label: Label::default(),
+            max_bytes: None,
             rows: RowReader::default(),
             warning: None,
             heads: IndexMap::default(),
-            simulated: false,
         }
     }
 
-    pub(super) fn finish(mut self) {
-        self.end_run();
+    /// Whether more of this run's table may still come.
+    pub(super) fn is_running(&self) -> bool {
+        self.facts.footer.is_none() && self.facts.troubles.failure.is_none()
     }
 
-    pub(super) fn read(&mut self, line: Line<'_>) {
+    /// Whether the table has come as far as it was to, give or take a collective's rounding.
+    pub(super) fn has_its_last_row(&self) -> bool {
+        let last_size = self.facts.table.last_size;
+        last_size.is_some_and(|size| size > self.max_bytes.unwrap_or(0) / 4 * 3)
+    }
+
+    /// Reads `line`, unless this run is `alone` and the line begins another that may run beside
+    /// it. Says whether the line was read.
+    pub(super) fn read(&mut self, line: Line<'_>, alone: bool) -> bool {
         let Some(mut at) = self.find_message(line.text) else {
-            return self.read_plain(line);
+            return self.read_plain(line, alone);
         };
         self.end_warning();
         // A launcher that forwards output in blocks can join several messages in one line.
@@ -94,10 +91,18 @@ impl<'a> TextReader<'a> {
             if level.ends_with("INFO ") {
                 info::read(&mut self.facts, line, seat, message);
             } else {
-                self.read_warning(line, seat, message);
+                self.read_warning(line, seat, head, message);
             }
-            let Some(next) = next else { break };
+            let Some(next) = next else { return true };
             (rest, at, first) = (body, next, false);
+        }
+    }
+
+    /// The host on which NCCL or a failing test printed `text`.
+    pub(super) fn speaker<'t>(&self, text: &'t str) -> Option<&'t str> {
+        match self.find_message(text) {
+            Some(at) => prefix::origin(&text[..at]).map(|origin| origin.host),
+            None => find_failure(text).map(|(_, host)| host),
         }
     }
 
@@ -135,8 +140,8 @@ impl<'a> TextReader<'a> {
             let piece = format!("{piece}{}", &host[..field]);
             if in_row {
                 self.read_row(line, &piece, true);
-            } else if starts_line {
-                self.read_report(line, &piece);
+            } else if starts_line && let Some(report) = ReportLine::of(&piece) {
+                self.read_report(line, &report);
             }
             host = &host[field..];
         }
@@ -150,15 +155,18 @@ impl<'a> TextReader<'a> {
         seat
     }
 
-    fn read_warning(&mut self, line: Line<'_>, seat: Seat, message: &str) {
+    fn read_warning(&mut self, line: Line<'_>, seat: Seat, head: &str, message: &str) {
         self.end_warning();
         if let Some(message) = message.strip_prefix("NET/") {
             info::network(&mut self.facts, line, seat, message);
         }
+        // `Cuda failure 1` says little, and that it comes from `nvls.cc` says much.
+        let source = head.rsplit(['/', ']']).next().unwrap_or(head).trim();
+        let source = source.split(' ').next().filter(|file| file.contains('.'));
         self.warning = Some(Warning {
             host: seat.host,
             citation: line.cite(),
-            text: message.to_owned(),
+            text: format!("{:.200} {message}", source.unwrap_or_default()),
         });
     }
 
@@ -174,47 +182,40 @@ impl<'a> TextReader<'a> {
     }
 
     /// Reads a line that is not NCCL's own.
-    fn read_plain(&mut self, line: Line<'_>) {
+    fn read_plain(&mut self, line: Line<'_>, alone: bool) -> bool {
         let text = prefix::strip(line.text);
         // nccl-tests' JSON may have been printed into the log, and its `env` must not be cited.
         if text.starts_with(['{', '"']) {
-            return;
+            return true;
         }
         let is_numeric = text.starts_with(|c: char| c.is_ascii_digit());
         if is_numeric
             && self.stage != Stage::Footer
             && let Some(row) = self.rows.read_whole(line.number, text)
         {
-            return self.add_row(Some(row), Some(line));
-        }
-        if self.failure.find(line.text.as_bytes()).is_some() && self.read_failure(line) {
-            return;
-        }
-        if is_numeric {
+            self.add_row(Some(row), Some(line));
+        } else if self.failure.find(line.text.as_bytes()).is_some()
+            && let Some((at, host)) = find_failure(line.text)
+        {
+            self.read_failure(line, at, host);
+        } else if is_numeric {
             self.read_row(line, text, false);
-        } else if !self.read_report(line, text) {
+        } else if let Some(report) = ReportLine::of(text) {
+            let begins_another = report.opens().is_some_and(|stage| stage <= self.stage);
+            if alone && begins_another && (self.is_running() || self.label != Label::of(line.text))
+            {
+                return false;
+            }
+            self.read_report(line, &report);
+        } else {
             self.read_other(line, text);
         }
+        true
     }
 
-    /// `HOST: Test NCCL failure FILE:LINE 'error / last warning'` and its kin.
-    fn read_failure(&mut self, line: Line<'_>) -> bool {
-        let kinds = [
-            "Test NCCL failure",
-            "Test CUDA failure",
-            "Test HIP failure",
-            "Test timeout",
-            "Test failure",
-        ];
-        let Some(at) = kinds.iter().find_map(|kind| line.text.find(kind)) else {
-            return false;
-        };
+    fn read_failure(&mut self, line: Line<'_>, at: usize, mut host: &str) {
         self.end_warning();
         let (head, text) = line.text.split_at(at);
-        // A stack frame has ` pid N` where the others have the host.
-        let words = head.trim_end_matches([':', ' ']);
-        let words = words.rsplit_once(" pid ").map_or(words, |(host, _)| host);
-        let mut host = words.rsplit([' ', ':', ']']).next().unwrap_or("");
         if RowReader::starts_row(prefix::strip(head)) {
             let known = self.facts.placement.known_suffix(host);
             host = &host[known.map_or_else(|| row::field_length(host), |name| host.len() - name)..];
@@ -222,7 +223,6 @@ impl<'a> TextReader<'a> {
         let host = self.facts.placement.host(host);
         self.facts.saw(line);
         self.facts.troubles.add_failure(host, line, text);
-        true
     }
 
     fn read_row(&mut self, line: Line<'_>, text: &str, interrupted: bool) {
@@ -258,96 +258,63 @@ impl<'a> TextReader<'a> {
         }
     }
 
-    /// Reads the lines that nccl-tests prints around its table. Pasted logs often lose the `#`.
-    fn read_report(&mut self, line: Line<'_>, text: &str) -> bool {
-        let text = text.trim_start_matches(['#', ' ', '\t']);
-        let space = memchr(b' ', text.as_bytes());
-        let (word, rest) = space.map_or((text, ""), |at| (&text[..at], &text[at + 1..]));
-        match word {
-            "nccl-tests" if rest.starts_with("version") => self.enter(Stage::Version),
-            "Collective" if rest.starts_with("test ") => {
-                if rest.starts_with("test starting") {
-                    self.enter(Stage::Named);
-                }
-                let program = rest.split_ascii_whitespace().nth(2);
-                if let Some(collective) = program.and_then(Collective::of_program) {
+    fn read_report(&mut self, line: Line<'_>, report: &ReportLine<'_>) {
+        // Some versions print the names of the columns twice.
+        let repeats = matches!(report, ReportLine::Columns(_)) && self.stage == Stage::Header;
+        if let Some(stage) = report.opens().filter(|_| !repeats) {
+            self.enter(stage, line);
+        }
+        match *report {
+            ReportLine::TestVersion | ReportLine::Devices => {}
+            ReportLine::Name { collective, .. } => {
+                if let Some(collective) = collective {
                     self.facts.named.get_or_insert((collective, line.cite()));
                 }
             }
-            _ if word.starts_with('n') && rest.contains(" minBytes") => {
-                self.enter(Stage::Settings);
+            ReportLine::Settings(max_bytes) => {
                 self.facts.settings = Some(line.cite());
+                self.max_bytes = max_bytes;
             }
-            "Using" if rest.starts_with("devices") => self.enter(Stage::Devices),
-            "Rank" | "Device" => return self.read_rank(line, word, rest),
-            "size" | "bytes" if RowReader::default().read_header(text) => {
-                if self.stage != Stage::Header {
-                    self.enter(Stage::Header);
-                }
-                self.rows.read_header(text);
+            ReportLine::Rank(ref rank) => return self.read_rank(line, rank),
+            ReportLine::Columns(names) => {
+                self.rows.read_header(names);
             }
-            "Out" if rest.starts_with("of bounds values") => {
+            ReportLine::Bounds { failed } => {
                 self.enter_footer();
-                let mut verdict = value_of(rest).split_ascii_whitespace();
-                let (count, word) = (verdict.next(), verdict.next());
-                if count.is_some_and(|count| count != "0") || word == Some("FAILED") {
+                if failed {
                     note(&mut self.facts.out_of_bounds, line);
                 }
             }
-            "Avg" if rest.starts_with("bus bandwidth") => {
+            ReportLine::Average { value, failed } => {
                 self.enter_footer();
-                if let Some(average) = value_of(rest).split_ascii_whitespace().next() {
+                if let Some(average) = value {
                     self.facts.end(line, average.parse().ok());
                 }
-                if rest.contains("FAILED") {
+                if failed {
                     note(&mut self.facts.below_own_minimum, line);
                 }
             }
-            "NCCL" | "RCCL" if rest.starts_with("version") => {
-                self.facts.set_version(&rest["version".len()..]);
-                return true;
+            ReportLine::LibraryVersion(version) => return self.facts.set_version(version),
+            ReportLine::Simulated => {
+                self.facts.simulated = true;
+                return;
             }
-            "SIMULATED" => {
-                self.simulated = true;
-                return true;
-            }
-            _ => return false,
         }
         self.end_warning();
         self.facts.saw(line);
-        true
     }
 
-    /// `Rank 0 Group 0 Pid 12 on HOST device 0 [0x04] NAME`, or the oldest, `Device 0 -> 0 [0x0a] NAME`.
-    fn read_rank(&mut self, line: Line<'_>, word: &str, rest: &str) -> bool {
-        let Some((fields, gpu)) = rest.split_once('[') else {
-            return false;
-        };
-        let fields: Vec<&str> = fields.split_ascii_whitespace().collect();
-        let after = |key: &str| {
-            fields
-                .iter()
-                .skip_while(|field| **field != key)
-                .nth(1)
-                .copied()
-        };
-        let device = after(if word == "Rank" { "device" } else { "->" }).and_then(leading_number);
-        let (Some(rank), Some(_)) = (fields.first().copied().and_then(leading_number), device)
-        else {
-            return false;
-        };
+    fn read_rank(&mut self, line: Line<'_>, rank: &Rank<'_>) {
         if self.stage == Stage::Footer {
             self.end_run();
         }
         self.facts.saw(line);
         let placement = &mut self.facts.placement;
-        let host = after("on")
-            .map(|name| placement.host(name))
-            .unwrap_or_default();
-        let group = after("Group").and_then(leading_number).unwrap_or(0);
-        let gpu = gpu.split_once(']').map_or("", |(_, name)| name.trim());
-        placement.list(line, rank, group, Seat { host, device }, gpu);
-        true
+        let seat = Seat {
+            host: placement.host(rank.host),
+            device: Some(rank.device),
+        };
+        placement.list(line, rank.number, rank.group, seat, rank.gpu);
     }
 
     /// Reads a line that neither NCCL nor a test that is running would print.
@@ -361,14 +328,29 @@ impl<'a> TextReader<'a> {
                 warning.citation = line.cite();
             }
         }
-        if self.facts.troubles.add_launcher_line(line) {
+        // Debug lines can fill a running test's log, so no failure to start is looked for there.
+        let has_started = self.stage != Stage::Footer && self.facts.placement.size_line.is_some();
+        if !has_started && let Some(cause) = launcher::failure_to_start(line.text) {
+            let aborts = launcher::ends_the_launch(cause, line.text);
+            if aborts && self.stage == Stage::Footer {
+                self.end_run();
+            }
+            self.facts.troubles.never_started |= aborts;
+            self.facts.troubles.add_launcher_line(cause, line);
+            self.facts.saw(line);
+        } else if let Some(cause) = launcher::complaint(line.text) {
+            self.facts.troubles.add_launcher_line(cause, line);
             self.facts.saw(line);
         }
     }
 
-    fn enter(&mut self, stage: Stage) {
-        if stage <= self.stage {
+    fn enter(&mut self, stage: Stage, line: Line<'_>) {
+        let follows_an_abort = self.stage == Stage::Nothing && self.facts.troubles.never_started;
+        if stage <= self.stage || follows_an_abort {
             self.end_run();
+        }
+        if self.stage == Stage::Nothing {
+            self.label = Label::of(line.text);
         }
         self.stage = stage;
     }
@@ -379,25 +361,32 @@ impl<'a> TextReader<'a> {
         self.stage = Stage::Footer;
     }
 
-    fn end_run(&mut self) {
+    pub(super) fn end_run(&mut self) {
         self.enter_footer();
         self.end_warning();
-        let mut facts = mem::take(&mut self.facts);
+        let facts = mem::take(&mut self.facts);
         self.stage = Stage::Nothing;
+        self.max_bytes = None;
         self.rows = RowReader::default();
         self.heads = IndexMap::default();
-        if facts.is_empty() {
-            return;
+        if !facts.is_empty() {
+            self.ended.push(facts);
         }
-        if facts.footer.is_none() && !facts.troubles.ended_the_test() {
-            self.facts.placement.follow(&facts.placement);
-        }
-        facts.simulated = self.simulated;
-        (self.found)(facts);
     }
 }
 
-/// What follows the colon of a footer line.
-fn value_of(text: &str) -> &str {
-    text.split_once(':').map_or("", |(_, value)| value)
+/// Where `Test NCCL failure` or its like starts in `text`, and the word that names its host.
+fn find_failure(text: &str) -> Option<(usize, &str)> {
+    let kinds = [
+        "Test NCCL failure",
+        "Test CUDA failure",
+        "Test HIP failure",
+        "Test timeout",
+        "Test failure",
+    ];
+    let at = kinds.iter().find_map(|kind| text.find(kind))?;
+    // A stack frame has ` pid N` where the others have the host.
+    let words = text[..at].trim_end_matches([':', ' ']);
+    let words = words.rsplit_once(" pid ").map_or(words, |(host, _)| host);
+    Some((at, words.rsplit([' ', ':', ']']).next().unwrap_or("")))
 }

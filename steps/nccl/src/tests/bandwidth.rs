@@ -214,3 +214,123 @@ fn hardware_that_does_not_fit_the_log_is_no_plain_pass() {
         "unsupported shape_unknown"
     );
 }
+
+#[test]
+fn healthy_parts_of_nodes_are_not_called_slow() {
+    let mi300x = limits(None, Some("Standard_ND96isr_MI300X_v5"));
+    let amd = "AMD Instinct MI300X";
+    for (hosts, gpus, gpu, limits, peak) in [
+        (1, 4, H100.gpu, &h100(), 368.0),
+        (1, 6, H100.gpu, &h100(), 365.0),
+        (2, 4, H100.gpu, &h100(), 196.0),
+        (1, 2, amd, &mi300x, 46.0),
+        (1, 4, amd, &mi300x, 140.0),
+    ] {
+        let reasons = |peak| {
+            let log = Log {
+                hosts,
+                gpus,
+                gpu,
+                peak,
+                ..H100
+            }
+            .without("NCCL INFO");
+            let findings = run(&log, limits).findings;
+            findings
+                .iter()
+                .map(|concern| concern.reason)
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(reasons(peak), ["partial_node"], "{hosts} x {gpus}");
+        assert_eq!(reasons(0.65 * peak), ["below_expected", "partial_node"]);
+    }
+}
+
+#[test]
+fn a_collective_that_nccl_holds_back_blames_no_link() {
+    let open = "unsupported collective_inconclusive";
+    for (collective, hosts, peak, want) in [
+        (Collective::Sendrecv, 10, 43.0, "pass"),
+        (Collective::Sendrecv, 10, 24.9, open),
+        (Collective::Sendrecv, 10, 15.2, open),
+        (Collective::Sendrecv, 10, 3.0, "fail below_expected"),
+        (Collective::Sendrecv, 2, 24.9, "fail below_expected"),
+        (Collective::Gather, 4, 55.0, open),
+        (Collective::Gather, 4, 20.0, "fail below_expected"),
+        (Collective::Hypercube, 2, 70.0, open),
+    ] {
+        let log = Log {
+            collective,
+            hosts,
+            peak,
+            ..H100
+        }
+        .named();
+        assert_eq!(verdict(&log, &h100()), want, "{collective} at {peak}");
+        let own_figure = Limits {
+            expected_busbw: Some(2.0 * peak),
+            ..h100()
+        };
+        assert_eq!(verdict(&log, &own_figure), "fail below_expected");
+    }
+}
+
+#[test]
+fn an_unchecked_all_to_all_is_not_failed_as_an_all_gather() {
+    let log = |peak| Log {
+        collective: Collective::Alltoall,
+        peak,
+        ..H100
+    };
+    let unchecked = |peak| log(peak).text().replace("  0  1234", "  N/A  1234");
+    assert_eq!(
+        verdict(&unchecked(85.0), &h100()),
+        "unsupported shape_unknown"
+    );
+    assert_eq!(verdict(&unchecked(30.0), &h100()), "fail below_expected");
+}
+
+#[test]
+fn the_speed_of_tcp_fails_whatever_the_log_leaves_open() {
+    let rack = limits(None, Some("nvl72-gb200-ib"));
+    for (hosts, last_size, peak, want) in [
+        (2, 34, 3.7, "fail below_expected"),
+        (18, 34, 120.0, "fail below_expected"),
+        (18, 34, 180.0, "unsupported shape_unknown"),
+        (2, 27, 3.7, "fail below_expected"),
+        (2, 27, 100.0, "unsupported shape_unknown"),
+        (2, 21, 3.7, "unsupported shape_unknown"),
+    ] {
+        let log = Log {
+            hosts,
+            last_size,
+            peak,
+            ..NET
+        }
+        .without("NCCL INFO");
+        assert_eq!(verdict(&log, &rack), want, "{hosts} hosts at {peak}");
+    }
+    let small = Log {
+        last_size: 27,
+        peak: 2.0,
+        ..H100
+    };
+    let run = run(&small.without("NCCL INFO"), &h100());
+    assert_eq!(verdict_of(&run), "fail below_expected");
+    assert!(run.findings[0].fix.contains("TCP"), "{run:#?}");
+}
+
+#[test]
+fn a_slow_run_that_used_no_nic_is_not_sent_to_one() {
+    let fix = run(
+        &Log {
+            peak: 400.0,
+            ..NVLS
+        }
+        .text(),
+        &nvls(),
+    )
+    .findings[0]
+        .fix;
+    assert!(fix.contains("GPU's links") && !fix.contains("NIC"), "{fix}");
+}

@@ -1,13 +1,5 @@
 use super::*;
 
-const ECHO: &str = "n0: Test NCCL failure common.cu:401 'remote process exited or there was a network error / '\n .. n0 pid 7: Test failure common.cu:519\n";
-
-/// A run that gets as far as its header.
-fn beginning() -> String {
-    let log = NET.text();
-    log[..log.find("     1048576").unwrap()].to_owned()
-}
-
 #[test]
 fn the_warning_is_the_cause_and_not_another_ranks_echo() {
     for (warning, reason, says) in [
@@ -74,7 +66,7 @@ fn the_warning_is_the_cause_and_not_another_ranks_echo() {
     ] {
         let log = format!(
             "{}{ECHO}\n[2026-01-02 03:04:05] n1:7:9 [0] net.cc:12 (run) NCCL WARN {warning}\n",
-            beginning()
+            NET.beginning()
         );
         let run = run(&log, &net());
         assert_eq!(verdict_of(&run), format!("fail {reason}"));
@@ -84,7 +76,12 @@ fn the_warning_is_the_cause_and_not_another_ranks_echo() {
                 .is_some_and(|failure| failure.contains(says)),
             "{run:#?}"
         );
-        assert_eq!(run.findings[0].hosts, ["n1"]);
+        // Only a fault of the host or its link is blamed on it. The others lie in the job's set-up.
+        let concern = &run.findings[0];
+        let is_the_hosts = matches!(reason, "imex_down" | "completion_error");
+        assert_eq!(concern.hosts, ["n1"][..usize::from(is_the_hosts)]);
+        assert_eq!(concern.lies_in_setup, !is_the_hosts);
+        assert!(concern.summary.contains("n1"), "{concern:?}");
     }
 }
 
@@ -125,7 +122,7 @@ fn every_way_of_ending_early_has_its_verdict() {
             false,
         ),
     ] {
-        let run = run(&(beginning() + end), &net());
+        let run = run(&(NET.beginning() + end), &net());
         assert_eq!(
             (verdict_of(&run).as_str(), run.failure.is_some()),
             (want, failure),

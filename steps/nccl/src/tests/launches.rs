@@ -91,6 +91,22 @@ fn a_log_must_be_the_whole_output_of_what_was_launched() {
         (
             &log.replace("found 4", "found 3"),
             launch(),
+            "unsupported missing_nics",
+        ),
+        (
+            &log.replacen("found 4", "found 3", 1),
+            launch(),
+            "fail missing_nics",
+        ),
+        (
+            &log.replacen("found 4", "found 5", 1),
+            launch(),
+            "warn missing_nics",
+        ),
+        (
+            &log.replace("found 4", "found 3")
+                .replace("Connected all rings", "NCCL_IB_HCA set to ^mlx5_3"),
+            launch(),
             "warn missing_nics",
         ),
     ] {
@@ -132,6 +148,13 @@ fn unknown_hardware_is_never_a_plain_pass() {
         (with(Some(0.0), None), "unsupported unknown_hardware"),
         (with(Some(40.0), None), "warn unknown_hardware"),
         (with(None, Some(320.0)), "pass"),
+        (
+            Limits {
+                tolerance: Some(0.1),
+                ..with(Some(40.0), None)
+            },
+            "unsupported unknown_hardware",
+        ),
     ] {
         assert_eq!(verdict_of(&against(&NET.text(), &limits, &launch())), want);
     }
@@ -157,14 +180,29 @@ fn a_low_floor_does_not_excuse_unknown_hardware_that_is_slower_than_its_like() {
             "{run:#?}"
         );
     }
+    // No known type has these GPUs on TCPXO, so those on other networks are the measure.
+    let elsewhere = Log {
+        via: "[send] via NET/FasTrak/0/GDRDMA",
+        peak: 41.0,
+        ..NET
+    };
+    assert_eq!(
+        verdict_of(&against(&elsewhere.text(), &limits, &launch())),
+        "unsupported unknown_hardware"
+    );
 }
 
 #[test]
 fn a_host_is_blamed_by_its_nodes_name_where_that_is_known() {
-    let run = against(
-        &NET.text().replace("Libfabric/0/GDRDMA", "Socket/0"),
-        &net(),
-        &launch(),
+    let on_tcp = |count| {
+        let log = NET.text().replacen("Libfabric/0/GDRDMA", "Socket/0", count);
+        against(&log, &net(), &launch()).findings.remove(0)
+    };
+    assert_eq!(on_tcp(1).hosts, ["n0"]);
+    let both = on_tcp(2);
+    assert!(
+        both.summary.ends_with("as seen from n0, node-y"),
+        "{both:?}"
     );
-    assert_eq!(run.findings[0].hosts, ["n0", "node-y"]);
+    assert!(both.hosts.is_empty() && both.lies_in_setup, "{both:?}");
 }

@@ -2,9 +2,13 @@
 //! the formats in the sources of NCCL and nccl-tests; their numbers were never measured.
 
 mod bandwidth;
+mod causes;
 mod failures;
+mod interleaved;
 mod launches;
 mod reading;
+mod sockets;
+mod sustained;
 mod transports;
 
 use std::fmt::Write;
@@ -20,7 +24,7 @@ const EFA: &[&str] = &[
     "Using network Libfabric",
 ];
 const IB: &[&str] = &[
-    "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/RoCE [RO]; OOB eth0:10.0.0.1<0>",
+    "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/RoCE [2]mlx5_2:1/IB [3]mlx5_3:1/IB [RO]; OOB eth0:10.0.0.1<0>",
     "Using network IB",
 ];
 
@@ -61,7 +65,34 @@ const NVLS: Log = Log {
     ..NET
 };
 
+/// Two healthy H100 nodes on InfiniBand.
+const H100: Log = Log {
+    gpus: 8,
+    gpu: "NVIDIA H100 80GB HBM3",
+    start: &[
+        "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/IB [2]mlx5_2:1/IB [3]mlx5_3:1/IB \
+         [4]mlx5_4:1/IB [5]mlx5_5:1/IB [6]mlx5_6:1/IB [7]mlx5_7:1/IB [RO]; OOB eth0:10.0.0.1<0>",
+    ],
+    via: "[send] via NET/IB/0/GDRDMA",
+    peak: 478.0,
+    ..NET
+};
+
+const ECHO: &str = "n0: Test NCCL failure common.cu:401 'remote process exited or there was a network error / '\n .. n0 pid 7: Test failure common.cu:519\n";
+
 impl Log {
+    /// The run as far as the names of its columns.
+    fn beginning(&self) -> String {
+        let log = self.text();
+        log[..log.find("     1048576").unwrap()].to_owned()
+    }
+
+    /// The run with a line that names its collective.
+    fn named(&self) -> String {
+        let name = self.collective;
+        format!("# Collective test starting: {name}_perf\n{}", self.text())
+    }
+
     fn text(&self) -> String {
         let Self {
             hosts,
@@ -113,7 +144,7 @@ impl Log {
         let ranks = self.hosts * self.gpus;
         let size = 1_u64 << power;
         let (parts, redop) = match self.collective {
-            Collective::AllReduce => (1, "sum"),
+            Collective::AllReduce | Collective::Sendrecv => (1, "sum"),
             Collective::ReduceScatter => (ranks, "sum"),
             _ => (ranks, "none"),
         };
@@ -155,6 +186,10 @@ fn limits(transport: Option<Wanted>, hardware: Option<&str>) -> Limits {
 
 fn net() -> Limits {
     limits(Some(Wanted::Net), Some(GB200))
+}
+
+fn h100() -> Limits {
+    limits(None, Some("hgx-h100-ib"))
 }
 
 fn nvls() -> Limits {

@@ -62,6 +62,51 @@ fn a_network_is_named_by_what_lies_behind_its_plugin() {
 }
 
 #[test]
+fn a_verbs_plugin_is_known_under_any_name() {
+    let with = |name: &str| {
+        H100.text()
+            .replace("via NET/IB/", &format!("via NET/{name}/"))
+    };
+    for (name, without_ports) in [
+        ("NCCL RDMA Plugin v10", Transport::Unknown),
+        ("IBext_v11", Transport::Unknown),
+        ("SPCX", Transport::Unknown),
+        ("UCX-RMA", Transport::Unknown),
+        ("RCCL-ANP", Transport::Roce),
+        ("gIB", Transport::Roce),
+        ("Brand New", Transport::Other),
+    ] {
+        let log = with(name);
+        let short = log.replacen(" [7]mlx5_7:1/IB", "", 1);
+        let (whole, short) = (run(&log, &h100()), run(&short, &h100()));
+        assert_eq!(
+            (whole.transport, whole.status),
+            (Transport::Ib, Status::Pass)
+        );
+        assert_eq!(
+            short.findings[0].summary,
+            "n0: NCCL found 7 of the 8 NICs that other hosts have"
+        );
+        let own_list = log
+            .replace("NET/IB :", "NET/Own :")
+            .replace(":1/IB", ":1/RoCE");
+        assert_eq!(run(&own_list, &h100()).transport, Transport::Roce, "{name}");
+        // The list of one host speaks for its peer.
+        let one_list = log.replacen("NET/IB : Using", "", 1);
+        assert_eq!(verdict(&one_list, &h100()), "pass", "{name}");
+        let no_list = log.replace("NET/IB : Using", "");
+        assert_eq!(run(&no_list, &h100()).transport, without_ports, "{name}");
+    }
+}
+
+#[test]
+fn hosts_that_all_lack_a_nic_are_held_against_their_type_and_not_blamed() {
+    let run = run(&H100.text().replace(" [7]mlx5_7:1/IB", ""), &h100());
+    assert_eq!(verdict_of(&run), "warn missing_nics");
+    assert_eq!(run.findings[0].hosts, [""; 0]);
+}
+
+#[test]
 fn net_passes_only_on_a_fast_network_with_nvlink_unused() {
     let wanted = limits(Some(Wanted::Net), None);
     for (log, want) in [
@@ -156,7 +201,7 @@ fn nvls_passes_only_on_one_domain_across_hosts() {
         (Log { hosts: 1, ..NVLS }.text(), "fail single_node"),
         (each_host_alone, "unsupported transport_unknown"),
         (NVLS.without("nNodes"), "unsupported transport_unknown"),
-        (NVLS.without("NVLS comm"), "warn nvls_unproven"),
+        (NVLS.without("NVLS comm"), "unsupported nvls_unproven"),
         (
             Log {
                 start: &["NCCL_NVLS_ENABLE set by environment to 0."],

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::judge::judge_against;
 use crate::{Job, Launch, Limits, Wanted};
-use outcome::{Judged, Outputs, conclude};
+use outcome::{Judged, Outputs, conclude, tested_nodes};
 
 /// The step `nccl.verify`.
 pub struct Verify;
@@ -30,7 +30,8 @@ pub struct Params {
     transport: Option<Wanted>,
     /// The type of the nodes, from `hardware/`. Left out or empty, it is the type that the job found.
     hardware: Option<String>,
-    /// A further floor on the peak bus bandwidth, in GB/s (10^9 bytes a second).
+    /// A further floor on the bus bandwidth, in GB/s (10^9 bytes a second). The peak must reach it
+    /// both in place and out of place, and most large sizes must not fall back below it.
     #[schemars(range(min = 0))]
     min_busbw: Option<f64>,
     /// Replaces the bus bandwidth that is derived from the hardware, in GB/s. From 90% of it a
@@ -141,6 +142,7 @@ impl StepType for Verify {
         for run in &judged {
             run.record(context);
         }
+        context.tested_nodes(tested_nodes(&judged));
         conclude(judged, unread)
     }
 }

@@ -15,9 +15,10 @@ use crate::{Concern, Launch, Run};
 const MOST_HOSTS_BLAMED: usize = 32;
 
 /// The causes that lie in the host that reports them, and not in a peer or on the way to it.
-const OF_THE_HOST: [&str; 5] = [
+const OF_THE_HOST: [&str; 6] = [
     "imex_down",
-    "imex_channel",
+    "gpu_fault",
+    "nic_fault",
     "fabric_manager",
     "nvls_bind",
     "gpu_count",
@@ -110,6 +111,20 @@ pub(super) fn conclude(
         .with_findings(findings))
 }
 
+/// The nodes whose bandwidth was judged, for good or ill, in every run of their launch.
+pub(super) fn tested_nodes<'a>(judged: &'a [Judged]) -> BTreeSet<&'a String> {
+    let (mut tested, mut untested) = (BTreeSet::new(), BTreeSet::new());
+    for one in judged {
+        let is_verdict = one.run.status.passed() || one.run.status == Status::Fail;
+        if one.run.speed_judged && is_verdict && !one.nodes_at_work().is_empty() {
+            tested.extend(one.nodes_at_work());
+        } else {
+            untested.extend(one.launch.iter().flat_map(|launch| &launch.nodes));
+        }
+    }
+    &tested - &untested
+}
+
 /// The good nodes and the bad. A launch may hold several runs, and all must pass.
 fn sort_nodes(judged: &[Judged]) -> (Vec<String>, Vec<String>) {
     let nodes = |passed: bool| -> BTreeSet<&String> {
@@ -144,10 +159,9 @@ impl Judged<'_> {
         hosts.filter(|host| nodes.contains(host))
     }
 
-    /// Tells the report what was covered, with which NCCL, and the curve that was measured.
+    /// Tells the report which NCCL ran, and the curve that was measured.
     pub(super) fn record(&self, context: &StepContext) {
-        let (run, nodes) = (&self.run, self.measured_nodes());
-        context.tested_nodes(nodes);
+        let (run, nodes) = (&self.run, self.nodes_at_work());
         if let Some(version) = run.nccl_version.as_ref().filter(|_| !nodes.is_empty()) {
             context.ran_on("nccl", version, nodes);
         }
@@ -166,7 +180,7 @@ impl Judged<'_> {
     }
 
     /// The launch's nodes, if the run shows all of them at work, for good or ill.
-    fn measured_nodes(&self) -> &[String] {
+    fn nodes_at_work(&self) -> &[String] {
         let run = &self.run;
         match self.launch {
             Some(launch)
