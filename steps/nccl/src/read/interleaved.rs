@@ -28,7 +28,7 @@ pub(super) struct Runs<'a> {
 }
 
 struct OpenRun {
-    reader: TextReader,
+    reader: Box<TextReader>,
     /// The last line of nccl-tests' own that it took while others were open.
     written: u64,
 }
@@ -95,7 +95,9 @@ impl<'a> Step<'a> {
             (Self::Average, _) => run.stage == Stage::Footer || run.has_its_last_row(),
             (Self::Opens(Stage::Header), _) => run.facts.placement.size_line.is_some(),
             (Self::Opens(_), _) => true,
-            (Self::Rank(..), _) => false,
+            (Self::Rank(number, _), _) => {
+                run.stage == Stage::Devices && *number == run.facts.placement.next_listed().0
+            }
         };
         is_near && self.fit(run).is_some()
     }
@@ -104,7 +106,7 @@ impl<'a> Step<'a> {
 impl OpenRun {
     fn new() -> Self {
         Self {
-            reader: TextReader::new(),
+            reader: Box::new(TextReader::new()),
             written: 0,
         }
     }

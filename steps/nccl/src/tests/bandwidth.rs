@@ -303,8 +303,8 @@ fn the_speed_of_tcp_fails_whatever_the_log_leaves_open() {
     ] {
         let log = Log {
             hosts,
-            last_size,
             peak,
+            last_size,
             ..NET
         }
         .without("NCCL INFO");

@@ -168,6 +168,13 @@ fn a_run_that_hung_is_found_before_any_number_of_good_ones() {
 }
 
 #[test]
+fn a_run_that_hung_takes_no_ranks_of_a_later_one_on_its_host() {
+    let small = NET.text();
+    let log = small[..small.find("#  size").unwrap()].to_owned() + &H100.text();
+    assert_eq!(verdicts(&log, &h100()), ["error incomplete", "pass"]);
+}
+
+#[test]
 fn hosts_that_ran_alone_lack_mpi_only_if_they_were_ranks_of_one_job() {
     let alone = Log {
         hosts: 1,
