@@ -59,13 +59,3 @@ impl Error {
         }
     }
 }
-
-/// Reads a text file without its byte-order mark.
-pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
-    let text = std::fs::read_to_string(path)
-        .map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?;
-    Ok(match text.strip_prefix('\u{feff}') {
-        Some(rest) => rest.to_owned(),
-        None => text,
-    })
-}

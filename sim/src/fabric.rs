@@ -52,6 +52,11 @@ impl Fabric {
             && (matches!(self.router, Router::Tables(_)) || reach.leads_to(rail, leaf, far_leaf))
     }
 
+    /// Whether its routes could make links wait for each other in a circle.
+    pub(crate) fn can_deadlock(&self) -> bool {
+        matches!(&self.router, Router::Tables(tables) if tables.can_deadlock(&self.config.shape))
+    }
+
     pub(crate) fn servers(&self) -> u32 {
         self.config.shape.leaves * self.config.nics.servers_per_leaf
     }
@@ -85,15 +90,6 @@ impl Fabric {
         }
         server / nics.servers_per_leaf * nics.per_leaf
             + server % nics.servers_per_leaf % nics.per_leaf
-    }
-
-    #[inline]
-    pub(crate) fn queue_of(&self, server: u32) -> u32 {
-        let nics = &self.config.nics;
-        if nics.queues == 1 {
-            return 0;
-        }
-        server % nics.servers_per_leaf / (nics.servers_per_leaf / nics.queues).max(1) % nics.queues
     }
 
     /// What all terminals can send together when nothing is impaired, in GB/s.

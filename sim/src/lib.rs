@@ -22,6 +22,7 @@ mod simulation;
 mod sweep;
 #[cfg(test)]
 mod testing;
+mod text;
 mod topology;
 mod traffic;
 mod units;

@@ -122,7 +122,6 @@ impl Report {
             p99_message_latency_ns,
             max_message_latency_ns,
         ] = latencies(&tally.messages);
-        let missing = tally.offered_messages - tally.unroutable - tally.messages.count;
         Self {
             terminals: shape.terminals(),
             switches: fabric.config.switches(),
@@ -147,7 +146,7 @@ impl Report {
             messages: tally.messages.count,
             offered_messages: tally.offered_messages,
             unroutable_messages: tally.unroutable,
-            deadlocked_messages: if tally.came_to_rest { missing } else { 0 },
+            deadlocked_messages: tally.deadlocked(),
             mean_message_latency_ns,
             p99_message_latency_ns,
             max_message_latency_ns,

@@ -8,7 +8,7 @@ use crate::fabric::Fabric;
 use crate::kernel::{self, Tally};
 use crate::report::Report;
 use crate::traffic::{Pattern, Traffic, Workload};
-use crate::units::Ticks;
+use crate::units::{NEVER, Ticks};
 
 /// More could find no work, even in a long sweep.
 const MOST_THREADS: usize = 256;
@@ -24,18 +24,26 @@ pub struct Simulation<'a> {
     pub(crate) pattern: Pattern,
     pub(crate) end: Ticks,
     pub(crate) seed: u64,
+    notes: Vec<Error>,
 }
 
 impl<'a> Simulation<'a> {
     /// Checks the traffic against the fabric, and reads the files that it names.
     pub fn new(fabric: &'a Fabric, traffic: &Traffic) -> Result<Self, Error> {
+        let mut notes = Vec::new();
         Ok(Self {
             fabric,
-            workload: traffic.workload(fabric)?,
+            workload: traffic.workload(fabric, &mut notes)?,
             pattern: traffic.pattern,
             end: traffic.end(fabric)?,
             seed: traffic.seed,
+            notes,
         })
+    }
+
+    /// Remarks on what was ignored in the traffic's files.
+    pub fn notes(&self) -> &[Error] {
+        &self.notes
     }
 
     /// Runs on that many `threads`, or on every core. Returns `None` if the watcher stopped it.
@@ -44,11 +52,30 @@ impl<'a> Simulation<'a> {
     }
 
     pub(crate) fn report(&self, watcher: Watcher) -> Option<Report> {
-        Some(Report::new(self, &self.tally(watcher)?))
+        let tally = self.tally(watcher)?;
+        let mut report = Report::new(self, &tally);
+        // While traffic still moves, a deadlock looks like a long queue. It shows once the same
+        // messages are left to drain.
+        if self.end != NEVER && !tally.came_to_rest && self.fabric.can_deadlock() {
+            let drained = self.tally_until(NEVER, &|_| watcher(1.0))?;
+            report.deadlocked_messages = drained.deadlocked();
+        }
+        Some(report)
     }
 
     pub(crate) fn tally(&self, watcher: Watcher) -> Option<Tally> {
-        kernel::run(self.fabric, &self.workload, self.end, self.seed, watcher)
+        self.tally_until(self.end, watcher)
+    }
+
+    fn tally_until(&self, end: Ticks, watcher: Watcher) -> Option<Tally> {
+        kernel::run(
+            self.fabric,
+            &self.workload,
+            self.end,
+            end,
+            self.seed,
+            watcher,
+        )
     }
 }
 

@@ -79,15 +79,18 @@ pub(super) struct Keys {
 }
 
 impl Keys {
+    /// The keys of one block, whatever their names.
+    pub(super) fn of(block: &[Entry]) -> Self {
+        let entries = block.iter().map(|entry| (entry.key.clone(), entry.clone()));
+        Self {
+            entries: entries.collect(),
+            ..Self::default()
+        }
+    }
+
     /// CODES lets a file hold any key, so inside its sections an unknown one is only remarked on.
     pub(super) fn gather(entries: &[Entry]) -> Result<Self, Error> {
         let mut keys = Self::default();
-        if let Some(fabric) =
-            section(entries, "topology").and_then(|topology| section(topology, "fabric"))
-        {
-            keys.add_fabric(fabric);
-            return Ok(keys);
-        }
         let group = keys.find_group(entries)?;
         let annotation = group
             .iter()
@@ -157,18 +160,6 @@ impl Keys {
         }
     }
 
-    /// The `topology.fabric` of CODES's own YAML form.
-    fn add_fabric(&mut self, fabric: &[Entry]) {
-        for entry in fabric {
-            match (&entry.value, entry.key.as_str()) {
-                (Value::Section(inner), _) => self.add_fabric(inner),
-                (_, "model") => self.add("modelnet_order", entry),
-                (_, "algorithm") => self.add("routing", entry),
-                (_, name) => self.add(name, entry),
-            }
-        }
-    }
-
     fn add(&mut self, name: &str, entry: &Entry) {
         if !known().any(|known| known == name) {
             let note = Error::new(format!("`{name}` is not a setting, and is ignored"));
@@ -202,7 +193,14 @@ impl Keys {
         if ["failed", "slowed"].contains(&entry.key.as_str()) {
             entry.value = Value::List([self.list(&entry.key)?, items(&entry)?].concat());
         }
+        let changes_nics = ["num_rails", "ft_type"].contains(&entry.key.as_str());
         self.entries.insert(entry.key.clone(), entry);
+        // With a NIC for each rail, the file's servers would leave the new NICs idle.
+        if changes_nics && self.text("ft_type")? == Some("2") {
+            self.entries.retain(|name, old| {
+                old.span.is_none() || !["nw-lp", "server"].contains(&name.as_str())
+            });
+        }
         Ok(())
     }
 
@@ -330,7 +328,11 @@ fn sections(entries: &[Entry]) -> impl Iterator<Item = (&Entry, &[Entry])> {
     })
 }
 
-fn section<'a>(entries: &'a [Entry], name: &str) -> Option<&'a [Entry]> {
+pub(super) fn find<'a>(entries: &'a [Entry], name: &str) -> Option<&'a Entry> {
+    entries.iter().find(|entry| entry.key == name)
+}
+
+pub(super) fn section<'a>(entries: &'a [Entry], name: &str) -> Option<&'a [Entry]> {
     sections(entries)
         .find(|(entry, _)| entry.key == name)
         .map(|(_, inner)| inner)

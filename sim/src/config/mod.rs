@@ -1,19 +1,25 @@
 //! The settings of a fabric, checked against each other.
 
+mod codes_yaml;
 mod grammar;
 mod keys;
+mod nics;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod workload;
 
 use std::path::{Path, PathBuf};
 
 pub use grammar::{Entry, Value, parse_codes};
 use keys::Keys;
+pub(crate) use nics::{Nics, RailChoice};
+use workload::Synthetic;
 
 use crate::error::{Error, Span};
 use crate::faults::Faults;
 use crate::topology::Shape;
+use crate::traffic::Pattern;
 use crate::units::MAX_NS;
 
 const MAX_CHUNK_BYTES: u32 = 1 << 24;
@@ -27,6 +33,7 @@ pub struct Config {
     pub(crate) routing: Routing,
     pub(crate) faults: Faults,
     pub(crate) end_ns: f64,
+    pub(crate) synthetic: Synthetic,
     dump: Option<PathBuf>,
     notes: Vec<Error>,
 }
@@ -44,34 +51,6 @@ pub(crate) struct Wires {
     pub(crate) terminal_window: u32,
 }
 
-/// How servers reach the fabric.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Nics {
-    pub(crate) per_leaf: u32,
-    pub(crate) servers_per_leaf: u32,
-    /// One for each rail, or one where each rail has its own NIC.
-    pub(crate) ports: u32,
-    pub(crate) queues: u32,
-    /// The pace at which a queue releases packets, in GB/s.
-    pub(crate) bandwidth: f64,
-    pub(crate) admission_ns: f64,
-    /// No limit when a message is one packet.
-    pub(crate) packet_bytes: u64,
-    pub(crate) round_robin: bool,
-    /// How many priorities the scheduler tells apart, if any.
-    pub(crate) priorities: Option<u32>,
-    pub(crate) rail_choice: RailChoice,
-    /// A message must be larger than this to leave its queue's own rail.
-    pub(crate) rail_choice_above: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum RailChoice {
-    Dedicated,
-    Adaptive,
-    Random,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Routing {
     Adaptive,
@@ -80,25 +59,11 @@ pub(crate) enum Routing {
     Tables { path: PathBuf, span: Option<Span> },
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Scheduler {
-    Fcfs,
-    FcfsFull,
-    RoundRobin,
-    Priority,
-}
-
-const SCHEDULERS: &[(&str, Scheduler)] = &[
-    ("fcfs", Scheduler::Fcfs),
-    ("fcfs-full", Scheduler::FcfsFull),
-    ("round-robin", Scheduler::RoundRobin),
-    ("priority", Scheduler::Priority),
-];
-
 impl Config {
     /// Reads the `entries` of a config file, with `overrides` in place of its own settings.
     pub fn new(entries: &[Entry], overrides: &[Entry]) -> Result<Self, Error> {
-        let mut keys = Keys::gather(entries)?;
+        let yaml = codes_yaml::lower(entries)?;
+        let mut keys = Keys::gather(yaml.as_ref().map_or(entries, |yaml| &yaml.entries))?;
         for entry in overrides {
             keys.replace(entry)?;
         }
@@ -110,9 +75,14 @@ impl Config {
         }
         let layout = shape::read(&mut keys)?;
         let packet_bytes = keys.count("packet_size", 1..=u32::MAX / 8)?.unwrap_or(512);
+        let servers = layout.shape.leaves * layout.servers_per_leaf;
+        let synthetic = yaml
+            .map(|yaml| workload::read(&yaml.workload, &yaml.job, servers, &mut keys.notes))
+            .transpose()?;
         Ok(Self {
+            synthetic: synthetic.unwrap_or_default(),
             wires: wires(&keys, packet_bytes)?,
-            nics: nics(&mut keys, &layout, packet_bytes)?,
+            nics: nics::read(&mut keys, &layout, packet_bytes)?,
             routing: routing(&mut keys)?,
             faults: faults(&keys, &layout.shape)?,
             end_ns: keys.number("end_time", 1.0..=MAX_NS)?.unwrap_or(100_000.0),
@@ -132,6 +102,11 @@ impl Config {
         (0..self.shape.levels)
             .map(|level| self.shape.switches_on(level).len() as u32)
             .collect()
+    }
+
+    /// The pattern of the config's own workload, for traffic that names none.
+    pub fn pattern(&self) -> Pattern {
+        self.synthetic.pattern.unwrap_or_default()
     }
 
     /// Remarks on settings that were ignored or filled in.
@@ -173,92 +148,6 @@ fn wires(keys: &Keys, packet_bytes: u32) -> Result<Wires, Error> {
 
 fn bandwidth(keys: &Keys, key: &str) -> Result<f64, Error> {
     Ok(keys.number(key, 0.001..=100_000.0)?.unwrap_or(5.0))
-}
-
-fn nics(keys: &mut Keys, layout: &shape::Layout, packet_bytes: u32) -> Result<Nics, Error> {
-    let mut scheduler = keys.choice("modelnet_scheduler", SCHEDULERS)?;
-    let mut priorities = None;
-    if scheduler == Some(Scheduler::Priority) {
-        priorities = Some(keys.count("prio-sched-num-prios", 1..=256)?.unwrap_or(10));
-        scheduler = keys.choice("prio-sched-sub-sched", &SCHEDULERS[..3])?;
-    }
-    if keys.has("link_bandwidth") && !keys.has("cn_bandwidth") {
-        keys.note(
-            "link_bandwidth",
-            "`cn_bandwidth` is not set, so each NIC queue sends at most 5 GB/s",
-        );
-    }
-    let (rail_choice, rail_choice_above) = rail_choice(keys, layout)?;
-    Ok(Nics {
-        per_leaf: layout.nics_per_leaf,
-        servers_per_leaf: layout.servers_per_leaf,
-        ports: layout.ports_per_nic,
-        queues: queues(keys, layout, rail_choice)?,
-        bandwidth: bandwidth(keys, "cn_bandwidth")?,
-        admission_ns: keys.number("nic_seq_delay", 0.0..=1e9)?.unwrap_or(10.0),
-        packet_bytes: if scheduler == Some(Scheduler::FcfsFull) {
-            u64::MAX
-        } else {
-            packet_bytes.into()
-        },
-        round_robin: scheduler == Some(Scheduler::RoundRobin),
-        priorities,
-        rail_choice,
-        rail_choice_above,
-    })
-}
-
-fn rail_choice(keys: &Keys, layout: &shape::Layout) -> Result<(RailChoice, u64), Error> {
-    let choices = [
-        ("dedicated", RailChoice::Dedicated),
-        ("adaptive", RailChoice::Adaptive),
-        ("random", RailChoice::Random),
-    ];
-    // The wiki's `rail_routing` applies to messages of every size.
-    let older = layout.rails_from_terminal_radix && !keys.has("rail_select");
-    let (key, limit) = if older {
-        ("rail_routing", 0)
-    } else {
-        ("rail_select", 32_768)
-    };
-    Ok((
-        keys.choice(key, &choices)?.unwrap_or(RailChoice::Dedicated),
-        keys.count("rail_select_limit", 0..=u32::MAX)?
-            .unwrap_or(limit)
-            .into(),
-    ))
-}
-
-fn queues(keys: &mut Keys, layout: &shape::Layout, choice: RailChoice) -> Result<u32, Error> {
-    const KEY: &str = "num_injection_queues";
-    let ports = layout.ports_per_nic;
-    let dedicated = choice == RailChoice::Dedicated;
-    match keys.count(KEY, 1..=u32::MAX)? {
-        None if layout.rails_from_terminal_radix => Ok(ports),
-        None if dedicated && ports > 1 => {
-            keys.note(
-                "num_rails",
-                format!("`{KEY}` is taken as {ports}, so that every rail is used"),
-            );
-            Ok(ports)
-        }
-        None => Ok(1),
-        Some(queues) if queues > ports => {
-            let message =
-                format!("`{KEY}` is {queues}, but each queue needs a rail and a NIC is on {ports}");
-            Err(keys.error(KEY, message).hint(format!("set it to {ports}")))
-        }
-        Some(queues) if queues < ports && dedicated => {
-            let message = format!(
-                "`{KEY}` is {queues}, so with dedicated rails {} of the {ports} would carry nothing",
-                ports - queues
-            );
-            Err(keys.error(KEY, message).hint(format!(
-                "set it to {ports}, or set `rail_select` to `adaptive`"
-            )))
-        }
-        Some(queues) => Ok(queues),
-    }
 }
 
 fn folder(keys: &Keys) -> Result<Option<PathBuf>, Error> {

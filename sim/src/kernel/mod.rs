@@ -58,6 +58,8 @@ struct World<'a> {
     layout: Layout,
     /// Nothing after this is counted.
     end: Ticks,
+    /// No server sends after this.
+    sends_until: Ticks,
 }
 
 /// Everything that changes during a run.
@@ -72,6 +74,7 @@ struct State {
 pub(crate) fn run(
     fabric: &Fabric,
     workload: &Workload,
+    sends_until: Ticks,
     end: Ticks,
     seed: u64,
     watcher: Watcher,
@@ -81,6 +84,7 @@ pub(crate) fn run(
         workload,
         layout: Layout::new(fabric, workload),
         end,
+        sends_until,
     };
     let mut state = State::new(&world, seed);
     let clock = world.layout.clock;
@@ -125,7 +129,12 @@ impl State {
         };
         match world.workload {
             Workload::Stream(_) => {}
-            Workload::Matrix(messages) => messages.iter().copied().for_each(post),
+            Workload::Matrix(messages) => {
+                let sent = messages
+                    .iter()
+                    .filter(|message| message.created < world.sends_until);
+                sent.copied().for_each(post);
+            }
             Workload::Collective(collective) => collective.start(world.fabric, &mut post),
         }
         let tops = (blocks..2 * blocks)

@@ -52,6 +52,15 @@ impl Link {
 }
 
 impl Tally {
+    /// The messages that had a route, and were still on their way when nothing moved any more.
+    pub(crate) fn deadlocked(&self) -> u64 {
+        if self.came_to_rest {
+            self.offered_messages - self.unroutable - self.messages.count
+        } else {
+            0
+        }
+    }
+
     /// Counts a message as offered, and says whether it has a route.
     #[inline]
     pub(super) fn offer(&mut self, world: &World, message: &Message) -> bool {

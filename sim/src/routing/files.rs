@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::Tables;
-use crate::error::{Error, read_text};
+use crate::error::Error;
+use crate::text::read_text;
 use crate::topology::{FIRST_TERMINAL_GUID, IBSIM_GUID_STEP, Shape};
 
 /// OpenSM's port for a destination that it cannot reach.
@@ -38,6 +39,12 @@ pub(super) fn read(path: &Path, shape: &Shape, tables: &mut Tables) -> Result<()
     read_dump(&dump, shape, tables)
 }
 
+/// Room for that many switches' tables, with 256 bytes for each destination in each.
+fn largest_mib(shape: &Shape, tables: u32) -> u64 {
+    let destinations = u64::from(shape.terminals() + shape.switches());
+    256 + ((u64::from(tables) * destinations * 256) >> 20)
+}
+
 fn hex(text: &str) -> Option<u64> {
     u64::from_str_radix(text.strip_prefix("0x").unwrap_or(text), 16).ok()
 }
@@ -63,7 +70,7 @@ fn enter(
 }
 
 fn read_lft(file: &Path, id: u32, shape: &Shape, tables: &mut Tables) -> Result<(), Error> {
-    for (index, line) in read_text(file)?.lines().enumerate() {
+    for (index, line) in read_text(file, largest_mib(shape, 1))?.lines().enumerate() {
         let error = |message| Error::on_line(file, index + 1, message);
         let mut words = line
             .split('#')
@@ -89,7 +96,10 @@ fn read_lft(file: &Path, id: u32, shape: &Shape, tables: &mut Tables) -> Result<
 
 fn read_dump(file: &Path, shape: &Shape, tables: &mut Tables) -> Result<(), Error> {
     let mut switch = None;
-    for (index, line) in read_text(file)?.lines().enumerate() {
+    for (index, line) in read_text(file, largest_mib(shape, shape.switches()))?
+        .lines()
+        .enumerate()
+    {
         let error = |message| {
             Error::on_line(file, index + 1, message)
                 .hint("the tables must be for the fabric that `flow sim --ibsim` exports")

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::files;
 use crate::config::Config;
 use crate::error::Error;
-use crate::topology::Peer;
+use crate::topology::{Peer, Shape};
 
 const MISSING: u16 = u16::MAX;
 
@@ -52,6 +52,25 @@ impl Tables {
     #[inline]
     pub(crate) fn port(&self, id: u32, terminal: u32) -> u32 {
         self.ports[id as usize * self.terminals + terminal as usize].into()
+    }
+
+    /// Whether some route goes down and then up again. Without that, no links can wait for each
+    /// other in a circle.
+    pub(crate) fn can_deadlock(&self, shape: &Shape) -> bool {
+        let turns_up = |id, terminal| {
+            let next = |id| {
+                let port = self.port(id, terminal);
+                match (port != u32::from(MISSING)).then(|| shape.peer(id, port))? {
+                    Peer::Switch { id, .. } => Some(id),
+                    Peer::Terminal(_) => None,
+                }
+            };
+            // Switches are numbered level by level, from the leaves up.
+            let below = next(id).filter(|&below| below < id);
+            below.is_some_and(|below| next(below).is_some_and(|after| after > below))
+        };
+        (shape.leaves..shape.switches())
+            .any(|id| (0..shape.terminals()).any(|terminal| turns_up(id, terminal)))
     }
 
     /// Follows every entry, and every leaf's route whether it has an entry or not. OpenSM leaves

@@ -153,6 +153,15 @@ fn a_credit_loop_is_reported_as_a_deadlock() {
     });
     assert_eq!(report.failure().unwrap().0, "deadlock");
     assert_eq!(report.messages + report.deadlocked_messages, 2400);
+
+    // A run that ends at a time is still under way elsewhere in the fabric.
+    let timed = Traffic {
+        messages: None,
+        ..heavy(Pattern::Uniform)
+    };
+    let failure = |settings: &str| run(&format!("{settings} vc_size=512"), &timed).failure();
+    assert_eq!(with_dump(circle, failure).unwrap().0, "deadlock");
+    assert_eq!(with_dump(detour, failure), None);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod collective;
 mod matrix;
 mod placement;
+mod sheet;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -204,10 +205,15 @@ impl Traffic {
         Ok(())
     }
 
-    pub(crate) fn workload(&self, fabric: &Fabric) -> Result<Workload, Error> {
+    /// Adds to `notes` what it ignores in the files that it reads.
+    pub(crate) fn workload(
+        &self,
+        fabric: &Fabric,
+        notes: &mut Vec<Error>,
+    ) -> Result<Workload, Error> {
         self.check()?;
         Ok(match (self.pattern, &self.matrix) {
-            (Pattern::Matrix, Some(file)) => Workload::Matrix(matrix::read(file, fabric)?),
+            (Pattern::Matrix, Some(file)) => Workload::Matrix(matrix::read(file, fabric, notes)?),
             (Pattern::Matrix, None) => {
                 return Err(Error::new(
                     "`matrix` traffic needs a file, given as `matrix`",

@@ -2,10 +2,13 @@
 
 use std::path::Path;
 
-use super::matrix::{rows, whole};
+use super::sheet::{lines, whole};
 use super::{Traffic, within};
-use crate::error::{Error, read_text};
+use crate::error::Error;
+use crate::text::read_text;
 use crate::topology::Shape;
+
+const LARGEST_MIB: u64 = 32;
 
 /// Any other placement is the name of a file.
 pub(super) const RULES: [&str; 3] = ["linear", "spread", "random"];
@@ -33,15 +36,21 @@ pub(super) fn place(traffic: &Traffic, shape: &Shape) -> Result<Vec<u32>, Error>
 }
 
 fn read(file: &Path, shape: &Shape) -> Result<Vec<u32>, Error> {
-    let text = read_text(file)
-        .map_err(|error| error.hint(format!("a placement is {}, or a file", RULES.join(", "))))?;
+    let text = read_text(file, LARGEST_MIB).map_err(|error| {
+        let rules = RULES.join(", ");
+        error.hint(format!(
+            "a placement is {rules}, or a text file of up to {LARGEST_MIB} MiB"
+        ))
+    })?;
     let mut taken = vec![false; shape.terminals() as usize];
     let mut terminals = Vec::new();
-    for (line, cells) in rows(&text) {
-        for cell in cells {
+    for row in lines(&text) {
+        let line = row.number;
+        for cell in row.cells() {
             let terminal = whole(
                 "terminal",
                 cell.strip_prefix("H_").unwrap_or(cell),
+                None,
                 (shape.terminals() - 1).into(),
             );
             let terminal = terminal.map_err(|message| Error::on_line(file, line, message))?;

@@ -26,9 +26,10 @@ impl Stream {
                 "the fabric has one server, which has nobody to send to",
             ));
         }
+        let synthetic = fabric.config.synthetic;
         let payload = within(
             "payload",
-            traffic.payload.unwrap_or(512),
+            traffic.payload.or(synthetic.payload).unwrap_or(512),
             1,
             MAX_MESSAGE_BYTES,
         )?;
@@ -38,7 +39,12 @@ impl Stream {
                 payload as f64 * f64::from(servers)
                     / (within("load", load, 1e-6, 100.0)? * fabric.capacity())
             }
-            (gap, None) => within("arrival_ns", gap.unwrap_or(1000.0), 0.01, MAX_NS)?,
+            (gap, None) => within(
+                "arrival_ns",
+                gap.or(synthetic.arrival_ns).unwrap_or(1000.0),
+                0.01,
+                MAX_NS,
+            )?,
         };
         let messages = match traffic.messages {
             Some(messages) => within("messages", messages, 1, (MAX_NS / gap_ns) as u64)?,

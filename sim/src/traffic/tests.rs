@@ -120,7 +120,7 @@ fn a_permutation_gives_each_terminal_one_sender() {
     );
     assert_eq!(report.packets, 480);
     let Workload::Stream(stream) = stream(Pattern::Permutation, 0.5)
-        .workload(&fabric(""))
+        .workload(&fabric(""), &mut Vec::new())
         .unwrap()
     else {
         panic!()
@@ -227,6 +227,91 @@ fn a_matrix_may_be_a_list_or_a_square() {
         });
         assert!(error.message.contains(want), "{error}");
     }
+}
+
+#[test]
+fn a_matrix_that_a_spreadsheet_saved_reads_as_a_clean_one() {
+    let want = run_matrix("", "0,15,1050000\n1,14,2048\n");
+    for text in [
+        "Bytes from rank to rank,,\r\n,,\r\nSource,Destination,Bytes\r\n0,15,1.05E+06\r\n1,14,2048\r\n,,\r\n",
+        "Traffic of 3 May\n0,15,1050000\n1,14,2048",
+        "sep=;\nsource;destination;bytes\n0;15;1,05E+06\n1;14;2048",
+        "sep=|\nsource|destination|bytes\n0|15|1050000\n1|14|2048",
+        "source,note,destination,bytes\n0,\"out, first\",15,\"1,050,000\"\n1,flow #2; last,14,2048",
+        "job,source,destination,bytes\n#7,0,15,1050000\n# a comment\n#8,1,14,2048",
+        "#,source,destination,bytes\n1,0,15,1050000\n2,1,14,2048",
+        ",source,destination,bytes,Start (ns)\n0,0.0,15.0,1050000.0,0\n1,1.0,14.0,2048.0,0",
+    ] {
+        assert_eq!(run_matrix("", text), want, "{text}");
+    }
+    assert_eq!(
+        run_matrix("", "Bytes,,\n,0,1\n0,0,1024\n1,512,0"),
+        run_matrix("", "0,1,1024\n1,0,512")
+    );
+}
+
+#[test]
+fn no_row_of_a_matrix_is_dropped_or_misread_in_silence() {
+    for (text, want) in [
+        (
+            "source,destination,bytes\n#N/A,15,9\n1,14,9",
+            ":2: `source`",
+        ),
+        ("#REF!,15,9\n1,14,9", ":1: `source`"),
+        ("#N/A\n1,14,9", ":1: `source`"),
+        ("O,15,9\n1,14,9", ":1: `source`"),
+        ("0,15,9,#VALUE!", ":1: `start_ns`"),
+        ("size,sender,receiver\n9,1,14", ":1: the header must name"),
+        (
+            "source,destination,bytes,start_us\n0,15,9,1",
+            "did you mean `start_ns`",
+        ),
+        (
+            "source,destination,bytes\n0,15,1,048,576",
+            ":2: expected at most 3",
+        ),
+        ("source,destination,bytes\n0,15,9\nTotal,,9", ":3: `source`"),
+    ] {
+        let error = with_matrix(text, |traffic| {
+            Simulation::new(&fabric(""), traffic).unwrap_err()
+        });
+        assert!(error.message.contains(want), "{text}: {error}");
+    }
+}
+
+#[test]
+fn synthetic_traffic_uses_every_rail() {
+    let traffic = Traffic {
+        end_ns: Some(20_000.0),
+        ..stream(Pattern::Uniform, 0.6)
+    };
+    for settings in [
+        "num_rails=8",
+        "num_rails=3 nw-lp=4",
+        "num_rails=8 num_injection_queues=8",
+        "num_rails=8 rail_select=adaptive",
+        "num_rails=8 ft_type=2",
+    ] {
+        let report = run(&format!("switch_count=4 {settings}"), &traffic);
+        assert_near(report.delivered_load, 0.6, 0.05);
+    }
+    let rails = |report: Report| {
+        let links = report
+            .busiest_links
+            .iter()
+            .filter(|link| link.from == "H_0");
+        links.count()
+    };
+    assert_eq!(rails(run_matrix("num_rails=2", "0 1 512\n0 1 512")), 2);
+
+    // With its servers and queues both given, a config of CODES behaves as it does there.
+    let as_in_codes = "num_rails=2 nw-lp=4 num_injection_queues=2";
+    assert!(run(as_in_codes, &traffic).delivered_load < 0.5);
+    assert!(
+        fabric(as_in_codes).config.notes()[0]
+            .message
+            .contains("over 1 of its 2 rails")
+    );
 }
 
 const LARGE_PACKETS: &str = "packet_size=4096 chunk_size=4096";

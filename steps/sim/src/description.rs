@@ -8,6 +8,8 @@ use flow_engine::{Diagnostic, Diagnostics, Source};
 use flow_sim::{Config, Entry, Error, Fabric, Span, Value, parse_codes};
 use serde_json::{Map, Value as Json};
 
+use crate::include;
+
 /// The settings of a fabric, and the file that they came from, if any.
 #[derive(Debug)]
 pub struct Description {
@@ -30,7 +32,18 @@ impl Description {
             .any(|known| extension == *known)
         {
             let document = Document::parse(&source)?;
-            entries(&document.read()?, &[], &|path| {
+            let own = Json::Object(document.read()?);
+            entries(&include::resolve(&document, path)?, &[], &|path| {
+                // What another file gave is shown at the line that includes it.
+                let is_own = path
+                    .iter()
+                    .try_fold(&own, |block, key| block.get(key))
+                    .is_some();
+                let path = if is_own || path.first() == Some(&"jobs") {
+                    path
+                } else {
+                    &["include"]
+                };
                 document.mistake(path, "").place.map(|place| place.span)
             })
         } else {
@@ -104,6 +117,13 @@ pub(crate) fn entries(
         let value = match value {
             Json::Null => Value::Text(String::new()),
             Json::Object(inner) => Value::Section(entries(inner, &path, locate)),
+            // A list of blocks, such as `jobs`, is a section whose keys are their numbers.
+            Json::Array(items) if items.iter().any(Json::is_object) => {
+                let numbered = (0_usize..)
+                    .map(|index| index.to_string())
+                    .zip(items.iter().cloned());
+                Value::Section(entries(&numbered.collect(), &path, locate))
+            }
             Json::Array(items) => Value::List(items.iter().map(text).collect()),
             scalar => Value::Text(text(scalar)),
         };

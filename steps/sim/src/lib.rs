@@ -1,6 +1,7 @@
 //! The workflow step that simulates a fat tree, and the reading of a fabric's config in any format.
 
 mod description;
+mod include;
 mod step;
 
 pub use self::description::Description;

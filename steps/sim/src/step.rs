@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use flow_engine::{
@@ -39,9 +39,39 @@ pub(crate) struct Params {
     fabric: Map<String, Value>,
     /// What the servers send.
     #[serde(default)]
-    traffic: Traffic,
+    #[schemars(with = "Traffic")]
+    traffic: GivenTraffic,
     /// Threads to use; every core by default. The result is the same on any number.
     threads: Option<NonZeroUsize>,
+}
+
+/// The step's `traffic`. Without a pattern of its own, it takes that of the config's workload.
+#[derive(Debug, Default, Deserialize)]
+#[serde(try_from = "Map<String, Value>")]
+struct GivenTraffic {
+    options: Traffic,
+    names_pattern: bool,
+}
+
+impl TryFrom<Map<String, Value>> for GivenTraffic {
+    type Error = serde_json::Error;
+
+    fn try_from(keys: Map<String, Value>) -> Result<Self, Self::Error> {
+        Ok(Self {
+            names_pattern: keys.contains_key("pattern"),
+            options: serde_json::from_value(keys.into())?,
+        })
+    }
+}
+
+impl GivenTraffic {
+    fn on(&self, description: &Description) -> Traffic {
+        let mut traffic = self.options.clone();
+        if !self.names_pattern {
+            traffic.pattern = description.config().pattern();
+        }
+        traffic
+    }
 }
 
 impl Params {
@@ -61,6 +91,7 @@ impl StepType for FatTree {
     fn validate(&self, params: &Params, files: &Files) -> Result<(), Invalid> {
         params
             .traffic
+            .options
             .check()
             .map_err(|error| Invalid::new("traffic", error.message))?;
         let key = match &params.config {
@@ -78,7 +109,7 @@ impl StepType for FatTree {
             .map_err(|mistakes| Invalid::new(key, mistakes.to_string()))
     }
 
-    fn plan(&self, params: Params, _: &PlanContext<'_>) -> Result<Plan<Report>, Problem> {
+    fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Report>, Problem> {
         let config = params.config.iter().map(|path| path.display().to_string());
         let settings = params
             .fabric
@@ -86,9 +117,14 @@ impl StepType for FatTree {
             .filter(|(_, value)| !value.is_null())
             .map(|(key, value)| format!("{key}={value}"));
         let fabric: Vec<_> = config.chain(settings).collect();
+        let pattern = params
+            .describe(context.files())
+            .map_or(params.traffic.options.pattern, |description| {
+                params.traffic.on(&description).pattern
+            });
         Ok(Plan::action(format!(
             "simulate {} traffic on the fat tree {}",
-            params.traffic.pattern.name(),
+            pattern.name(),
             fabric.join(" ")
         )))
     }
@@ -98,15 +134,16 @@ impl StepType for FatTree {
         description
             .notes()
             .for_each(|note| context.note(note.to_string()));
-        let folder = context.files().path("");
         let _real_time = context.real_time();
         // When this future is dropped, so is `shown`, and the thread stops at its next report.
         let (progress, mut shown) = watch::channel(Progress {
             done: 0.0,
             at: Instant::now(),
         });
-        let work =
-            tokio::task::spawn_blocking(move || simulate(&description, params, &folder, &progress));
+        let own_context = context.clone();
+        let work = tokio::task::spawn_blocking(move || {
+            simulate(&description, &params, &own_context, &progress)
+        });
         context.waiting_for("the simulation");
         while shown.changed().await.is_ok() {
             let percent = shown.borrow_and_update().done * 100.0;
@@ -123,14 +160,19 @@ impl StepType for FatTree {
 
 fn simulate(
     description: &Description,
-    mut params: Params,
-    folder: &Path,
+    params: &Params,
+    context: &StepContext,
     progress: &watch::Sender<Progress>,
 ) -> Result<Option<Report>, Diagnostic> {
-    let fabric = description.fabric(folder)?;
-    params.traffic.resolve_paths(folder);
+    let folder = context.files().path("");
+    let fabric = description.fabric(&folder)?;
+    let mut traffic = params.traffic.on(description);
+    traffic.resolve_paths(&folder);
     let simulation =
-        Simulation::new(&fabric, &params.traffic).map_err(|error| description.diagnose(error))?;
+        Simulation::new(&fabric, &traffic).map_err(|error| description.diagnose(error))?;
+    for note in simulation.notes() {
+        context.note(&note.message);
+    }
     Ok(simulation.run(params.threads, &|done| {
         progress.send_if_modified(|shown| {
             let due = shown.at.elapsed() >= BETWEEN_REPORTS;

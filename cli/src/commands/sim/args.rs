@@ -1,7 +1,7 @@
 //! The flags of `flow sim`.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use flow_sim::{Entry, Pattern, Traffic};
 
@@ -36,7 +36,7 @@ pub(super) struct FabricArgs {
     routing: Option<String>,
     /// Route by opensm-lfts.dump, the output of dump_fts, or a folder of .lft files
     #[arg(long, value_name = "PATH")]
-    tables: Option<String>,
+    pub(super) tables: Option<String>,
     /// Fail a switch (S_1_12), a link (S_0_0:5 or S_0_0-S_1_12) or a terminal's link (H_3); add @RAIL for one rail
     #[arg(long, value_name = "PART")]
     fail: Vec<String>,
@@ -72,7 +72,7 @@ pub(super) struct TrafficArgs {
     /// The server that an incast is aimed at [default: 0]
     #[arg(long, value_name = "SERVER")]
     receiver: Option<u32>,
-    /// Send the messages of this file: rows of source, destination and bytes, or a square of byte counts
+    /// Send the messages of this file: rows of source, destination and bytes, or a square of byte counts; 256 MiB at most
     #[arg(long, value_name = "FILE")]
     matrix: Option<PathBuf>,
     /// A collective's buffer, as nccl-tests counts it, such as 1G [default: 16M]
@@ -134,6 +134,17 @@ impl FabricArgs {
 }
 
 impl TrafficArgs {
+    /// Whether the flags leave the pattern to the config.
+    pub(super) fn names_no_pattern(&self) -> bool {
+        self.traffic.is_none() && self.matrix.is_none()
+    }
+
+    /// The files that the traffic is read from.
+    pub(super) fn files(&self) -> impl Iterator<Item = &Path> {
+        let placement = self.placement.as_deref().map(Path::new);
+        self.matrix.as_deref().into_iter().chain(placement)
+    }
+
     /// The traffic, if any flag describes it.
     pub(super) fn given(&self) -> Option<Traffic> {
         let traffic = Traffic {

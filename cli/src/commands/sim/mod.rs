@@ -1,12 +1,12 @@
 //! `flow sim`.
 
 mod args;
+mod files;
 mod progress;
 mod text;
 
 use std::collections::HashSet;
 use std::fmt::Display;
-use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use flow_engine::text::printable;
@@ -35,16 +35,20 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
         return Ok(Exit::Success);
     }
 
-    let (fabric, traffic) = (
+    let (fabric, mut traffic) = (
         description.fabric(Path::new(""))?,
         traffic.unwrap_or_default(),
     );
+    if args.traffic.names_no_pattern() {
+        traffic.pattern = description.config().pattern();
+    }
     let Some(loads) = &args.sweep.loads else {
         let simulation =
             Simulation::new(&fabric, &traffic).map_err(|error| description.diagnose(error))?;
+        simulation.notes().iter().for_each(warn);
         let report = with_progress(|watcher| simulation.run(args.threads, watcher))?;
         output.emit(&report, || text::report(&report))?;
-        return Ok(judge(&report));
+        return Ok(judge(&report, ""));
     };
     let sweep =
         Sweep::new(&fabric, &traffic, &loads.0).map_err(|error| description.diagnose(error))?;
@@ -52,11 +56,15 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     output.emit(&curve, || text::curve(&curve))?;
     write(args.sweep.csv.as_deref(), curve.csv())?;
     write(args.sweep.svg.as_deref(), curve.svg())?;
-    let failed = curve
+    let exits: Vec<Exit> = curve
         .points
         .iter()
-        .any(|point| judge(&point.report) == Exit::Fail);
-    Ok(if failed { Exit::Fail } else { Exit::Success })
+        .map(|point| judge(&point.report, &format!("at load {}, ", point.load)))
+        .collect();
+    let worst = [Exit::Fail, Exit::Error]
+        .into_iter()
+        .find(|exit| exits.contains(exit));
+    Ok(worst.unwrap_or(Exit::Success))
 }
 
 /// Prints the result, unless a file was sent to standard output in its place.
@@ -83,6 +91,11 @@ impl<'a> Output<'a> {
             .config
             .as_ref()
             .and_then(|path| path.canonicalize().ok());
+        let inputs = args
+            .traffic
+            .files()
+            .chain(args.fabric.tables.as_deref().map(Path::new));
+        let inputs: Vec<_> = inputs.filter_map(|path| path.canonicalize().ok()).collect();
         let mut taken = HashSet::new();
         for file in files {
             let refuse = |why| {
@@ -99,6 +112,8 @@ impl<'a> Output<'a> {
                 return refuse("it is not a file in a folder that exists");
             } else if config.is_some() && file.canonicalize().ok() == config {
                 return refuse("it is the config");
+            } else if file.canonicalize().is_ok_and(|file| inputs.contains(&file)) {
+                return refuse("the simulation reads it");
             } else if !taken.insert(std::path::absolute(file).ok()) {
                 return refuse("two results would go to it");
             }
@@ -137,10 +152,7 @@ fn write(path: Option<&Path>, content: impl Display) -> Result<(), Failure> {
     if is_stdout(path) {
         return print(&content.to_string());
     }
-    let written = std::fs::File::create(path)
-        .map(BufWriter::new)
-        .and_then(|mut file| write!(file, "{content}").and_then(|()| file.flush()));
-    written.map_err(|error| {
+    files::replace(path, content).map_err(|error| {
         Problem::error(
             "output_failed",
             format!("cannot write {}: {error}", path.display()),
@@ -149,15 +161,19 @@ fn write(path: Option<&Path>, content: impl Display) -> Result<(), Failure> {
     })
 }
 
-fn judge(report: &Report) -> Exit {
+/// `which` starts the message, to tell the runs of a sweep apart.
+fn judge(report: &Report, which: &str) -> Exit {
     if let Some((_, message)) = report.failure() {
-        say(&format!("error: {message}"));
-        return Exit::Fail;
+        say(&format!("error: {which}{message}"));
+        Exit::Fail
+    } else if report.chunks == 0 {
+        say(&format!(
+            "error: {which}nothing arrived before the simulation ended; raise --end-ns, or use --messages"
+        ));
+        Exit::Error
+    } else {
+        Exit::Success
     }
-    if report.chunks == 0 {
-        warn("nothing arrived before the run ended, so there is no latency to report");
-    }
-    Exit::Success
 }
 
 fn warn(remark: impl Display) {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::sandbox::{Ran, Sandbox, snapshot};
 
-const CODES: &str = r#"LPGROUPS {
+pub(super) const CODES: &str = r#"LPGROUPS {
   MODELNET_GRP { repetitions="8"; nw-lp="4"; modelnet_fattree="4"; fattree_switch="2"; }
 }
 PARAMS {
@@ -17,11 +17,11 @@ PARAMS {
 }
 "#;
 
-fn sandbox() -> Sandbox {
+pub(super) fn sandbox() -> Sandbox {
     Sandbox::with_file("tree.conf", CODES)
 }
 
-fn sim(sandbox: &Sandbox, line: &str) -> Ran {
+pub(super) fn sim(sandbox: &Sandbox, line: &str) -> Ran {
     sandbox.flow(
         &["sim"]
             .into_iter()
@@ -280,5 +280,60 @@ fn the_step_is_checked_before_the_run_and_never_passes_without_a_result() {
             format!("flow: 1\nname: w\nsteps:\n  sim: {{uses: sim.fattree, {step}}}"),
         );
         sandbox.flow(&["run", "w.yaml"]).exited(code).says(said);
+    }
+}
+
+#[test]
+fn a_run_in_which_nothing_arrives_is_an_error() {
+    for line in [
+        "tree.conf --end-ns 10",
+        "tree.conf --end-ns 2000 --sweep 0.000001,0.5",
+    ] {
+        sim(&sandbox(), line).exited(4).says("nothing arrived");
+    }
+}
+
+#[test]
+fn files_past_their_limit_are_refused() {
+    let sandbox = sandbox();
+    let sparse = std::fs::File::create(sandbox.path("huge")).unwrap();
+    sparse.set_len(1 << 30).unwrap();
+    for (flags, limit) in [
+        ("--matrix", "256 MiB"),
+        ("--tables", "256 MiB"),
+        ("--traffic alltoall --placement", "32 MiB"),
+    ] {
+        for file in ["huge", "/dev/zero"] {
+            sim(&sandbox, &format!("tree.conf {flags} {file}"))
+                .exited(2)
+                .says(limit);
+        }
+    }
+}
+
+#[test]
+fn a_write_that_fails_leaves_the_old_file() {
+    for flags in ["--sweep 0.5 --csv", "--sweep 0.5 --svg", "--dot", "--ibsim"] {
+        let sandbox = sandbox();
+        sandbox.write("old", "yesterday's\n");
+        let flow = sandbox.command(&[]);
+        // With this limit every write to a file fails, as on a full disk.
+        let script = format!("trap '' XFSZ; ulimit -f 0; exec \"$0\" sim tree.conf {flags} old");
+        let mut limited = std::process::Command::new("sh");
+        limited
+            .args(["-c", &script])
+            .arg(flow.get_program())
+            .envs(
+                flow.get_envs()
+                    .filter_map(|(name, value)| Some((name, value?))),
+            )
+            .current_dir(sandbox.path("."));
+        Ran::from(limited.output().unwrap())
+            .exited(4)
+            .says("cannot write old");
+        assert_eq!(sandbox.read("old"), "yesterday's\n");
+
+        sim(&sandbox, &format!("tree.conf {flags} old")).exited(0);
+        assert_ne!(sandbox.read("old"), "yesterday's\n");
     }
 }

@@ -1,5 +1,6 @@
 //! `flow sim` and `sim.fattree`.
 
+mod codes_yaml;
 mod command;
 mod playbooks;
 mod reference;

@@ -66,10 +66,11 @@ impl Sources {
             let source = self.earliest(world, nic)?;
             let server = &mut self.servers[(source - self.first_server) as usize];
             let created = server.next;
-            if created >= world.end {
+            if created >= world.sends_until {
                 return None;
             }
             server.left -= 1;
+            let turn = server.left;
             server.next = if server.left == 0 {
                 NEVER
             } else {
@@ -80,7 +81,8 @@ impl Sources {
                 let tag = self.next_tag;
                 self.next_tag =
                     tag.wrapping_add(u32::from(world.layout.blocks).next_power_of_two());
-                let (to, queue) = (fabric.place_of(far_nic).0, fabric.queue_of(source) as u8);
+                let to = fabric.place_of(far_nic).0;
+                let queue = fabric.config.nics.queue_of(source, turn) as u8;
                 return Some(Message {
                     created,
                     bytes: stream.payload,
