@@ -119,7 +119,9 @@ fn latest_attempts(records: &[Record]) -> Vec<Job> {
         } else {
             jobs.push(job);
         }
-        if record.state.as_ref().is_some_and(State::may_requeue) {
+        // Tasks whose numbers a narrow column has cut look alike, and are not the same.
+        let is_one_job = !matches!(record.id, JobId::Tasks(..));
+        if is_one_job && record.state.as_ref().is_some_and(State::may_requeue) {
             requeued.insert(&record.id, index);
         }
     }

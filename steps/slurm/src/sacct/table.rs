@@ -1,5 +1,7 @@
 //! Splits sacct's output into cells, whatever its columns and style.
 
+mod fixed;
+
 use crate::{JobId, State};
 
 /// Columns in which users' text appears unescaped, with any delimiter or newline that it holds.
@@ -96,6 +98,9 @@ pub(super) fn has_header(text: &str) -> bool {
 
 /// Splits `12.batch` into the job and the step. A narrow column may have cut the step's name.
 pub(super) fn split_id(text: &str) -> Option<(JobId, Option<&str>)> {
+    if let Some((tasks, step)) = text.split_once("].") {
+        return Some((JobId::parse(tasks)?, Some(step)));
+    }
     match text.split_once('.') {
         Some((job, step)) if !job.contains('[') => Some((JobId::parse(job)?, Some(step))),
         _ => Some((JobId::parse(text)?, None)),
@@ -122,7 +127,7 @@ pub(super) fn parse(text: &str) -> Result<Table, Malformed> {
         .chars()
         .find(|c| !c.is_ascii_alphanumeric() && !matches!(c, ' ' | '"'));
     match (rule, delimiter) {
-        (Some((_, rule)), _) => Ok(fixed_width(header, rule, body)),
+        (Some((_, rule)), _) => fixed::parse(header, rule, body),
         (None, Some(delimiter)) => delimited(header, delimiter, body),
         (None, None) => Err(Malformed {
             line: number + 1,
@@ -133,53 +138,6 @@ pub(super) fn parse(text: &str) -> Result<Table, Malformed> {
 
 fn is_rule(line: &str) -> bool {
     line.contains("--") && line.chars().all(|c| matches!(c, '-' | ' '))
-}
-
-fn fixed_width<'a>(
-    header: &str,
-    rule: &str,
-    body: impl Iterator<Item = (usize, &'a str)>,
-) -> Table {
-    let starts: Vec<usize> = rule
-        .match_indices('-')
-        .map(|(at, _)| at)
-        .filter(|&at| !rule[..at].ends_with('-'))
-        .collect();
-    // sacct pads by bytes, not by characters.
-    let cut = |line: &str| -> Vec<String> {
-        let ends = starts.iter().skip(1).copied().chain([usize::MAX]);
-        let cell = |(&start, end): (&usize, usize)| {
-            line.as_bytes()
-                .get(start..end.min(line.len()))
-                .unwrap_or_default()
-        };
-        starts
-            .iter()
-            .zip(ends)
-            .map(|span| String::from_utf8_lossy(cell(span)).trim().to_owned())
-            .collect()
-    };
-    Table {
-        columns: cut(header)
-            .iter()
-            .map(|name| uncut(name.to_lowercase()))
-            .collect(),
-        rows: body
-            .filter(|(_, text)| !text.trim().is_empty())
-            .map(|(line, text)| Row {
-                line,
-                cells: cut(text),
-            })
-            .collect(),
-    }
-}
-
-/// A fixed-width header is cut to its column, without a mark.
-fn uncut(name: String) -> String {
-    let long = ["derivedexitcode", "timelimitraw", "tresusageintot"];
-    long.iter()
-        .find(|long| name.len() >= 10 && name != "tresusagei" && long.starts_with(&name))
-        .map_or(name, |long| (*long).to_owned())
 }
 
 fn delimited<'a>(
