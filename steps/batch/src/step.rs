@@ -1,6 +1,7 @@
 //! The step `slurm.sbatch`.
 
 mod keeper;
+mod lease;
 mod outputs;
 mod params;
 
@@ -12,16 +13,17 @@ use std::time::Duration;
 
 use flow_engine::text::shell_line;
 use flow_engine::{
-    Files, Invalid, Lifetime, Outcome, Plan, PlanContext, Problem, Registry, StepContext, StepType,
+    Files, Invalid, Outcome, Plan, PlanContext, Problem, Registry, Status, StepContext, StepType,
 };
-use flow_slurm::{Minutes, Slurm};
+use flow_slurm::{Minutes, Slurm, Standing};
 
 use crate::simulated::{Simulated, SimulatedNode};
 use crate::{
     Chain, Driver, Error, EstimateSettings, Folder, History, Memory, Options, Request, Resolved,
     Workplace, cluster_name,
 };
-use keeper::{Canceller, Jobs, StepKeeper};
+use keeper::{Canceller, StepKeeper};
+use lease::StepLease;
 use outputs::Outputs;
 use params::Params;
 
@@ -37,6 +39,8 @@ pub struct StepSite {
     pub options: Options,
     /// How long a job may wait in the queue.
     pub queue_timeout: Duration,
+    /// How long a job may go on after `flow` was last heard from.
+    pub lease: Duration,
     /// Where history and progress are kept.
     pub state_dir: Option<PathBuf>,
     /// The estimator's settings.
@@ -252,24 +256,33 @@ impl StepType for SbatchStep {
         );
         let mut chain = Chain::new(id, resolved.job, params.policy(), memory);
         let keeper = StepKeeper::new(context, state_dir, &chain.id);
-        match keeper.stored()? {
-            Some(progress) => chain.progress = progress,
-            None => drop(
-                chain
-                    .test(&slurm, &chain.sbatch())
-                    .await
-                    .map_err(Error::from)?,
-            ),
+        let stored = keeper.stored()?;
+        if stored.is_none() {
+            chain
+                .test(&slurm, &chain.sbatch())
+                .await
+                .map_err(Error::from)?;
         }
-        if state_dir.is_some() {
-            context.own::<Canceller>(&Jobs::of(&chain), Lifetime::Step)?;
+        let lease = StepLease::new(&chain, state_dir, self.site.lease, context)?;
+        if lease.take(context).await == Standing::Expired {
+            context.note("its job was cancelled when the lease ran out, so it runs again");
+            slurm
+                .cancel_by_token(&chain.id)
+                .await
+                .map_err(Error::from)?;
+        } else if let Some(progress) = stored {
+            chain.progress = progress;
         }
 
         let mut driver = Driver::new(&slurm, &mut chain, &keeper, history.as_ref());
         tokio::select! {
             followed = driver.follow() => followed?,
             never = slurm.pulse(context.identity().run_id()), if state_dir.is_some() => match never {},
+            problem = lease.keep_renewing() => return Err(problem),
             problem = keeper.queued_too_long(self.site.queue_timeout) => return Err(problem),
+        }
+        if chain.status() == Some(Status::Cancelled) {
+            lease.check().await?;
         }
         outputs::judge(&slurm, &chain, &params, context).await
     }

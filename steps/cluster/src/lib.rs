@@ -44,5 +44,5 @@ pub fn register(registry: &mut Registry, site: &Rc<Site>) {
     registry.add(steps::Cordon(Rc::clone(site)));
     registry.add(steps::Uncordon(Rc::clone(site)));
     kubernetes::register(registry, site);
-    slurm::register(registry);
+    slurm::register(registry, site);
 }

@@ -46,6 +46,8 @@ pub struct Site {
     rehearsal: Option<Arc<Model>>,
     kubernetes: OnceCell<Kubernetes>,
     slurm: OnceCell<Box<dyn Cluster>>,
+    /// The Slurm allocation that the run holds now.
+    pub(crate) allocation: slurm::Slot,
 }
 
 impl Default for Site {
@@ -63,6 +65,7 @@ impl Site {
             rehearsal,
             kubernetes: OnceCell::new(),
             slurm: OnceCell::new(),
+            allocation: slurm::Slot::default(),
         }
     }
 
@@ -159,9 +162,7 @@ impl Site {
         if !self.is_slurm() {
             return Ok(self.kubernetes()?);
         }
-        let slurm = self
-            .slurm
-            .get_or_init(|| slurm::cluster(&self.target, self.rehearsal()));
+        let slurm = self.slurm.get_or_init(|| slurm::cluster(self));
         Ok(slurm.as_ref())
     }
 

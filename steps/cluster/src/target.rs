@@ -121,7 +121,8 @@ impl Target {
             .is_none_or(|vendor| vendor.resource() == resource)
     }
 
-    pub(crate) fn lease(&self) -> std::time::Duration {
+    /// How long the cluster keeps a run's objects and jobs after it last heard from `flow`.
+    pub fn lease(&self) -> std::time::Duration {
         self.lease
             .map_or(std::time::Duration::from_mins(10), |lease| lease.0)
     }

@@ -45,6 +45,7 @@ pub(crate) fn register(
         place,
         options: options_of(target),
         queue_timeout: target.queue_timeout(),
+        lease: target.lease(),
         state_dir: global.state_dir().ok(),
         estimate,
     };

@@ -1,9 +1,21 @@
 //! The step `slurm.sbatch`.
 
-use flow_lab_slurm::Cluster;
+mod giving_way;
+mod lease;
+
+use flow_lab_slurm::{Accounting, Cluster, Site};
 use serde_json::json;
 
 use crate::chain::{Background, WAITING, jobs, line};
+
+/// Two nodes that no other test uses.
+fn own_cluster() -> Cluster {
+    Cluster::start(Site {
+        accounting: Accounting::None,
+        nodes: 2,
+        gpus: 8,
+    })
+}
 
 #[test]
 fn the_training_playbook_climbs_to_what_it_needs() {

@@ -5,13 +5,16 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use flow_engine::{Problem, Queued, Remover, StepContext};
-use flow_slurm::Slurm;
+use flow_engine::{Kept, Problem, Queued, Remover, StepContext};
+use flow_slurm::{Lease, Slurm};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::files::replace_file;
 use crate::{Chain, Error, Event, Keeper, Progress, VERSION};
+
+/// How long the login node may stay out of reach when a lease is taken or released.
+pub(super) const PATIENCE: Duration = Duration::from_mins(1);
 
 /// Every job of one step, found by the chain's id in its comment. It is a stored format.
 #[derive(Debug, Serialize, Deserialize)]
@@ -28,6 +31,12 @@ impl Jobs {
             ssh: chain.job.host.clone(),
             cluster: chain.job.option("clusters").map(str::to_owned),
         }
+    }
+
+    pub(super) fn lease(&self, state_dir: &Path) -> Lease {
+        Lease::new(&Slurm::at(self.ssh.as_deref()), &self.chain)
+            .on_cluster(self.cluster.as_deref())
+            .in_state_dir(state_dir)
     }
 }
 
@@ -57,8 +66,20 @@ impl Remover for Canceller {
             .map_err(|error| error.to_string())?;
         if let Some(state_dir) = &self.state_dir {
             let _ = std::fs::remove_file(progress_file(state_dir, &jobs.chain));
+            // A lease that stays finds nothing to cancel.
+            let _ = jobs.lease(state_dir).release().await;
         }
         Ok(())
+    }
+
+    async fn keep(&self, jobs: &Jobs) -> Result<Kept, String> {
+        if let Some(state_dir) = &self.state_dir {
+            let lease = jobs.lease(state_dir);
+            Slurm::persist(PATIENCE, || lease.release())
+                .await
+                .map_err(|error| error.to_string())?;
+        }
+        Ok(Kept::Yes)
     }
 }
 

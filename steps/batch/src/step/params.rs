@@ -18,8 +18,8 @@ const RUN_ARGUMENTS: &str = "#!/bin/sh\nexec \"$@\"\n";
 /// Submits a Slurm batch job, resubmits it as its rules say, and waits for the end.
 ///
 /// It passes only if the job completed and none of its steps ran out of memory. The job is
-/// cancelled if the step is stopped, and has a time limit of a day unless it sets one. A rehearsal
-/// runs no script: `rehearsal` says how the job behaves.
+/// cancelled if the step is stopped, or once `flow` has been gone for the lease. It has a time limit
+/// of a day unless it sets one. A rehearsal runs no script: `rehearsal` says how the job behaves.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Params {

@@ -2,16 +2,18 @@
 //!
 //! It is a batch job that only sleeps. `flow` wakes it with a signal now and then, and if a
 //! whole lease passes without one it ends, so the nodes are freed even if `flow` never comes back.
+//! Until it has started, a [`Lease`] on the login node does the same.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
 use flow_engine::{Kept, Problem, Remover, StepContext};
-use flow_slurm::{Command, Minutes, QueuedJob, Slurm, hostlist};
+use flow_slurm::{Command, Lease, Minutes, QueuedJob, Slurm, hostlist};
 use serde::{Deserialize, Serialize};
 
-use super::{SlurmOptions, problem};
+use super::holder::Slot;
+use super::{SlurmOptions, giving_way, problem};
 use crate::Target;
 use crate::node::Node;
 
@@ -70,6 +72,11 @@ impl Allocation {
             .all(|node| held.binary_search(&node.name).is_ok())
     }
 
+    /// The lease for the time in which it is held or pending.
+    pub(super) fn lease(&self, slurm: &Slurm) -> Lease {
+        Lease::new(slurm, &self.token).while_pending()
+    }
+
     /// Its job, unless that has ended or was never made.
     pub(super) async fn live(&self, slurm: &Slurm) -> Result<Option<QueuedJob>, flow_slurm::Error> {
         let queue = Slurm::persist(PATIENCE, || slurm.queue()).await?;
@@ -80,22 +87,25 @@ impl Allocation {
     }
 }
 
-/// The nodes that this run holds now. They are busy, but not with anyone else's work.
+/// The nodes that this run holds now, in its allocation or in a job of `slurm.sbatch`. They are
+/// busy, but not with anyone else's work.
 pub(super) async fn own_nodes(
     slurm: &Slurm,
     context: &StepContext,
 ) -> Result<Vec<String>, Problem> {
-    let Some(allocation) = context.recall::<Canceller>().pop() else {
-        return Ok(Vec::new());
-    };
-    let job = allocation.live(slurm).await.map_err(problem)?;
-    Ok(job
-        .and_then(|job| hostlist::expand(&job.nodes).ok())
-        .unwrap_or_default())
+    let queue = Slurm::persist(PATIENCE, || slurm.queue())
+        .await
+        .map_err(problem)?;
+    let ours = queue
+        .iter()
+        .filter(|job| job.carries(context.identity().run_id()) && !job.state.has_ended());
+    Ok(ours
+        .flat_map(|job| hostlist::expand(&job.nodes).unwrap_or_default())
+        .collect())
 }
 
 /// Ends allocations.
-pub(super) struct Canceller;
+pub(super) struct Canceller(pub(super) Slot);
 
 impl Remover for Canceller {
     const KIND: &'static str = "slurm.allocation";
@@ -104,7 +114,18 @@ impl Remover for Canceller {
     async fn remove(&self, allocation: &Allocation) -> Result<(), String> {
         let slurm = Slurm::at(allocation.ssh.as_deref());
         let cancelled = slurm.cancel_by_token(&allocation.token).await;
-        cancelled.map(drop).map_err(|error| error.to_string())
+        cancelled.map_err(|error| error.to_string())?;
+        // A lease that stays finds nothing to cancel.
+        let _ = allocation.lease(&slurm).release().await;
+        Ok(())
+    }
+
+    /// A resumed run may come to a job of its own before it comes to a step that needs this. If it
+    /// has ended, that step gets another.
+    async fn exists(&self, allocation: &Allocation) -> Result<bool, String> {
+        let slurm = Slurm::at(allocation.ssh.as_deref());
+        tokio::spawn(giving_way::watch(slurm, allocation.clone(), self.0.clone()));
+        Ok(true)
     }
 
     async fn keep(&self, allocation: &Allocation) -> Result<Kept, String> {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use flow_engine::{Lifetime, Problem, StepContext};
@@ -13,16 +14,16 @@ use tokio::time::Instant;
 use super::allocation::{
     Allocation, Canceller, DEFAULT_TIME, PATIENCE, RENEW, Request, holding_script, signal,
 };
-use super::{SlurmOptions, inventory, not_granted, problem};
+use super::{SlurmOptions, giving_way, inventory, not_granted, problem};
 use crate::Target;
 use crate::node::Node;
 
-const LONGEST_POLL: Duration = Duration::from_secs(15);
+pub(super) const LONGEST_POLL: Duration = Duration::from_secs(15);
 const LOST: &str = "allocation_lost";
 
 /// An allocation that has started, and whose lease is being renewed.
-pub(super) struct Held {
-    allocation: Allocation,
+pub(crate) struct Held {
+    pub(super) allocation: Allocation,
     pub(super) job: u64,
     renewal: JoinHandle<()>,
 }
@@ -33,23 +34,26 @@ impl Drop for Held {
     }
 }
 
+/// Where the run's allocation is kept. Steps hold the read lock while they run, so it is never
+/// replaced or given back beneath one.
+pub(crate) type Slot = Arc<RwLock<Option<Held>>>;
+
 /// Gets the run's allocation when a step first needs it, and shares it among all steps.
 pub(super) struct Holder {
     slurm: Slurm,
     target: Target,
     /// The nodes that the run has chosen, with their GPUs.
     selected: RefCell<BTreeMap<String, u32>>,
-    /// Steps hold the read lock while they run, so it is never replaced beneath one.
-    held: RwLock<Option<Held>>,
+    held: Slot,
 }
 
 impl Holder {
-    pub(super) fn new(slurm: &Slurm, target: &Target) -> Self {
+    pub(super) fn new(slurm: &Slurm, target: &Target, slot: &Slot) -> Self {
         Self {
             slurm: slurm.clone(),
             target: target.clone(),
             selected: RefCell::default(),
-            held: RwLock::default(),
+            held: slot.clone(),
         }
     }
 
@@ -130,7 +134,8 @@ impl Holder {
                 .run(&signal(&self.slurm, job.id.job(), RENEW))
                 .await;
         }
-        match self.start(allocation, job.id.job(), context).await {
+        let started = self.start(allocation.clone(), job.id.job(), context);
+        match self.under_lease(&allocation, started).await {
             // The renewal came too late.
             Err(problem) if problem.reason == LOST => Ok(None),
             started => started.map(Some),
@@ -189,11 +194,39 @@ impl Holder {
         slurm.test_only(&sbatch).await.map_err(problem)?;
         // Journal first: sbatch can fail after the controller has taken the job.
         context.own::<Canceller>(&allocation, Lifetime::Run)?;
-        let job = slurm
-            .submit_held(&sbatch, Tried::Never)
-            .await
-            .map_err(problem)?;
-        self.start(allocation, job, context).await
+        tokio::spawn(giving_way::watch(
+            slurm.clone(),
+            allocation.clone(),
+            self.held.clone(),
+        ));
+        let started = async {
+            let job = slurm
+                .submit_held(&sbatch, Tried::Never)
+                .await
+                .map_err(problem)?;
+            self.start(allocation.clone(), job, context).await
+        };
+        self.under_lease(&allocation, started).await
+    }
+
+    /// Waits for `started`. If `flow` dies meanwhile, the allocation leaves the queue with the lease.
+    async fn under_lease(
+        &self,
+        allocation: &Allocation,
+        started: impl Future<Output = Result<Held, Problem>>,
+    ) -> Result<Held, Problem> {
+        let (lease, length) = (allocation.lease(&self.slurm), self.target.lease());
+        // Without this lease it holds no node for longer: its own begins when it starts.
+        let _ = lease.renew(length).await;
+        let held = tokio::select! {
+            held = started => held?,
+            () = lease.keep_renewing(length) => {
+                let message = "the allocation left the queue, because its lease could not be renewed in time";
+                return Err(Problem::error(LOST, message).with_fix("raise --lease"));
+            }
+        };
+        let _ = lease.release().await;
+        Ok(held)
     }
 
     /// Releases the job, and waits until it runs.

@@ -207,8 +207,13 @@ impl Types<'_> {
 
     /// Only the full name counts: a feature such as `hgx` says too little.
     fn is_type(&mut self, feature: &str) -> bool {
-        self.get(feature)
-            .is_some_and(|hardware| hardware.name.eq_ignore_ascii_case(feature))
+        // HyperPod puts `ml.` before the name of the instance type.
+        let names = [feature, feature.strip_prefix("ml.").unwrap_or(feature)];
+        self.get(feature).is_some_and(|hardware| {
+            names
+                .iter()
+                .any(|name| hardware.name.eq_ignore_ascii_case(name))
+        })
     }
 
     fn has_racks(&mut self, name: &str) -> bool {

@@ -3,6 +3,7 @@
 //! A run holds one allocation, and starts each task and job in it as a step with `srun`.
 
 mod allocation;
+mod giving_way;
 mod holder;
 mod inventory;
 mod plan;
@@ -15,16 +16,14 @@ mod step;
 mod sweep;
 mod tasks;
 
-use std::sync::Arc;
-
 use flow_engine::{Duration, Problem, Registry};
-use flow_model::Model;
 use flow_slurm::Error;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::Target;
 use crate::seam::Cluster;
+use crate::{Site, Target};
+pub(crate) use holder::Slot;
 pub(crate) use sweep::Jobs;
 
 /// What `Node::service` says of a Slurm node.
@@ -52,17 +51,18 @@ pub(crate) struct SlurmOptions {
     needs: std::time::Duration,
 }
 
-/// The cluster that `target` names, or the one that `rehearsal` describes.
-pub(crate) fn cluster(target: &Target, rehearsal: Option<&Arc<Model>>) -> Box<dyn Cluster> {
-    match rehearsal {
+/// The cluster that the site's target names, or the one that its rehearsal describes.
+pub(crate) fn cluster(site: &Site) -> Box<dyn Cluster> {
+    let target = site.target();
+    match site.rehearsal() {
         Some(model) => Box::new(rehearsed::Rehearsed::new(target, model)),
-        None => Box::new(real::Real::new(target)),
+        None => Box::new(real::Real::new(target, &site.allocation)),
     }
 }
 
 /// Adds the removers of what this back end makes.
-pub(crate) fn register(registry: &mut Registry) {
-    registry.add_remover(allocation::Canceller);
+pub(crate) fn register(registry: &mut Registry, site: &Site) {
+    registry.add_remover(allocation::Canceller(site.allocation.clone()));
     registry.add_remover(step::StepCanceller);
 }
 

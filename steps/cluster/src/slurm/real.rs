@@ -9,7 +9,7 @@ use flow_slurm::{Slurm, Stream};
 use tokio::sync::OnceCell;
 
 use super::allocation::PATIENCE;
-use super::holder::Holder;
+use super::holder::{Holder, Slot};
 use super::srun::{self, NOT_INSTALLED, Srun, nodelist};
 use super::step::{self, End, Step};
 use super::tasks::Tasks;
@@ -27,10 +27,10 @@ pub(super) struct Real {
 }
 
 impl Real {
-    pub(super) fn new(target: &Target) -> Self {
+    pub(super) fn new(target: &Target, slot: &Slot) -> Self {
         let slurm = Slurm::at(target.ssh.as_deref());
         Self {
-            holder: Holder::new(&slurm, target),
+            holder: Holder::new(&slurm, target, slot),
             slurm,
             target: target.clone(),
             mpi: OnceCell::new(),

@@ -115,15 +115,10 @@ impl Reference {
             Clean => drop(desk.finish(&["clean", "last"]).exited(0)),
             CleanByLabels => {
                 desk.folder.bash("rm -r state");
-                desk.finish(&["clean", "--slurm"]).exited(0);
+                desk.finish(&["clean", "--slurm", &id]).exited(0);
             }
             Nothing => {
-                // A job that was never released holds no node, and has no clock that could end it.
-                eventually("the nodes to be freed", || {
-                    squeue(&desk, "-o %r")
-                        .iter()
-                        .all(|why| why == "JobHeldUser")
-                });
+                eventually("the queue to empty", || squeue(&desk, "-o %i").is_empty());
                 desk.finish(&["clean"]).exited(0);
             }
         }
