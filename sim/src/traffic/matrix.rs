@@ -212,7 +212,16 @@ impl Reader<'_> {
             Some(0.0)
         } else {
             let formatted = || Some(whole("start_ns", start, u64::MAX).ok()? as f64);
-            start.parse().ok().or_else(formatted)
+            // Three digits after a comma may as well be thousands.
+            let decimal_comma = || {
+                let (_, decimals) = start.split_once(',')?;
+                start
+                    .replace(',', ".")
+                    .parse()
+                    .ok()
+                    .filter(|_| decimals.len() != 3)
+            };
+            start.parse().ok().or_else(formatted).or_else(decimal_comma)
         };
         let start_ns = start_ns.filter(|ns| (0.0..=MAX_NS).contains(ns));
         let start_ns = start_ns.ok_or_else(|| {
