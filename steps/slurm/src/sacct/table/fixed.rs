@@ -31,12 +31,12 @@ pub(super) fn parse<'a>(
         rows: Vec::new(),
     };
     for (line, text) in body {
-        if text.split_whitespace().eq(header.split_whitespace()) {
-            continue;
-        } else if is_header(text) {
+        let repeats_header = text.split_whitespace().eq(header.split_whitespace());
+        if is_header(text) && !repeats_header {
             let cause = "a table with other columns starts here; give each its own file".into();
             return Err(Malformed { line, cause });
-        } else if !is_row(text) {
+        }
+        if repeats_header || !is_row(text) {
             continue;
         }
         let in_line = |&start: &usize| {
@@ -135,10 +135,10 @@ fn restore_ids(table: &mut Table) -> Result<(), Malformed> {
     for index in 0..table.rows.len() {
         let row = &table.rows[index];
         let shown = row.cells[column].as_str();
-        let step_name = match table.cell(row, "jobname") {
-            Some(name @ ("batch" | "extern")) => name,
-            _ => "+",
-        };
+        let step_name = table
+            .cell(row, "jobname")
+            .filter(|name| ["batch", "extern"].contains(name))
+            .unwrap_or("+");
         let Some(kept) = shown.strip_suffix('+').filter(|kept| !kept.contains('[')) else {
             last_job = last_job.filter(|_| shown.contains('.')).or(Some(index));
             continue;
