@@ -21,8 +21,8 @@ inputs:
   gpu_limits: { type: map, default: {}, description: The `limits` of gpu.check }
 
   # The fabric
-  rails: { type: integer, default: 0, description: "Fabric ports on a node; 0 takes the type's, or the majority's" }
-  gbps: { type: number, default: 0, description: "The rate of each in Gb/s; 0 takes the type's, or the majority's" }
+  rails: { type: integer, default: 0, description: "Fabric ports on a node; 0 takes the type's, or the most that a like node has" }
+  gbps: { type: number, default: 0, description: "The rate of each in Gb/s; 0 takes the type's, or the fastest like node's" }
   rdma_type: { type: string, default: "", options: ["", ib, roce, efa], description: The kind of network }
   devices: { type: list, default: [], description: "The fabric's devices by name, where they cannot be told from the others" }
   gid_index: { type: integer, default: null, description: "On RoCE, the GID index; by default each NIC's own RoCE v2 GID" }
@@ -32,33 +32,33 @@ inputs:
   loopback: { type: boolean, default: true, description: "On a flat bus, pair NICs with GPUs by measured bandwidth" }
 
   # Pings
-  rail_only: { type: boolean, default: null, description: "Whether a NIC reaches only its own rail; by default the type says, or the majority" }
+  rail_only: { type: boolean, default: null, description: "Whether a NIC reaches only its own rail; by default the type says" }
   ping_tries: { type: integer, default: 3, description: How often a ping is tried }
   ping_iterations: { type: integer, default: 10, description: The round trips of one ping }
   ping_timeout: { type: string, default: 10s, description: How long one try may take }
 
-  # Bandwidth. A warn mark that is left out follows its pass mark.
+  # Bandwidth. A pass mark that is given without a warn mark is a hard limit.
   tests: { type: list, default: [tcp, rdma], options: [tcp, rdma], description: Which of the two to run }
   duration: { type: string, default: 5s, description: How long each test lasts }
-  tcp_pass: { type: number, default: 5, description: The lowest TCP bandwidth that passes in Gb/s }
+  tcp_pass: { type: number, default: null, description: "The lowest TCP bandwidth that passes in Gb/s; 5 by default" }
   tcp_warn: { type: number, default: null, description: "The lowest that only warns; 1 by default" }
-  latency_pass: { type: number, default: 0.5, description: The longest TCP round trip that passes in ms }
+  latency_pass: { type: number, default: null, description: "The longest TCP round trip that passes in ms; 0.5 by default" }
   latency_warn: { type: number, default: null, description: "The longest that only warns; 1 by default" }
-  tcp_outlier: { type: number, default: 0.4, description: "The share below the fleet's median from which a TCP bandwidth warns" }
-  rdma_pass: { type: number, default: 0.9, description: "The share of the port's rate that passes" }
+  tcp_outlier: { type: number, default: null, description: "The share below the fleet's median from which a TCP bandwidth warns; 0.4 by default" }
+  rdma_pass: { type: number, default: null, description: "The share of the port's rate that passes; 0.9 by default" }
   rdma_warn: { type: number, default: null, description: "The share that only warns; 0.8 by default" }
   rdma_pass_gbps: { type: number, default: 0, description: "In place of rdma_pass for one NIC, in Gb/s" }
   rdma_warn_gbps: { type: number, default: 0, description: "In place of rdma_warn for one NIC, in Gb/s" }
   all_pass_gbps: { type: number, default: 0, description: "In place of rdma_pass for all NICs at once, in Gb/s" }
   all_warn_gbps: { type: number, default: 0, description: "In place of rdma_warn for all NICs at once, in Gb/s" }
-  rdma_outlier: { type: number, default: 0.05, description: "The share below the fleet's median from which an RDMA bandwidth warns" }
+  rdma_outlier: { type: number, default: null, description: "The share below the fleet's median from which an RDMA bandwidth warns; 0.05 by default" }
   gpudirect: { type: string, default: auto, options: [auto, peermem, dmabuf, "off"], description: "How a NIC reaches its GPU's memory" }
   operation: { type: string, default: write, options: [write, read], description: The RDMA operation }
   qps: { type: integer, default: 4, description: The queue pairs of each NIC }
   message_size: { type: integer, default: 1048576, description: The size of an RDMA message in bytes }
 
   # NCCL
-  net_min: { type: number, default: 0, description: A further floor on the bus bandwidth over the network in GB/s }
+  net_min: { type: number, default: 0, description: A further floor on the all-reduce's bus bandwidth over the network in GB/s }
   nvls_min: { type: number, default: 0, description: A further floor over NVLink between nodes in GB/s }
   max_bytes: { type: string, default: 16G, description: The largest message }
   env: { type: map, default: {}, description: More environment for the ranks }
@@ -66,7 +66,7 @@ inputs:
 
   # Images
   image: { type: string, default: "", description: An image with a shell in place of the probe image }
-  tools_image: { type: string, default: "", description: An image with the RDMA tools }
+  tools_image: { type: string, default: "", description: "An image with the RDMA tools; on EFA the bandwidth test needs one built against libefa" }
   tcp_image: { type: string, default: "", description: An image with iperf3 }
   smi_image: { type: string, default: "", description: "An image to run nvidia-smi or amd-smi in, where the host cannot" }
   nccl_image: { type: string, default: "", description: "An image in place of the NCCL runtime's" }
@@ -126,12 +126,13 @@ steps:
       discover: ${{ inputs.discover }}
       image: ${{ inputs.tools_image }}
 
-  # Each test runs `after` the one before, on the nodes that it left.
+  # Each test runs `after` the one before, on the nodes that it left. Where a step was skipped or
+  # ended without outputs, the latest one that has them counts.
   ping:
-    after: [nics, switches]
+    after: [gpu, nics, switches]
     uses: fabric.ping
     with:
-      nodes: ${{ steps.nics.outputs.good_nodes | default(steps.nodes.outputs.selected) }}
+      nodes: ${{ steps.nics.outputs.good_nodes | default(steps.gpu.outputs.good_nodes) | default(steps.nodes.outputs.selected) }}
       inventory: ${{ steps.nics.outputs.inventory | default([]) }}
       switches: ${{ steps.switches.outputs.leaves | default({}) }}
       pattern: ${{ inputs.pattern }}
@@ -146,39 +147,39 @@ steps:
 
   tcp:
     if: '"tcp" in inputs.tests'
-    after: ping
+    after: [gpu, nics, ping]
     uses: fabric.tcp
     with:
-      nodes: ${{ steps.ping.outputs.remaining | default(steps.nodes.outputs.selected) }}
+      nodes: ${{ steps.ping.outputs.remaining | default(steps.nics.outputs.good_nodes) | default(steps.gpu.outputs.good_nodes) | default(steps.nodes.outputs.selected) }}
       pattern: ${{ inputs.pattern }}
       server: ${{ inputs.server }}
       clients: ${{ inputs.clients }}
-      pass_gbps: ${{ inputs.tcp_pass }}
+      pass_gbps: ${{ inputs.tcp_pass | default(none) }}
       warn_gbps: ${{ inputs.tcp_warn | default(none) }}
-      pass_ms: ${{ inputs.latency_pass }}
+      pass_ms: ${{ inputs.latency_pass | default(none) }}
       warn_ms: ${{ inputs.latency_warn | default(none) }}
-      outlier: ${{ inputs.tcp_outlier }}
+      outlier: ${{ inputs.tcp_outlier | default(none) }}
       duration: ${{ inputs.duration }}
       image: ${{ inputs.tcp_image }}
 
   rdma:
     if: '"rdma" in inputs.tests'
-    after: [nics, switches, ping, tcp]
+    after: [gpu, nics, switches, ping, tcp]
     uses: fabric.rdma
     with:
-      nodes: ${{ steps.tcp.outputs.remaining | default(steps.ping.outputs.remaining) | default(steps.nodes.outputs.selected) }}
+      nodes: ${{ steps.tcp.outputs.remaining | default(steps.ping.outputs.remaining) | default(steps.nics.outputs.good_nodes) | default(steps.gpu.outputs.good_nodes) | default(steps.nodes.outputs.selected) }}
       inventory: ${{ steps.nics.outputs.inventory | default([]) }}
       switches: ${{ steps.switches.outputs.leaves | default({}) }}
       pattern: ${{ inputs.pattern }}
       server: ${{ inputs.server }}
       clients: ${{ inputs.clients }}
-      pass_share: ${{ inputs.rdma_pass }}
+      pass_share: ${{ inputs.rdma_pass | default(none) }}
       warn_share: ${{ inputs.rdma_warn | default(none) }}
       pass_gbps: ${{ inputs.rdma_pass_gbps }}
       warn_gbps: ${{ inputs.rdma_warn_gbps }}
       all_pass_gbps: ${{ inputs.all_pass_gbps }}
       all_warn_gbps: ${{ inputs.all_warn_gbps }}
-      outlier: ${{ inputs.rdma_outlier }}
+      outlier: ${{ inputs.rdma_outlier | default(none) }}
       gpudirect: ${{ inputs.gpudirect }}
       operation: ${{ inputs.operation }}
       gid_index: ${{ inputs.gid_index | default(none) }}
@@ -189,21 +190,25 @@ steps:
 
   # Only GB200 on these two clouds needs the driver's flag.
   nvreg:
-    after: [nodes, ping, tcp, rdma]
+    after: [nodes, gpu, nics, ping, tcp, rdma]
     when: steps.nodes.status == "pass" and "gb200" in steps.nodes.outputs.accelerators and steps.nodes.outputs.service in ["eks", "oke"]
     uses: gpu.nvreg
     with:
       accelerator: gb200
-      nodes: ${{ steps.rdma.outputs.remaining | default(steps.tcp.outputs.remaining) | default(steps.ping.outputs.remaining) | default(steps.nodes.outputs.selected) }}
+      nodes: ${{ steps.rdma.outputs.remaining | default(steps.tcp.outputs.remaining) | default(steps.ping.outputs.remaining) | default(steps.nics.outputs.good_nodes) | default(steps.gpu.outputs.good_nodes) | default(steps.nodes.outputs.selected) }}
 
+  # A node without the flag would fall back to sockets, and spoil the others' result.
   nccl:
-    after: [ping, tcp, rdma, nvreg]
+    after: [gpu, nics, ping, tcp, rdma, nvreg]
     timeout: 30m
     steps:
       launch:
         uses: nccl.run
         with:
-          nodes: ${{ steps.rdma.outputs.remaining | default(steps.tcp.outputs.remaining) | default(steps.ping.outputs.remaining) | default(steps.nodes.outputs.selected) }}
+          nodes: &on-the-network >-
+            ${{ steps.rdma.outputs.remaining | default(steps.tcp.outputs.remaining) | default(steps.ping.outputs.remaining)
+            | default(steps.nics.outputs.good_nodes) | default(steps.gpu.outputs.good_nodes) | default(steps.nodes.outputs.selected)
+            | rejectattr("name", "in", steps.nvreg.outputs.bad | default([])) }}
           max_bytes: ${{ inputs.max_bytes }}
           env: ${{ inputs.env }}
           image: ${{ inputs.nccl_image }}
@@ -216,12 +221,35 @@ steps:
           transport: net
           min_busbw: ${{ inputs.net_min }}
 
+  # On few nodes an all-reduce does most of its work over NVLink, which hides a slow node. An
+  # all-gather cannot. If the all-reduce has failed, `split` runs all-gathers in any case.
+  all-gather:
+    after: [gpu, nics, ping, tcp, rdma, nvreg, nccl]
+    when: steps.nccl.status not in ["fail", "error"]
+    timeout: 30m
+    steps:
+      launch:
+        uses: nccl.run
+        with:
+          nodes: *on-the-network
+          collective: all_gather
+          max_bytes: ${{ inputs.max_bytes }}
+          env: ${{ inputs.env }}
+          image: ${{ inputs.nccl_image }}
+          slurm: ${{ inputs.slurm }}
+          defer_verdict: true
+      verify:
+        uses: nccl.verify
+        with:
+          job: ${{ steps.launch.outputs.job }}
+          transport: net
+
   split:
-    after: [switches, ping, tcp, rdma, nccl]
-    when: steps.nccl.status in ["fail", "error"]
+    after: [gpu, nics, switches, ping, tcp, rdma, nvreg, nccl, all-gather]
+    when: steps.nccl.status in ["fail", "error"] or steps["all-gather"].status in ["fail", "error"]
     uses: nccl.split
     with:
-      nodes: ${{ steps.rdma.outputs.remaining | default(steps.tcp.outputs.remaining) | default(steps.ping.outputs.remaining) | default(steps.nodes.outputs.selected) }}
+      nodes: *on-the-network
       switches: ${{ steps.switches.outputs.leaves | default({}) }}
       run:
         max_bytes: ${{ inputs.max_bytes }}
@@ -230,14 +258,17 @@ steps:
         slurm: ${{ inputs.slurm }}
 
   nvls:
-    after: [nodes, ping, tcp, rdma, split]
+    after: [nodes, gpu, nics, ping, tcp, rdma, split]
     when: steps.nodes.status == "pass" and (steps.nodes.outputs.nvlink or inputs.nvls_min != 0)
     timeout: 30m
     steps:
       launch:
         uses: nccl.run
         with:
-          nodes: ${{ steps.rdma.outputs.remaining | default(steps.tcp.outputs.remaining) | default(steps.ping.outputs.remaining) | default(steps.nodes.outputs.selected) }}
+          nodes: >-
+            ${{ steps.rdma.outputs.remaining | default(steps.tcp.outputs.remaining) | default(steps.ping.outputs.remaining)
+            | default(steps.nics.outputs.good_nodes) | default(steps.gpu.outputs.good_nodes) | default(steps.nodes.outputs.selected)
+            | rejectattr("name", "in", steps.split.outputs.bad | default([])) }}
           variant: nvls
           max_bytes: ${{ inputs.max_bytes }}
           env: ${{ inputs.env }}
@@ -255,11 +286,27 @@ steps:
       bad: ${{ steps.verify.outputs.bad }}
 
   roster:
-    after: [gpu, nics, ping, tcp, rdma, nvreg, nccl, split, nvls]
+    after: [gpu, nics, ping, tcp, rdma, nvreg, nccl, all-gather, split, nvls]
     uses: fabric.roster
     with:
       nodes: ${{ steps.nodes.outputs.selected }}
       untested: ${{ steps.nodes.outputs.untested }}
+      tests: ${{ inputs.tests }}
+      thresholds:
+        tcp:
+          tcp_pass: ${{ inputs.tcp_pass | default(none) }}
+          tcp_warn: ${{ inputs.tcp_warn | default(none) }}
+          latency_pass: ${{ inputs.latency_pass | default(none) }}
+          latency_warn: ${{ inputs.latency_warn | default(none) }}
+          tcp_outlier: ${{ inputs.tcp_outlier | default(none) }}
+        rdma:
+          rdma_pass: ${{ inputs.rdma_pass | default(none) }}
+          rdma_warn: ${{ inputs.rdma_warn | default(none) }}
+          rdma_outlier: ${{ inputs.rdma_outlier | default(none) }}
+          rdma_pass_gbps: ${{ inputs.rdma_pass_gbps }}
+          rdma_warn_gbps: ${{ inputs.rdma_warn_gbps }}
+          all_pass_gbps: ${{ inputs.all_pass_gbps }}
+          all_warn_gbps: ${{ inputs.all_warn_gbps }}
       checks:
         - status: ${{ steps.gpu.status }}
           good: ${{ steps.gpu.outputs.good | default(none) }}
@@ -276,10 +323,17 @@ steps:
         - status: ${{ steps.rdma.status }}
           good: ${{ steps.rdma.outputs.good | default(none) }}
           bad: ${{ steps.rdma.outputs.bad | default(none) }}
+        # The flag is checked only on GB200 nodes. One whose driver could not be read is not bad.
         - status: ${{ steps.nvreg.status }}
+          good: >-
+            ${{ steps.nodes.outputs.selected | pluck("name")
+            | reject("in", steps.nvreg.outputs.bad | default(steps.nodes.outputs.selected | pluck("name"))) }}
+          bad: ${{ steps.nvreg.outputs.nodes | default([]) | rejectattr("flag", "in", ["set", "unreadable"]) | pluck("node") }}
         - status: ${{ steps.nccl.status }}
           good: ${{ steps.split.outputs.good | default(none) }}
           bad: ${{ steps.split.outputs.bad | default(none) }}
+        - status: ${{ steps["all-gather"].status }}
+          good: ${{ steps.split.outputs.good | default(none) }}
         - status: ${{ steps.nvls.status }}
           good: ${{ steps.nvls.outputs.good | default(none) }}
           bad: ${{ steps.nvls.outputs.bad | default(none) }}

@@ -10,8 +10,8 @@ inputs:
   clients: { type: list, default: [], description: "The clients of a star; giving them asks for a star" }
 
   # The fabric
-  rails: { type: integer, default: 0, description: "Fabric ports on a node; 0 takes the type's, or the majority's" }
-  gbps: { type: number, default: 0, description: "The rate of each in Gb/s; 0 takes the type's, or the majority's" }
+  rails: { type: integer, default: 0, description: "Fabric ports on a node; 0 takes the type's, or the most that a like node has" }
+  gbps: { type: number, default: 0, description: "The rate of each in Gb/s; 0 takes the type's, or the fastest like node's" }
   rdma_type: { type: string, default: "", options: ["", ib, roce, efa], description: The kind of network }
   devices: { type: list, default: [], description: "The fabric's devices by name, where they cannot be told from the others" }
   gid_index: { type: integer, default: null, description: "On RoCE, the GID index; by default each NIC's own RoCE v2 GID" }
@@ -20,7 +20,7 @@ inputs:
   discover: { type: boolean, default: true, description: "On InfiniBand, ask ibnetdiscover for the switches" }
 
   # Pings
-  rail_only: { type: boolean, default: null, description: "Whether a NIC reaches only its own rail; by default the type says, or the majority" }
+  rail_only: { type: boolean, default: null, description: "Whether a NIC reaches only its own rail; by default the type says" }
   ping_tries: { type: integer, default: 3, description: How often a ping is tried }
   ping_iterations: { type: integer, default: 10, description: The round trips of one ping }
   ping_timeout: { type: string, default: 10s, description: How long one try may take }

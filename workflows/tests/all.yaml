@@ -3,6 +3,7 @@ test: 1
 scenarios:
   healthy:
     cluster: gb200-pair
+    inputs: { tools_image: "registry.example/perftest-efa:1" }
     status: pass
     findings: []
   NCCL goes on without the bad node:

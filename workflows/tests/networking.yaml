@@ -3,6 +3,7 @@ test: 1
 scenarios:
   healthy:
     cluster: gb200-pair
+    inputs: { tools_image: "registry.example/perftest-efa:1" }
     status: pass
     findings: []
   a slow NIC is named:

@@ -172,10 +172,21 @@ impl Settings {
         Ok(Self(given))
     }
 
-    /// The file's keys over the stored ones.
+    /// The keys of its `thresholds`.
+    pub(super) fn thresholds(&self) -> Vec<String> {
+        let entries = self.0["thresholds"].entries();
+        entries.map(|(key, _)| key.to_owned()).collect()
+    }
+
+    /// The file's keys over the stored ones. A pass mark in the file replaces both stored marks.
     pub(super) fn layered(stored: Option<Self>, file: Option<Self>) -> Result<Self, Diagnostic> {
         let mut all = json!({});
         for Self(layer) in [stored, file].into_iter().flatten() {
+            for (key, levels) in layer["thresholds"].entries() {
+                if !levels["pass"].is_null() {
+                    merge_patch(&mut all, &json!({"thresholds": {key: null}}));
+                }
+            }
             merge_patch(&mut all, &layer);
         }
         let (name, known) = (all["platform"].text(), || {
@@ -318,7 +329,7 @@ mod tests {
         let inputs = Value::Object(settings.inputs("coreweave"));
         assert_eq!(
             (&inputs["tcp_pass"], &inputs["tcp_warn"]),
-            (&json!(20.0), &json!(1.0))
+            (&json!(20.0), &Value::Null)
         );
         assert_eq!(
             (&inputs["rdma_pass_gbps"], &inputs["all_pass_gbps"]),

@@ -7,6 +7,7 @@ mod home;
 mod report;
 mod store;
 mod table;
+mod thresholds;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -148,6 +149,7 @@ impl Args {
         let mut config = Config::find(None)?;
         let files = Files::new(None, embedded::FILES);
         let file = self.config.as_deref().map(Settings::read).transpose()?;
+        let own_thresholds = file.as_ref().map(Settings::thresholds).unwrap_or_default();
         let mut site = self.site.clone();
         let named = site.resolve(&config, &files)?.0.target().namespace.clone();
         site.namespace = Some(named.unwrap_or_else(|| home::NAMESPACE.to_owned()));
@@ -173,8 +175,10 @@ impl Args {
 
         let mut inputs = settings.inputs(&service);
         self.add_inputs(&mut inputs, tests);
+        let given = self.inputs.given()?;
+        thresholds::fit(&mut inputs, &given, &own_thresholds)?;
         config.adopt(self.target(first.target(), &settings), &mut site);
-        let loaded = self.load(playbook, inputs, &site, &config, &files)?;
+        let loaded = self.load(playbook, (inputs, given), &site, &config, &files)?;
         let prepare = async || match Home::of(&loaded.site.0).await? {
             Some(home) => home.prepare(&service).await,
             None => Ok(()),
@@ -220,11 +224,11 @@ impl Args {
         );
     }
 
-    /// `inputs` are for all playbooks, and each takes those that it declares.
+    /// `inputs` are for all playbooks, and each takes those that it declares. The user's `own` win.
     fn load(
         &self,
         playbook: &str,
-        mut inputs: Map<String, Value>,
+        (mut inputs, own): (Map<String, Value>, Vec<Given>),
         site: &SiteArgs,
         config: &Config,
         files: &Files,
@@ -240,7 +244,7 @@ impl Args {
             "the plugin's settings.json",
             &format!("{:#}", Value::Object(inputs)),
         ))];
-        given.extend(self.inputs.given()?);
+        given.extend(own);
 
         let origin = Origin::Embedded(path);
         let (resolved, registry) = loading::set_up(&origin, site, config, &self.global)?;

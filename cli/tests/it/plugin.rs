@@ -254,6 +254,32 @@ fn the_old_config_keys_take_effect_and_mistakes_start_nothing() {
 }
 
 #[test]
+fn a_threshold_is_a_hard_limit_and_is_refused_where_nothing_would_use_it() {
+    let sandbox = cluster(2, "");
+    sandbox.write("tcp.yaml", "thresholds: {tcp_bandwidth_gbps: {pass: 50}}");
+    sandbox.write(
+        "all.yaml",
+        include_str!("../../src/plugin/fixtures/platform.yaml"),
+    );
+    for (arguments, code) in [
+        ("network --config tcp.yaml", 1),
+        ("rdma-bandwidth --config tcp.yaml", 2),
+        ("all --config tcp.yaml --set tests=[rdma]", 2),
+        ("network --set rdma_pass=0.9", 2),
+        // The platform's own warning mark must not soften the user's pass mark.
+        ("network --set latency_pass=0.01", 1),
+        ("rdma-bandwidth --config all.yaml --set rdma_pass=0.999", 1),
+        // A site's whole config serves every command.
+        ("network --config all.yaml", 0),
+        ("rdma --config all.yaml", 0),
+        ("networking --config all.yaml --set tests=[tcp]", 0),
+        ("gpu --config tcp.yaml", 0),
+    ] {
+        assert_eq!(plugin(&sandbox, arguments).code, Some(code), "{arguments}");
+    }
+}
+
+#[test]
 fn a_resumed_run_keeps_the_plugins_pod_settings() {
     let sandbox = cluster(2, "");
     sandbox.write("p.yaml", "jobs: {requests: {rdma/other: 1}}");

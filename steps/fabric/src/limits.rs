@@ -27,6 +27,16 @@ impl Limits {
         }
     }
 
+    /// These default limits, with the user's marks in their place. A pass mark that comes without
+    /// a warning mark is a hard limit.
+    pub(crate) fn replaced(self, pass: Option<f64>, warn: Option<f64>) -> Self {
+        Self {
+            pass: pass.unwrap_or(self.pass),
+            warn: warn.or(pass).unwrap_or(self.warn),
+            ..self
+        }
+    }
+
     /// A test that gave no figure fails.
     pub(crate) fn judge(self, value: Option<f64>) -> Status {
         let meets = |limit: f64| {

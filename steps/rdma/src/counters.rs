@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 
 use flow_engine::{Finding, Problem, Status};
 
+use crate::LinkLayer;
 use crate::port::{Port, check};
 
-const FIX: &str = "clean, reseat or replace its cable or transceivers, and check the switch's port";
+const FIX_EFA: &str = "check that the security group lets all traffic pass between the nodes; if the counter rises on this node alone, replace the instance";
+const FIX_CABLE: &str =
+    "clean, reseat or replace its cable or transceivers, and check the switch's port";
 
 /// A counter of errors on the wire.
 struct Counter {
@@ -61,8 +64,16 @@ const PHYSICAL: [Counter; 6] = [
 /// Counters of lost packets. The other end or a busy switch may be the cause, so they only warn.
 const LOSSES: [&str; 3] = ["local_ack_timeout_err", "packet_seq_err", "rx_drops"];
 
+/// EFA's counters of connections that stalled. Each count is a whole timeout, so any rise warns.
+const STALLS: [&str; 3] = [
+    "retrans_timeout_events",
+    "unresponsive_remote_events",
+    "impaired_remote_conn_events",
+];
+
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
-    PHYSICAL.iter().map(|counter| counter.name).chain(LOSSES)
+    let physical = PHYSICAL.iter().map(|counter| counter.name);
+    physical.chain(LOSSES).chain(STALLS)
 }
 
 /// Warns of totals that are high, or so high that no rise can show.
@@ -104,7 +115,9 @@ pub(crate) fn rise(port: &Port, before: &BTreeMap<String, u64>, tolerated: u64) 
         let status = match PHYSICAL.iter().find(|counter| counter.name == name) {
             Some(counter) if rise > 0 && (counter.is_outage || rise > tolerated) => Status::Fail,
             Some(_) if rise > 0 => Status::Warn,
-            None if rise > tolerated => Status::Warn,
+            None if rise > tolerated || (rise > 0 && STALLS.contains(&name.as_str())) => {
+                Status::Warn
+            }
             _ => continue,
         };
         risen.push((
@@ -115,9 +128,14 @@ pub(crate) fn rise(port: &Port, before: &BTreeMap<String, u64>, tolerated: u64) 
     }
     let (status, summary, _) = risen.iter().max()?;
     let evidence: Vec<&str> = risen.iter().map(|(_, _, line)| line.as_str()).collect();
+    let fix = if port.link_layer == Some(LinkLayer::Efa) {
+        FIX_EFA
+    } else {
+        FIX_CABLE
+    };
     Some(port.part().finding(
         check::COUNTERS,
-        Problem::new(*status, "errors_rose", summary).with_fix(FIX),
+        Problem::new(*status, "errors_rose", summary).with_fix(fix),
         &evidence.join("\n"),
     ))
 }

@@ -5,15 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use flow_engine::text::count;
 use flow_engine::{Component, Finding, Problem, Status};
 use flow_probe::pci::{self, Bus};
-use flow_probe::{Part, Reading, majority};
+use flow_probe::{Part, Reading};
 use serde_json::{Value, json};
 
-use crate::port::{Class, Port, check};
+use crate::family::{Family, whole_set};
+use crate::port::{Port, check};
 use crate::read::{listings, sysfs, verbs};
-use crate::{LinkLayer, counters, pair};
+use crate::{LinkLayer, counters, management, pair};
 
-/// The rails of most GPU nodes.
-const USUAL_RAILS: usize = 8;
+/// Fewer Ethernet ports than this may be all that a node has for its ordinary network.
+const FEWEST_ROCE_RAILS: usize = 4;
 
 type Reader = fn(&str) -> Option<Vec<Port>>;
 
@@ -59,7 +60,13 @@ fn ports(tool: &'static str, ports: &[Port], text: &str, rails: Option<usize>) -
     let mut findings: Vec<Finding> = ports.iter().filter_map(counters::totals).collect();
     findings.extend(narrow_links(&Bus::read(text)));
     let stated: Vec<&Port> = ports.iter().filter(|port| port.state.is_some()).collect();
-    findings.extend(by_node(&stated).flat_map(|node| judge_rails(node, rails)));
+    let mut management_ports = Vec::new();
+    for node in by_node(&stated) {
+        let (management, others) = management::partition(node.to_vec());
+        findings.extend(judge_rails(&others, rails));
+        findings.extend(judge_management(&management, &others, rails));
+        management_ports.extend(management.into_iter().map(Port::name));
+    }
     if let Some(line) = text.lines().find(|line| line.contains("ibpanic:")) {
         findings.push(of_node(
             Problem::fail(
@@ -111,6 +118,7 @@ fn ports(tool: &'static str, ports: &[Port], text: &str, rails: Option<usize>) -
         "devices": ports.iter().map(|port| &port.device).collect::<BTreeSet<_>>().len(),
         "active": active,
         "not_active": stated.iter().filter(|port| !port.is_active()).map(|port| (port.name(), port.states())).collect::<BTreeMap<_, _>>(),
+        "management_ports": management_ports,
         "roce_v2_ipv4_index": ipv4_indexes(ports),
         "port_list": ports,
     });
@@ -130,25 +138,54 @@ fn by_node<'a, 'p>(ports: &'a [&'p Port]) -> impl Iterator<Item = &'a [&'p Port]
     })
 }
 
+/// Management ports are no rails, so they matter only if they are all there is, or all down.
+fn judge_management(management: &[&Port], others: &[&Port], rails: Option<usize>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if others.is_empty() {
+        let status = rails.map_or(Status::Warn, |_| Status::Fail);
+        let problem = Problem::new(
+            status,
+            "nic_missing",
+            "it shows management ports, and no rail",
+        );
+        let fix = "if the node should have NICs, look for them with `lspci`, and in the kernel log";
+        findings.push(of_node(problem.with_fix(fix), ""));
+    }
+    let bridge = || management.iter().filter(|port| !management::is_smi(port));
+    if let Some(port) = bridge().next()
+        && bridge().all(|port| !port.is_active())
+    {
+        let problem = Problem::warn(
+            "nvlink_management_down",
+            "none of the ports that manage the NVLink switches is active",
+        );
+        findings.push(of_node(
+            problem.with_fix("start nvidia-fabricmanager, which runs their subnet manager"),
+            &format!("{}: {}", port.name(), port.states()),
+        ));
+    }
+    findings
+}
+
 /// Healthy nodes have down ports too, so only those of the rails' own model and network can be
 /// dead rails, and only while the rails that are up do not make a whole set.
 fn judge_rails(ports: &[&Port], rails: Option<usize>) -> Vec<Finding> {
-    let Some(class) = Class::of(ports.iter().copied()) else {
+    let Some(family) = Family::of(ports, rails) else {
         return Vec::new();
     };
+    let class = family.class;
     let (up, rest): (Vec<&Port>, Vec<&Port>) = ports.iter().partition(|port| class.is_met_by(port));
-    let model = majority(up.iter().map(|port| &port.model));
-    let is_alike = |port: &&Port| {
-        port.link_layer == class.layer && model.is_none_or(|model| *model == port.model)
-    };
-    let (alike, others): (Vec<&Port>, Vec<&Port>) = rest.into_iter().partition(is_alike);
-    let wanted = rails.unwrap_or(match up.len() + alike.len() {
-        all if all + 1 == USUAL_RAILS => USUAL_RAILS,
-        all if all < USUAL_RAILS => all,
-        all => 1 << all.ilog2(),
-    });
+    let (alike, others): (Vec<&Port>, Vec<&Port>) =
+        rest.into_iter().partition(|port| family.has(port));
+    // Working ports of another model make up for no rail that is down or slow.
+    let up: Vec<&Port> = up
+        .into_iter()
+        .filter(|port| alike.is_empty() || family.has(port))
+        .collect();
+    let wanted = rails.unwrap_or_else(|| whole_set(up.len() + alike.len()));
     let is_short = up.len() < wanted;
-    let is_doubtful = rails.is_none() && !up.len().is_power_of_two();
+    let is_doubtful =
+        (rails.is_none() && !up.len().is_power_of_two()) || management::may_make_up(&up, wanted);
     let softened = |finding| Finding {
         status: Status::Warn,
         ..finding
@@ -159,6 +196,9 @@ fn judge_rails(ports: &[&Port], rails: Option<usize>) -> Vec<Finding> {
         .filter_map(|port| port.fault(class))
         .map(|finding| if is_short { finding } else { softened(finding) })
         .collect();
+    if class.layer == Some(LinkLayer::Ib) || up.len() >= FEWEST_ROCE_RAILS {
+        findings.extend(up.iter().filter_map(|port| port.crawls()));
+    }
     // Someone plugged these in, and InfiniBand is seldom there for management.
     let is_cabled = |port: &&&Port| {
         !port.is_active()

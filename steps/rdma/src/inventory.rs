@@ -17,6 +17,12 @@ pub struct Inventory {
     /// Whether `nvidia_peermem` is loaded. Without it, GPUDirect RDMA takes DMA-BUF.
     #[serde(default)]
     pub peermem: bool,
+    /// How many rails it should have.
+    #[serde(default)]
+    pub expected_rails: Option<usize>,
+    /// The rate that each should have, in Gb/s. Null if nothing tells.
+    #[serde(default)]
+    pub expected_gbps: Option<f64>,
     /// Its NICs, by rail.
     pub rails: Vec<Rail>,
 }

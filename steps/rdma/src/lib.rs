@@ -5,8 +5,10 @@
 
 mod check;
 mod counters;
+mod family;
 mod inspect;
 mod inventory;
+mod management;
 pub mod pair;
 mod port;
 mod read;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
 
-use flow_engine::{Component, Finding, Problem};
+use flow_engine::{Component, Finding, Problem, Status};
 use flow_probe::{Part, majority};
 use serde::Serialize;
 
@@ -18,6 +18,8 @@ pub(crate) mod check {
     pub(crate) const COUNTERS: &str = "error_counters";
     pub(crate) const PAIRING: &str = "pairing";
 }
+
+const FIX_CABLE: &str = "reseat or replace its cable or transceivers, and check the switch's port";
 
 /// A value that is `None` was not shown.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -36,6 +38,19 @@ pub(crate) struct Port {
     pub(crate) bus_id: Option<String>,
     pub(crate) mtu: Option<u32>,
     pub(crate) counters: BTreeMap<String, u64>,
+    /// The GUID that all devices of one card share.
+    #[serde(skip)]
+    pub(crate) system_guid: Option<String>,
+    /// The card's board id, or PSID.
+    #[serde(skip)]
+    pub(crate) board: Option<String>,
+    #[serde(skip)]
+    pub(crate) lanes: Option<u32>,
+    #[serde(skip)]
+    pub(crate) lid: Option<u32>,
+    /// The LID of its subnet manager.
+    #[serde(skip)]
+    pub(crate) sm_lid: Option<u32>,
     /// The GIDs in use, by index.
     #[serde(skip)]
     pub(crate) gids: BTreeMap<u32, Gid>,
@@ -154,21 +169,51 @@ impl Port {
             .with("guid", self.guid.as_deref())
     }
 
+    /// The generation of its ConnectX, from the part number as any tool shows it.
+    pub(crate) fn connectx(&self) -> Option<u8> {
+        Some(match self.model.as_deref()?.trim_start_matches("MT") {
+            "4119" | "4121" | "0x1017" | "0x1019" => 5,
+            "4123" | "4125" | "0x101b" | "0x101d" => 6,
+            "4129" | "0x1021" | "41692" | "0xa2dc" => 7,
+            "4131" | "0x1023" => 8,
+            _ => return None,
+        })
+    }
+
+    /// A rate that is too low for the NIC itself, however many other ports have it too. A link
+    /// that trains badly falls back to one lane, or to the 10 Gb/s of SDR.
+    pub(crate) fn crawls(&self) -> Option<Finding> {
+        let gbps = self.gbps.filter(|_| self.is_active())?;
+        let is_slow = gbps < 100.0;
+        let status = match (self.link_layer?, self.connectx()) {
+            (LinkLayer::Ib, Some(_)) if gbps <= 25.0 => Status::Fail,
+            (LinkLayer::Ib, _) if gbps <= 10.0 || self.lanes == Some(1) => Status::Warn,
+            (LinkLayer::Ib, Some(6..)) | (LinkLayer::Roce, Some(7..)) if is_slow => Status::Warn,
+            _ => return None,
+        };
+        let message = format!(
+            "port {} runs at only {gbps} Gb/s, so it has probably lost lanes or speed",
+            self.number
+        );
+        let problem = Problem::new(status, "nic_slow", message).with_fix(FIX_CABLE);
+        let evidence = format!("{}: {}, rate {gbps}", self.name(), self.states());
+        Some(self.part().finding(check::RATE, problem, &evidence))
+    }
+
     /// What keeps it from being a rail of `class`, if anything does.
     pub(crate) fn fault(&self, class: Class) -> Option<Finding> {
-        let cable = "reseat or replace its cable or transceivers, and check the switch's port";
         let (check, problem) = if !self.is_active() {
             let (why, fix) = match (self.state.as_deref(), self.physical_state.as_deref()) {
                 (Some("Initializing" | "Armed"), _) => (
                     "its link is up, but no subnet manager has set it up",
                     "start the subnet manager, or check that it reaches this port",
                 ),
-                (_, Some("Polling")) => ("no signal comes from the other end", cable),
+                (_, Some("Polling")) => ("no signal comes from the other end", FIX_CABLE),
                 (_, Some("Disabled")) => (
                     "it is shut, or has no carrier",
                     "bring the port up; else reseat or replace its cable, and check the switch's port",
                 ),
-                _ => ("it has no link", cable),
+                _ => ("it has no link", FIX_CABLE),
             };
             (
                 check::STATE,
@@ -189,7 +234,7 @@ impl Port {
                         self.number
                     ),
                 )
-                .with_fix(cable),
+                .with_fix(FIX_CABLE),
             )
         } else {
             class.gbps?;
@@ -256,6 +301,19 @@ pub(crate) fn link_layer(
 pub(crate) fn guid(text: &str) -> Option<String> {
     let value = u64::from_str_radix(&text.trim_start_matches("0x").replace(':', ""), 16).ok()?;
     (value != 0).then(|| format!("{value:#018x}"))
+}
+
+/// A LID, which some tools print in decimal and some as `0x1f`.
+pub(crate) fn lid(text: &str) -> Option<u32> {
+    match text.strip_prefix("0x") {
+        Some(hex) => u32::from_str_radix(hex, 16).ok(),
+        None => text.parse().ok(),
+    }
+}
+
+/// The lanes in a rate such as `100 Gb/sec (2X HDR)`.
+pub(crate) fn lanes(rate: &str) -> Option<u32> {
+    rate.split_once('(')?.1.split_once('X')?.0.parse().ok()
 }
 
 /// An address, unless it is one of the two forms of an unused GID.

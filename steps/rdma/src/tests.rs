@@ -1,5 +1,7 @@
 //! Saved listings of ports, written from each tool's documented format.
 
+mod rails;
+
 use std::collections::BTreeMap;
 
 use flow_engine::Status::{Error, Fail, Pass, Warn};
@@ -141,6 +143,9 @@ fn counters_are_judged_by_their_rise() {
         ("symbol_error", 0, 11, Some(Fail)),
         ("symbol_error", 50, 0, None),
         ("packet_seq_err", 0, 500, Some(Warn)),
+        ("retrans_timeout_events", 7, 7, None),
+        ("retrans_timeout_events", 7, 8, Some(Warn)),
+        ("unresponsive_remote_events", 0, 1, Some(Warn)),
     ] {
         let ports = sysfs::read(&format!("a/ports/1/counters/{name}:{now}")).unwrap();
         let before = BTreeMap::from([(format!("a/{name}"), then)]);

@@ -5,6 +5,9 @@ use crate::sandbox::Sandbox;
 
 const RDMA: &str = "tests=[rdma]";
 
+/// On EFA, the bandwidth test runs only in an image of the user's.
+const EFA_TOOLS: &str = "tools_image=registry.example/perftest-efa:1";
+
 fn slow_switch(layout: &str, switch: &str) -> String {
     format!(
         "fabric: {{ nodes_per_leaf: 3, layout: {layout} }}\nfaults: [{{ kind: slow_switch, switch: {switch}, factor: 0.5 }}]"
@@ -153,7 +156,12 @@ fn amd_and_efa_nodes_are_measured() {
     ] {
         let fault =
             format!("faults: [{{ kind: slow_nic, node: n-1, device: {device}, factor: 0.5 }}]");
-        let ran = rehearse("networking", &cluster_of(hardware, 3, &fault), &[RDMA]).exited(1);
+        let ran = rehearse(
+            "networking",
+            &cluster_of(hardware, 3, &fault),
+            &[RDMA, EFA_TOOLS],
+        )
+        .exited(1);
         assert_eq!(blamed(&ran), [format!("fail nic n-1 {device}")]);
     }
 }
@@ -161,7 +169,7 @@ fn amd_and_efa_nodes_are_measured() {
 #[test]
 fn each_node_uses_its_own_names_and_meets_only_its_own_type() {
     let mixed = "cluster: 1\nnodes: [{ name: a, count: 2, type: hgx-h100-ib }, { name: b, count: 2, type: p4d.24xlarge }]";
-    let pairs = rehearse("net-bandwidth", mixed, &[RDMA])
+    let pairs = rehearse("net-bandwidth", mixed, &[RDMA, EFA_TOOLS])
         .exited(0)
         .step("rdma")["outputs"]["pairs"]
         .clone();
@@ -184,13 +192,13 @@ fn each_node_uses_its_own_names_and_meets_only_its_own_type() {
 #[test]
 fn tcp_alone_needs_no_topology_and_obeys_its_marks() {
     let nodes = cluster_of("a3-megagpu-8g", 3, "");
-    for (setting, status) in [
-        ("tcp_pass=5", "pass"),
-        ("tcp_pass=50", "warn"),
-        ("latency_pass=0.01", "warn"),
+    for (pass, warn, status) in [
+        ("tcp_pass=5", "tcp_warn=1", "pass"),
+        ("tcp_pass=50", "tcp_warn=1", "warn"),
+        ("latency_pass=0.01", "latency_warn=1", "warn"),
     ] {
         assert_eq!(
-            rehearse("net-bandwidth", &nodes, &["tests=[tcp]", setting])
+            rehearse("net-bandwidth", &nodes, &["tests=[tcp]", pass, warn])
                 .exited(0)
                 .json()["status"],
             status
@@ -253,7 +261,7 @@ fn a_lost_node_costs_its_partners_nothing() {
 fn a_clique_that_fails_costs_no_other_its_place_among_the_good() {
     let racks = "{cluster: 1, nodes: [{name: n, count: 4, type: p6e-gb200.36xlarge, nodes_per_clique: 2}], \
                  faults: [{kind: imex_down, node: n-3}]}";
-    let outputs = &rehearse("all", racks, &[]).exited(1).json()["outputs"];
+    let outputs = &rehearse("all", racks, &[EFA_TOOLS]).exited(1).json()["outputs"];
     assert_eq!(
         [&outputs["good"], &outputs["unproven"], &outputs["bad"]],
         [&json!(["n-0", "n-1"]), &json!(["n-2"]), &json!(["n-3"])]

@@ -10,21 +10,26 @@ use serde_json::Value;
 use crate::sandbox::{Ran, Sandbox};
 
 /// A cluster of `count` plain InfiniBand nodes called `n-0` and so on, with the keys in `rest`.
-fn cluster(count: usize, rest: &str) -> String {
+pub(crate) fn cluster(count: usize, rest: &str) -> String {
     cluster_of("hgx-h100-ib", count, rest)
 }
 
-fn cluster_of(hardware: &str, count: usize, rest: &str) -> String {
+pub(crate) fn cluster_of(hardware: &str, count: usize, rest: &str) -> String {
     format!(
         "cluster: 1\nnoise: 0.02\nnodes: [{{ name: n, count: {count}, type: {hardware} }}]\n{rest}\n"
     )
 }
 
-fn rehearse(playbook: &str, cluster: &str, settings: &[&str]) -> Ran {
+pub(crate) fn rehearse(playbook: &str, cluster: &str, settings: &[&str]) -> Ran {
     rehearse_in(&Sandbox::new(), playbook, cluster, settings)
 }
 
-fn rehearse_in(sandbox: &Sandbox, playbook: &str, cluster: &str, settings: &[&str]) -> Ran {
+pub(crate) fn rehearse_in(
+    sandbox: &Sandbox,
+    playbook: &str,
+    cluster: &str,
+    settings: &[&str],
+) -> Ran {
     sandbox.write("cluster.yaml", cluster);
     let mut arguments = vec!["run", playbook, "--rehearse", "cluster.yaml", "-o", "json"];
     arguments.extend(settings.iter().flat_map(|setting| ["--set", setting]));
@@ -32,7 +37,7 @@ fn rehearse_in(sandbox: &Sandbox, playbook: &str, cluster: &str, settings: &[&st
 }
 
 /// Each finding as its status, its component and what it names.
-fn blamed(ran: &Ran) -> Vec<String> {
+pub(crate) fn blamed(ran: &Ran) -> Vec<String> {
     let words = |finding: &Value| {
         let keys = ["status", "component", "node", "device", "switch"];
         keys.iter()
@@ -48,6 +53,6 @@ fn blamed(ran: &Ran) -> Vec<String> {
         .collect()
 }
 
-fn slow_nic(node: usize, factor: f64) -> String {
+pub(crate) fn slow_nic(node: usize, factor: f64) -> String {
     format!("faults: [{{ kind: slow_nic, node: n-{node}, device: mlx5_3, factor: {factor} }}]")
 }

@@ -40,7 +40,7 @@ fn a_dead_nic_fails_the_run_and_the_other_nics_are_still_pinged() {
 }
 
 #[test]
-fn a_rail_only_fabric_passes_unless_its_rails_should_meet() {
+fn a_rail_only_fabric_passes_only_if_it_is_declared() {
     let cluster = cluster(4, "fabric: { layout: rail, rail_only: true }");
     assert_eq!(
         rehearse("net-ping", &cluster, &["rail_only=true"])
@@ -48,9 +48,12 @@ fn a_rail_only_fabric_passes_unless_its_rails_should_meet() {
             .json()["status"],
         "pass"
     );
+    let undeclared = rehearse("net-ping", &cluster, &[]).exited(3);
+    assert_eq!(undeclared.step("ping")["reason"], "rail_only_assumed");
+    let outputs = &undeclared.json()["outputs"];
     assert_eq!(
-        rehearse("net-ping", &cluster, &[]).exited(0).step("ping")["reason"],
-        "rail_only_assumed"
+        (&outputs["good"], &outputs["bad"]),
+        (&json!([]), &json!([]))
     );
     assert_eq!(
         blamed(&rehearse("net-ping", &cluster, &["rail_only=false"]).exited(1)),

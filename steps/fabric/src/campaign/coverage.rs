@@ -88,6 +88,9 @@ pub(super) fn advice(reason: &str) -> &'static str {
             "see what `net-checks` says of these nodes; a fabric without RDMA is tested by TCP and NCCL alone"
         }
         "no_gpu" => "set `gpudirect` to `off` to test with host memory",
+        "image_lacks_efa" => {
+            "the default image's perftest cannot use EFA: give an image whose perftest was built against libefa (`tools_image` in the playbooks), or leave this test out with `tests=[tcp]`; NCCL measures EFA too"
+        }
         "unknown_rate" => "give the thresholds in Gb/s",
         _ => "choose at least two good nodes of each type",
     }

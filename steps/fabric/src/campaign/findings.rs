@@ -27,7 +27,11 @@ impl Campaign<'_> {
     pub(super) fn blames(&self, verdict: &Verdict) -> Vec<Blame> {
         let mut by_node: BTreeMap<usize, Vec<(usize, &Fault)>> = BTreeMap::new();
         let mut blames = Vec::new();
-        for fault in &verdict.faults {
+        for fault in verdict
+            .faults
+            .iter()
+            .filter(|fault| fault.status != Status::Error)
+        {
             match &fault.place {
                 Place::In(Piece::Nic { node, rail }) => {
                     by_node.entry(*node).or_default().push((*rail, fault));
@@ -268,7 +272,7 @@ impl Campaign<'_> {
     }
 
     /// One result, with the file that holds it.
-    fn quote(&self, index: usize) -> String {
+    pub(super) fn quote(&self, index: usize) -> String {
         let (path, note) = (self.survey.observations()[index].path, &self.notes[index]);
         let lane = self.survey.lane(path);
         let (from, to) = (

@@ -132,7 +132,7 @@ impl<'a> Roll<'a> {
         self.finish(groups.into_values().collect())
     }
 
-    /// Groups for a test of NICs, by type of node and of fabric. Each node has its own names for
+    /// Groups for a test of NICs, by type of node, of fabric and of rails. Each node has its own names for
     /// its NICs. `obstacle` gives the reason why a live NIC cannot take part.
     pub(crate) fn by_nic(
         &mut self,
@@ -140,31 +140,31 @@ impl<'a> Roll<'a> {
         switches: &Switches,
         obstacle: impl Fn(&Rail) -> Option<&'static str>,
     ) -> Vec<Vec<Member<'a>>> {
-        let inventory: HashMap<&str, &[Rail]> = inventory
+        let inventory: HashMap<&str, &Inventory> = inventory
             .iter()
-            .map(|one| (one.node.as_str(), one.rails.as_slice()))
+            .map(|one| (one.node.as_str(), one))
             .collect();
         let mut groups: IndexMap<_, Vec<(&Node, &[Rail])>> = IndexMap::new();
         for node in &self.nodes {
-            let rails = inventory
-                .get(node.name.as_str())
-                .copied()
-                .unwrap_or_default();
+            let Some(own) = inventory.get(node.name.as_str()) else {
+                self.untested.push(Untested::node(node, "no_inventory"));
+                continue;
+            };
+            let rails = own.rails.as_slice();
+            let build = (own.expected_rails, own.expected_gbps.map(f64::to_bits));
             match majority(rails.iter().map(|rail| rail.link_layer as u8)) {
                 Some(fabric) => groups
-                    .entry((&node.hardware, &node.accelerator, fabric))
+                    .entry((&node.hardware, &node.accelerator, fabric, build))
                     .or_default()
                     .push((node, rails)),
-                None if inventory.contains_key(node.name.as_str()) => {
-                    self.untested.push(Untested::node(node, "no_rdma_nic"));
-                }
-                None => self.untested.push(Untested::node(node, "no_inventory")),
+                None => self.untested.push(Untested::node(node, "no_rdma_nic")),
             }
         }
         let mut sorted = Vec::new();
-        for group in groups.into_values() {
-            let width = |rails: &[Rail]| rails.iter().map(|rail| rail.rail + 1).max();
-            let width = majority(group.iter().filter_map(|(_, rails)| width(rails))).unwrap_or(0);
+        for ((.., (expected_rails, _)), group) in groups {
+            let rails = group.iter().flat_map(|(_, rails)| *rails);
+            let width = rails.map(|rail| rail.rail + 1).max();
+            let width = width.max(expected_rails).unwrap_or(0);
             sorted.push(
                 group
                     .into_iter()

@@ -4,6 +4,7 @@ mod coverage;
 mod findings;
 mod groups;
 mod rounds;
+mod setup;
 mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};

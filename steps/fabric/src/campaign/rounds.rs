@@ -78,6 +78,7 @@ impl Transcript<'_> {
                 .server
                 .of(name)
                 .map(|server| (Way::In, server, parse(&server.text).1));
+            let is_unexplained = trouble.is_none() && !client.timed_out();
             let ends = [Some((Way::Out, client, trouble)), server];
             let mut troubles = Vec::new();
             for (way, output, trouble) in ends.into_iter().flatten() {
@@ -86,9 +87,12 @@ impl Transcript<'_> {
             }
             let (way, trouble) = troubles
                 .into_iter()
+                // A server that only saw its client go does not say why the client ended.
+                .filter(|(_, trouble)| !(is_unexplained && trouble.cause == Cause::Peer))
                 .min_by_key(|(_, trouble)| trouble.cause)
                 .unwrap_or_else(|| (Way::Out, silence(client)));
-            confessed = matches!(trouble.cause, Cause::Device | Cause::Memory).then_some(way);
+            confessed =
+                matches!(trouble.cause, Cause::Tool | Cause::Device | Cause::Memory).then_some(way);
             if way == Way::In {
                 note.evidence.clone_from(&self.server.evidence);
             }
@@ -121,18 +125,19 @@ fn require_tool(output: &CommandOutput, trouble: Option<&Trouble>) -> Result<(),
     }
 }
 
+/// A path that drops its packets makes a tool wait. One that ends with no known message has
+/// crashed, or refused something.
 fn silence(output: &CommandOutput) -> Trouble {
     let last_line = output
         .text
         .lines()
         .rfind(|line| !line.trim().is_empty())
         .unwrap_or_default();
-    let words = if output.timed_out() {
-        "no result within the time limit".to_owned()
-    } else {
-        format!("no result, and exit code {}: {last_line}", output.code)
-    };
-    Trouble::new(Cause::Path, &words)
+    if output.timed_out() {
+        return Trouble::new(Cause::Path, "no result within the time limit");
+    }
+    let words = format!("no result, and exit code {}: {last_line}", output.code);
+    Trouble::new(Cause::Tool, &words)
 }
 
 /// Runs the campaigns side by side, since no node is in two.

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::coverage::{Coverage, Share, Untested, advice};
+use super::setup::NOT_SET_UP;
 use super::{Campaign, Roll};
 use crate::survey::Verdict;
 
@@ -35,6 +36,17 @@ pub(crate) struct Sorted {
     rounds: usize,
 }
 
+impl Sorted {
+    /// The outputs of a step that could not start. Later steps go on with the same nodes.
+    pub(crate) fn untested(roll: &Roll) -> Self {
+        Self {
+            unproven: roll.nodes.iter().map(|node| node.name.clone()).collect(),
+            remaining: roll.nodes.iter().copied().cloned().collect(),
+            ..Self::default()
+        }
+    }
+}
+
 /// A step's end, but for the outputs of its own.
 #[derive(Default)]
 pub(crate) struct Summary {
@@ -43,6 +55,8 @@ pub(crate) struct Summary {
     bad: HashSet<String>,
     /// Nodes that suffer from a failure, and may not be at fault.
     touched: HashSet<String>,
+    /// A failure that did not come back when its path was measured again.
+    lapse: Option<String>,
     pub(crate) checks: Vec<Check>,
     findings: Vec<Finding>,
     pub(crate) problems: Vec<Problem>,
@@ -58,8 +72,9 @@ impl Summary {
         let mut summary = Self::default();
         summary.coverage.untested.clone_from(&roll.untested);
         for campaign in campaigns {
-            let verdict = campaign.survey.verdict();
+            let verdict = campaign.verdict();
             summary.add_faults(campaign, &verdict);
+            summary.add_obstacle(campaign, &verdict);
             summary.add_absent(campaign);
             summary.add_coverage(campaign, &verdict);
             summary.problems.extend(campaign.stopped.clone());
@@ -85,6 +100,33 @@ impl Summary {
             }
             self.findings.push(blame.finding);
         }
+        self.lapse = self
+            .lapse
+            .take()
+            .or(verdict.lapse.map(|index| campaign.quote(index)));
+    }
+
+    fn add_obstacle(&mut self, campaign: &Campaign, verdict: &Verdict) {
+        if let Some(obstacle) = campaign.obstacle(verdict) {
+            let nodes = obstacle
+                .nodes
+                .iter()
+                .map(|node| campaign.members[*node].node);
+            self.leave_untested(nodes, NOT_SET_UP);
+            self.problems.push(obstacle.problem);
+            self.findings.push(obstacle.finding);
+        }
+    }
+
+    /// Says that a part of the test was not measured on `nodes`. They are unproven, and later
+    /// steps still test them.
+    pub(crate) fn leave_untested<'a>(
+        &mut self,
+        nodes: impl Iterator<Item = &'a Node>,
+        reason: &str,
+    ) {
+        let untested = nodes.map(|node| Untested::node(node, reason));
+        self.coverage.untested.extend(untested);
     }
 
     fn add_absent(&mut self, campaign: &Campaign) {
@@ -317,7 +359,11 @@ impl Summary {
         }
         let (broken, skipped): (Vec<_>, Vec<_>) =
             untested.iter().partition(|part| part.is_broken());
-        if !skipped.is_empty() {
+        let is_explained = |part: &&Untested| {
+            let mut problems = self.problems.iter();
+            problems.any(|problem| problem.reason == part.reason)
+        };
+        if !skipped.iter().all(is_explained) {
             let problem = Problem::unsupported(
                 &skipped[0].reason,
                 format!("not tested: {}", some_of(&skipped, 4)),
@@ -343,6 +389,15 @@ impl Summary {
                 some_of(faults.iter().map(|finding| place(finding)), 4)
             );
             self.problems.push(Problem::new(status, reason, message));
+        }
+        if let Some(lapse) = self.lapse.as_ref().filter(|_| self.problems.is_empty()) {
+            let problem = Problem::warn(
+                "intermittent",
+                format!("a test failed, and then passed: {lapse}"),
+            );
+            self.problems.push(problem.with_fix(
+                "read the error counters at both ends, and test again with a longer `duration`",
+            ));
         }
         match self.problems.iter().max_by_key(|problem| problem.status) {
             Some(problem) => Err(Problem {

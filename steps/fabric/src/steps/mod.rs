@@ -61,6 +61,10 @@ macro_rules! pair_params {
                 crate::campaign::Roll::of(&self.nodes, &self.exclude).arranged(&self.arrangement())
             }
 
+            fn untested(&self) -> crate::campaign::Sorted {
+                crate::campaign::Sorted::untested(&crate::campaign::Roll::of(&self.nodes, &self.exclude))
+            }
+
             fn port(&self, default: u16, offset: usize) -> String {
                 (usize::from(self.port.map_or(default, std::num::NonZeroU16::get)) + offset).to_string()
             }

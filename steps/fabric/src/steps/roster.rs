@@ -4,7 +4,10 @@ use std::collections::HashSet;
 
 use flow_cluster::Node;
 use flow_engine::text::some_of;
-use flow_engine::{Outcome, Plan, PlanContext, Problem, Status, StepContext, StepType};
+use flow_engine::{
+    Files, Invalid, Outcome, Plan, PlanContext, Problem, Status, StepContext, StepType,
+};
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +25,13 @@ pub(crate) struct Params {
     untested: Vec<String>,
     /// What each check found.
     checks: Vec<Checked>,
+    /// The tests that were asked for, by name.
+    #[serde(default)]
+    tests: Vec<String>,
+    /// For each test that can be left out, its thresholds by name. One that is given (not null or
+    /// 0) for a test that is not in `tests` refuses the run, since nothing would be held against it.
+    #[serde(default)]
+    thresholds: IndexMap<String, IndexMap<String, Option<f64>>>,
 }
 
 /// What one check found.
@@ -55,8 +65,24 @@ pub(crate) struct Outputs {
 
 impl StepType for Roster {
     const NAME: &'static str = "fabric.roster";
+    const VALIDATES_EARLY: bool = true;
     type Params = Params;
     type Outputs = Outputs;
+
+    fn validate(&self, params: &Params, _: &Files) -> Result<(), Invalid> {
+        let left_out = |(test, _): &(&String, _)| !params.tests.contains(test);
+        for (test, thresholds) in params.thresholds.iter().filter(left_out) {
+            let is_given = |(_, value): &(_, &Option<f64>)| value.is_some_and(|value| value != 0.0);
+            if let Some((name, _)) = thresholds.iter().find(is_given) {
+                let message = format!(
+                    "`{name}` is a threshold of the test `{test}`, which `tests` leaves out"
+                );
+                let hint = format!("add {test} to `tests`, or give no `{name}`");
+                return Err(Invalid::new("thresholds", message).with_hint(hint));
+            }
+        }
+        Ok(())
+    }
 
     fn plan(&self, _: Params, _: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
         Ok(Plan::action("list the good and the bad nodes"))

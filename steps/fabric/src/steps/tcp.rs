@@ -37,11 +37,11 @@ pair_params! {
     struct Params {
         /// The lowest bandwidth that passes, in Gb/s. Default: 5.
         pass_gbps: Option<f64>,
-        /// The lowest bandwidth that only warns, in Gb/s. Default: 1, or `pass_gbps` if that is less.
+        /// The lowest bandwidth that only warns, in Gb/s. Default: 1, or `pass_gbps` if that is given.
         warn_gbps: Option<f64>,
         /// The longest round trip that passes, in ms. Default: 0.5.
         pass_ms: Option<f64>,
-        /// The longest round trip that only warns, in ms. Default: 1, or `pass_ms` if that is more.
+        /// The longest round trip that only warns, in ms. Default: 1, or `pass_ms` if that is given.
         warn_ms: Option<f64>,
         /// The share by which a bandwidth must miss the fleet's median to be an outlier, which
         /// warns. 1 finds none. Default: 0.4, since one stream's rate varies with its CPU core.
@@ -90,11 +90,9 @@ struct Iperf<'a>(&'a Params);
 impl Params {
     fn limits(&self, lane: usize) -> Limits {
         if lane == LATENCY {
-            let pass = self.pass_ms.unwrap_or(0.5);
-            Limits::at_most(pass, self.warn_ms.unwrap_or(pass.max(1.0)))
+            Limits::at_most(0.5, 1.0).replaced(self.pass_ms, self.warn_ms)
         } else {
-            let pass = self.pass_gbps.unwrap_or(5.0);
-            Limits::at_least(pass, self.warn_gbps.unwrap_or(pass.min(1.0)))
+            Limits::at_least(5.0, 1.0).replaced(self.pass_gbps, self.warn_gbps)
         }
     }
 
@@ -291,7 +289,20 @@ impl StepType for Tcp {
         params: Params,
         context: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
-        let (mut roll, switches) = (params.roll()?, Switches::new(&params.switches));
+        let mut roll = match params.roll() {
+            Ok(roll) => roll,
+            Err(problem) => {
+                let sorted = params.untested();
+                return Ok(Outcome::problem(
+                    Outputs {
+                        sorted,
+                        pairs: Vec::new(),
+                    },
+                    problem,
+                ));
+            }
+        };
+        let switches = Switches::new(&params.switches);
         let mut campaigns = params.campaigns(&mut roll, &switches);
         campaign::run_all(&self.0, &mut campaigns, context).await;
         let campaigns = || campaigns.iter().map(|(campaign, _)| campaign);

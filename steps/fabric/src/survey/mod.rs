@@ -94,6 +94,13 @@ pub(crate) enum Piece {
 }
 
 impl Piece {
+    pub(crate) fn node(&self) -> Option<usize> {
+        match self {
+            Self::Nic { node, .. } => Some(*node),
+            Self::Uplinks { .. } => None,
+        }
+    }
+
     pub(crate) fn leaf(&self) -> Option<usize> {
         match self {
             Self::Nic { .. } => None,

@@ -238,6 +238,7 @@ fn a_result_that_does_not_come_back_blames_nothing() {
     .0
     .verdict();
     assert_eq!((verdict.faults.len(), verdict.passing), (0, 1));
+    assert!(verdict.lapse.is_some());
 }
 
 #[test]

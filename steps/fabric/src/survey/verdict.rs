@@ -22,7 +22,7 @@ pub(crate) enum Place {
 #[derive(Clone, Debug)]
 pub(crate) struct Fault {
     pub(crate) place: Place,
-    /// `warn` or `fail`.
+    /// `warn` or `fail`; or `error`, where the tests could not be set up.
     pub(crate) status: Status,
     /// The observations that show it, by position, the most telling first.
     pub(crate) evidence: Vec<usize>,
@@ -39,6 +39,8 @@ pub(crate) struct Verdict {
     pub(crate) grades: Vec<Status>,
     /// How many bad results did not come back when their path was measured again.
     pub(crate) passing: usize,
+    /// The first of those that was a failure, by its position among the observations.
+    pub(crate) lapse: Option<usize>,
 }
 
 impl Survey {
@@ -81,7 +83,13 @@ impl Survey {
                 }
             })
         };
+        let is_lapse = |complaint: &&Complaint| {
+            let (_, did_well) = analysis.tried[&self.observations[complaint.observation].path];
+            complaint.status == Status::Fail && complaint.suspects.is_empty() && did_well
+        };
         Verdict {
+            lapse: (analysis.complaints.iter().find(is_lapse))
+                .map(|complaint| complaint.observation),
             unproven: unproven.collect(),
             medians: self
                 .kinds

@@ -49,6 +49,11 @@ struct Tool<'a> {
     argv: &'a [&'a str],
 }
 
+impl Call<'_> {
+    /// The variable of `env` that names the container's image, whose build of a tool may lack features.
+    pub const IMAGE: &'static str = "FLOW_MODEL_IMAGE";
+}
+
 /// The reply to `call`, whose words are `argv`, if it starts one of these tools.
 pub(crate) fn answer(model: &Model, call: &Call, argv: &[&str]) -> Option<Reply> {
     let tool = Tool { model, call, argv };

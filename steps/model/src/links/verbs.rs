@@ -5,7 +5,7 @@ use std::time::Duration;
 use flow_hardware::{Fabric, Vendor};
 
 use super::{Devices, End, Tool, hang};
-use crate::{Reply, tools};
+use crate::{Call, Reply, tools};
 
 /// The share of a port's rate that is left for data.
 const PAYLOAD_SHARE: f64 = 0.975;
@@ -44,6 +44,12 @@ impl<'a> Tool<'a> {
         })
     }
 
+    /// CoreWeave's image takes its verbs libraries from Mellanox OFED, which has no libefa.
+    fn lacks_libefa(&self) -> bool {
+        let mut variables = self.call.env.iter();
+        variables.any(|(name, image)| name == Call::IMAGE && image.contains("coreweave/nccl-tests"))
+    }
+
     fn is_routed(&self, gid_flag: &str) -> bool {
         self.fabric() != Fabric::Roce || self.value(gid_flag) == Some(ROUTED_GID)
     }
@@ -71,6 +77,10 @@ fn failure(text: impl Into<String>) -> Reply {
 }
 
 pub(super) fn bandwidth(tool: &Tool) -> Reply {
+    let connection = tool.value("-c").unwrap_or("RC");
+    if connection == "SRD" && tool.lacks_libefa() {
+        return Reply::exit(1, " SRD not detected in libibverbs\n");
+    }
     let device = tool.value("-d");
     let Some(mut end) = tool.end(device) else {
         return failure(format!(
@@ -83,7 +93,6 @@ pub(super) fn bandwidth(tool: &Tool) -> Reply {
             " Port number 1 state is Down\n Couldn't set the link layer\n Couldn't get context for the device\n",
         );
     }
-    let connection = tool.value("-c").unwrap_or("RC");
     if (tool.fabric() == Fabric::Efa) != (connection == "SRD") {
         return failure(
             "Unable to create QP.\nFailed to create QP.\n Couldn't create IB resources\n",

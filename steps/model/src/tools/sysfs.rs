@@ -1,7 +1,8 @@
 //! A node's PCI bus and RDMA devices, as sysfs shows them.
 //!
 //! Each NIC shares a PCIe switch with its GPUs. Every node with Mellanox NICs also has a
-//! management port that is down, as real ones do.
+//! management port that is down, as real ones do. An HGX B200 or B300 has four InfiniBand ports
+//! that manage its NVLink switches.
 
 use std::fmt::Write;
 
@@ -79,10 +80,10 @@ impl Machine<'_> {
     }
 
     fn nic_ids(self) -> (&'static str, &'static str) {
-        if self.is_efa() {
-            ("0x1d0f", "0xefa1")
-        } else {
-            ("0x15b3", "0x1021")
+        match self.node.hardware.nics.gbps {
+            _ if !self.is_efa() => ("0x15b3", "0x1021"),
+            ..=100.0 => ("0x1d0f", "0xefa1"),
+            _ => ("0x1d0f", "0xefa2"),
         }
     }
 
@@ -221,15 +222,44 @@ impl Machine<'_> {
                 ],
             );
         }
+        text + &self.nvlink_bridge()
+    }
+
+    fn nvlink_bridge(self) -> String {
+        let board = match self.node.hardware.gpus.accelerator.as_str() {
+            "b200" => "MT_0000001121",
+            "b300" => "NVD0000000079",
+            _ => return String::new(),
+        };
+        let mut text = String::new();
+        let card = groups(self.node.nic_guid(0xf0));
+        for function in 0..4 {
+            let name = format!("ibp5s0f{function}");
+            let path = format!("/sys/devices/pci0000:00/0000:00:01.0/0000:05:00.{function}");
+            files(
+                &mut text,
+                &name,
+                &[
+                    ("device", &path),
+                    ("sys_image_guid", &card),
+                    ("board_id", board),
+                    ("fw_ver", "28.47.2526"),
+                    ("hca_type", "MT4129"),
+                    ("ports/1/state", "4: ACTIVE"),
+                    ("ports/1/phys_state", "5: LinkUp"),
+                    ("ports/1/rate", "100 Gb/sec (2X HDR)"),
+                    ("ports/1/link_layer", "InfiniBand"),
+                ],
+            );
+        }
         text
     }
 
     pub(super) fn counters(self, names: &[&str]) -> String {
         let mut text = String::new();
-        for counter in names
-            .iter()
-            .filter(|counter| (**counter == "rx_drops") == self.is_efa())
-        {
+        for counter in names.iter().filter(|counter| {
+            (**counter == "rx_drops" || counter.ends_with("_events")) == self.is_efa()
+        }) {
             let folder = if counter.ends_with("_err") || self.is_efa() {
                 "hw_counters"
             } else {

@@ -9,7 +9,7 @@ use flow_probe::{Answer, given};
 use super::Params;
 use crate::port::Port;
 use crate::read::sysfs;
-use crate::{LinkLayer, counters};
+use crate::{LinkLayer, counters, management};
 
 pub(super) const KERNEL: &str = "kernel";
 const PORTS: &str = "ports";
@@ -62,6 +62,8 @@ pub(super) fn commands(params: &Params) -> Vec<Command> {
 pub(crate) struct Seen {
     /// The ports that carry RDMA or could, in the order of their PCI addresses.
     pub(super) ports: Vec<Port>,
+    /// The names of the ports that only manage NVLink or a subnet.
+    pub(super) management: Vec<String>,
     pub(super) bus: Bus,
     /// The counters at the start of the watch.
     pub(super) before: BTreeMap<String, u64>,
@@ -96,8 +98,10 @@ impl Seen {
                 port.number,
             )
         });
+        let (management, ports) = management::partition(ports);
         Self {
             ports,
+            management: management.iter().map(Port::name).collect(),
             bus: Bus::read(pci),
             before: BTreeMap::new(),
             peermem: false,

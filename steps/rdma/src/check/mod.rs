@@ -1,5 +1,6 @@
 //! `rdma.check`: each node's fabric NICs, from one pod or job step a node.
 
+mod builds;
 mod collect;
 mod loopback;
 mod pairing;
@@ -12,7 +13,9 @@ mod verdict;
 use std::rc::Rc;
 
 use flow_cluster::{Node, Site, Work};
-use flow_engine::{Duration, Foreseen, Outcome, Plan, PlanContext, Problem, StepContext, StepType};
+use flow_engine::{
+    Duration, Files, Foreseen, Invalid, Outcome, Plan, PlanContext, Problem, StepContext, StepType,
+};
 use flow_probe::{Counters, Roster, peers};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -35,14 +38,14 @@ pub(crate) struct Check(pub(crate) Rc<Site>);
 pub(crate) struct Params {
     /// The nodes: `${{ steps.NAME.outputs.selected }}` of a `cluster.nodes` step.
     nodes: Vec<Node>,
-    /// How many fabric ports a node should have. 0 takes the number from its type, or else from most nodes.
+    /// How many fabric ports a node should have. 0 takes the number from its type, or else from the like node that has the most.
     #[serde(default)]
     rails: usize,
-    /// The rate that each should have, in Gb/s. 0 takes it from the type, or else from most nodes.
+    /// The rate that each should have, in Gb/s. 0 takes it from the type, or else from the fastest like node.
     #[serde(default)]
     #[schemars(range(min = 0))]
     gbps: f64,
-    /// The kind of network: `ib`, `roce` or `efa`. Empty takes it from the type, or else from most nodes.
+    /// The kind of network: `ib`, `roce` or `efa`. Empty takes it from the type, or else from each node.
     #[serde(default)]
     #[schemars(extend("enum" = ["", "ib", "roce", "efa"]))]
     rdma_type: String,
@@ -55,8 +58,8 @@ pub(crate) struct Params {
     /// `${{ steps.NAME.outputs.counters }}` of an earlier `rdma.check`. Their rise is judged in place of the watch.
     since: Option<Counters>,
     /// The rise in bad packets that is only a warning. A link that went down fails anyway.
-    #[serde(default = "ten")]
-    max_errors: u64,
+    /// Default: 10.
+    max_errors: Option<u64>,
     /// Whether to pair NICs with GPUs by loopback bandwidth on a flat bus. It takes the GPUs and a second pod.
     #[serde(default = "yes")]
     loopback: bool,
@@ -74,10 +77,6 @@ pub(crate) struct Params {
 
 fn five_seconds() -> Duration {
     Duration::from_secs(5)
-}
-
-fn ten() -> u64 {
-    10
 }
 
 fn yes() -> bool {
@@ -153,8 +152,17 @@ impl Params {
 
 impl StepType for Check {
     const NAME: &'static str = "rdma.check";
+    const VALIDATES_EARLY: bool = true;
     type Params = Params;
     type Outputs = Outputs;
+
+    fn validate(&self, params: &Params, _: &Files) -> Result<(), Invalid> {
+        if params.max_errors.is_some() && !params.wants(check::COUNTERS) {
+            let message = "`max_errors` is a threshold of the check `error_counters`, which `skip` leaves out";
+            return Err(Invalid::new("max_errors", message).with_hint("give only one of the two"));
+        }
+        Ok(())
+    }
 
     async fn prepare(&self) -> Result<(), Problem> {
         self.0.require_cluster()

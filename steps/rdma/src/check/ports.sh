@@ -4,7 +4,7 @@ cd "$1/class/infiniband" 2>/dev/null || exit 0
 for device in *; do
     [ -e "$device/device" ] && echo "$device/device:$(readlink -f "$device/device")"
     [ -e "$device/device/physfn" ] && echo "$device/device/physfn:$(readlink "$device/device/physfn")"
-    grep -sH . "$device/node_guid" "$device/fw_ver" "$device/hca_type" "$device/device/vendor" "$device/device/device"
+    grep -sH . "$device/node_guid" "$device/sys_image_guid" "$device/board_id" "$device/fw_ver" "$device/hca_type" "$device/device/vendor" "$device/device/device"
     for port in "$device"/ports/*; do
         grep -sH . "$port/state" "$port/phys_state" "$port/rate" "$port/link_layer"
         # A table has hundreds of GIDs, and those that are unused end in zeros.

@@ -6,6 +6,7 @@ use flow_probe::{given, majority};
 use super::collect::Seen;
 use super::pairing::{Layout, assign};
 use crate::LinkLayer;
+use crate::family::Family;
 use crate::port::{Class, Port};
 
 /// What a workflow says of the rails. Zero and empty mean that it says nothing.
@@ -17,6 +18,14 @@ pub(crate) struct Asked {
     pub(crate) devices: Vec<String>,
 }
 
+impl Asked {
+    /// Whether a port may be a rail, as far as the network and the names go.
+    pub(super) fn allows(&self, port: &Port) -> bool {
+        (self.layer.is_none() || port.link_layer == self.layer)
+            && (self.devices.is_empty() || self.devices.contains(&port.device))
+    }
+}
+
 /// What each node of a group should have.
 #[derive(Debug)]
 pub(crate) struct Expected {
@@ -26,6 +35,10 @@ pub(crate) struct Expected {
     /// Whether an input or the nodes' type gave the count.
     pub(super) declared: bool,
     pub(super) class: Class,
+    /// Whether an input or the nodes' type gave the rate.
+    pub(super) rate_declared: bool,
+    /// On EFA, the type's rate, if it is below the one that was asked for.
+    pub(super) efa_shortfall: Option<f64>,
     /// The rate that an EFA device really has. It shows one rate on every type of node.
     pub(super) efa_gbps: Option<f64>,
     model: Option<String>,
@@ -42,7 +55,11 @@ pub(crate) enum Slot<'a> {
 
 impl Expected {
     /// `None` if nothing says that these nodes have RDMA, and none of them shows any.
-    pub(crate) fn of(group: &[&Seen], hardware: Option<&Hardware>, asked: &Asked) -> Option<Self> {
+    pub(crate) fn of<'a>(
+        group: &[&'a Seen],
+        hardware: Option<&Hardware>,
+        asked: &Asked,
+    ) -> Option<Self> {
         let nics = hardware.map(|hardware| &hardware.nics);
         let layer_of_type = nics.and_then(|nics| match nics.fabric {
             Fabric::Ib => Some(LinkLayer::Ib),
@@ -51,26 +68,6 @@ impl Expected {
             Fabric::Tcpxo | Fabric::Tcpx | Fabric::Other => None,
         });
         let nics = nics.filter(|_| layer_of_type.is_some());
-        let is_asked =
-            |port: &&Port| asked.devices.is_empty() || asked.devices.contains(&port.device);
-        let classes = |layer: Option<LinkLayer>| {
-            let of_layer = move |port: &&Port| layer.is_none() || port.link_layer == layer;
-            group.iter().filter_map(move |seen| {
-                Class::of(seen.ports.iter().filter(is_asked).filter(of_layer))
-            })
-        };
-        let layer = asked
-            .layer
-            .or(layer_of_type)
-            .or_else(|| majority(classes(None).filter_map(|class| class.layer)));
-        let shown = majority(classes(layer).filter_map(|class| class.gbps.map(f64::to_bits)))
-            .map(f64::from_bits);
-        let stated = given(asked.gbps).or(nics.map(|nics| nics.gbps));
-        let is_efa = layer == Some(LinkLayer::Efa);
-        let class = Class {
-            layer,
-            gbps: if is_efa { shown } else { stated.or(shown) },
-        };
         let declared = match (
             given(asked.rails).or(given(asked.devices.len())),
             hardware.zip(nics),
@@ -81,20 +78,57 @@ impl Expected {
             }
             (None, None) => None,
         };
+        let stated_layer = asked.layer.or(layer_of_type);
+        let family_of = |seen: &&'a Seen| {
+            let may_be_rail = |port: &&Port| {
+                asked.allows(port) && (stated_layer.is_none() || port.link_layer == stated_layer)
+            };
+            let ports: Vec<&Port> = seen.ports.iter().filter(may_be_rail).collect();
+            let family = Family::of(&ports, declared.as_ref().map(|(count, _)| *count))?;
+            let working = ports.iter().filter(|port| family.class.is_met_by(port));
+            let carried: f64 = working.map(|port| port.gbps.unwrap_or(1.0)).sum();
+            Some((family, carried))
+        };
+        let families: Vec<(Family, f64)> = group.iter().filter_map(family_of).collect();
+        // The node whose rails carry the most tells the network and the model, and any like node
+        // whose rails are faster tells the rate.
+        let best = families.iter().max_by(|a, b| a.1.total_cmp(&b.1));
+        let (layer, best_model) = (
+            stated_layer.or(best.and_then(|(family, _)| family.class.layer)),
+            best.and_then(|(family, _)| family.model),
+        );
+        let shown = families
+            .iter()
+            .filter(|(family, _)| (family.class.layer, family.model) == (layer, best_model))
+            .filter_map(|(family, _)| family.class.gbps)
+            .reduce(f64::max);
+        let stated = given(asked.gbps).or(nics.map(|nics| nics.gbps));
+        let is_efa = layer == Some(LinkLayer::Efa);
+        let class = Class {
+            layer,
+            gbps: if is_efa { shown } else { stated.or(shown) },
+        };
         let healthy = group
             .iter()
             .flat_map(|seen| &seen.ports)
             .filter(|port| class.is_met_by(port));
+        // A stated rate may point to other ports than those that carry the most.
+        let model = majority(healthy.filter_map(|port| port.model.as_deref()))
+            .filter(|_| stated.is_some())
+            .or(best_model);
         let is_declared = declared.is_some();
-        let (count, basis) = declared.or_else(|| usual_count(group, class))?;
-        let model = majority(healthy.filter_map(|port| port.model.clone()));
+        let (count, basis) = declared.or_else(|| shown_count(group, Family { class, model }))?;
         Some(Self {
             count,
             basis,
             declared: is_declared,
             class,
+            rate_declared: stated.is_some(),
+            efa_shortfall: nics
+                .map(|nics| nics.gbps)
+                .filter(|gbps| is_efa && *gbps < asked.gbps),
             efa_gbps: stated.filter(|_| is_efa),
-            model,
+            model: model.map(str::to_owned),
             devices: asked.devices.clone(),
         })
     }
@@ -196,33 +230,44 @@ fn align<'a>(seen: &'a Seen, model: &[&'a Port]) -> Option<Vec<Slot<'a>>> {
         .or_else(|| by(|a, b| a.device == b.device))
 }
 
-/// The majority's count, unless the GPUs show that it is off: rails come one for each GPU, one for
-/// several or several for one, and the same rail may be down on every node.
-fn usual_count(group: &[&Seen], class: Class) -> Option<(usize, String)> {
-    let ports = |seen: &&Seen, counts: &dyn Fn(&Port) -> bool| {
-        seen.ports.iter().filter(|port| counts(port)).count()
+/// How many rails the nodes themselves show. Rails come one for each GPU, one for several or
+/// several for one, so the majority's count is fitted to the GPUs: the same rail may be down on
+/// every node. A node that has a larger whole set overrules the majority.
+fn shown_count(group: &[&Seen], family: Family) -> Option<(usize, String)> {
+    let counts = |counts: &dyn Fn(&Port) -> bool| -> Vec<usize> {
+        let of_node = |seen: &&Seen| seen.ports.iter().filter(|port| counts(port)).count();
+        group
+            .iter()
+            .map(of_node)
+            .filter(|count| *count > 0)
+            .collect()
     };
-    let of_layer = |port: &Port| port.link_layer == class.layer;
-    let equipped = || group.iter().filter(|seen| ports(seen, &of_layer) > 0);
-    let up = majority(
-        equipped()
-            .map(|seen| ports(seen, &|port| class.is_met_by(port)))
-            .filter(|up| *up > 0),
-    );
-    let usual = up.or_else(|| majority(equipped().map(|seen| ports(seen, &of_layer))))?;
-    let fitted = match majority(group.iter().map(|seen| seen.bus.gpus().len())).unwrap_or(0) {
-        // One node that has lost a GPU is no guide.
-        gpus if !gpus.is_power_of_two() => usual,
-        gpus if usual <= gpus => usual.next_power_of_two(),
-        gpus => (usual + (gpus - 1) / 2) / gpus * gpus,
+    let up = counts(&|port| family.class.is_met_by(port));
+    let usual = majority(up).or_else(|| majority(counts(&|port| family.has(port))))?;
+    let working = counts(&|port| family.class.is_met_by(port) && family.has(port));
+    let most = working.into_iter().max().unwrap_or(1);
+    let gpus = group.iter().map(|seen| seen.bus.gpus().len()).max();
+    let (fitted, largest_set) = match gpus.unwrap_or(0) {
+        gpus if !gpus.is_power_of_two() => (usual, most),
+        gpus => (
+            if usual <= gpus {
+                usual.next_power_of_two()
+            } else {
+                (usual + (gpus - 1) / 2) / gpus * gpus
+            },
+            if most < gpus {
+                1 << most.ilog2()
+            } else {
+                most / gpus * gpus
+            },
+        ),
     };
-    Some((
-        fitted,
-        if fitted == usual {
-            "as most nodes have"
-        } else {
-            "as its GPUs call for"
-        }
-        .to_owned(),
-    ))
+    let (count, basis) = if fitted == usual && usual >= largest_set {
+        (usual, "as most nodes have")
+    } else if largest_set >= fitted {
+        (largest_set, "as a like node has")
+    } else {
+        (fitted, "as its GPUs call for")
+    };
+    Some((count, basis.to_owned()))
 }

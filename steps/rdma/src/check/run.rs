@@ -5,13 +5,14 @@ use std::collections::HashSet;
 use flow_cluster::{Node, Site, Work};
 use flow_engine::text::count;
 use flow_engine::{Check, Outcome, Problem, Status, StepContext};
+use flow_hardware::Hardware;
 use flow_probe::{Answer, Part, Survey, hardware_of, majority};
 
 use super::collect::{self, Seen};
 use super::pairing::Layout;
 use super::rails::Expected;
 use super::verdict::{Case, Usual};
-use super::{Coverage, Facts, Outputs, Params, loopback};
+use super::{Coverage, Facts, Outputs, Params, builds, loopback};
 use crate::counters;
 use crate::port::{Port, check};
 
@@ -44,8 +45,29 @@ impl<'a> Run<'a> {
             .into_iter()
             .filter_map(|answer| self.read(answer))
             .unzip();
+        let builds = match hardware {
+            Some(_) => vec![(0..seen.len()).collect()],
+            None => builds::sort(&seen, &self.params.asked()),
+        };
+        let mut nodes: Vec<_> = answers.into_iter().zip(seen).map(Some).collect();
+        for build in builds {
+            let (answers, seen): (Vec<_>, _) =
+                build.iter().filter_map(|at| nodes[*at].take()).unzip();
+            self.judge_alike(&answers, seen, hardware.as_ref(), context);
+        }
+        Ok(())
+    }
+
+    /// Judges nodes that should all have the same NICs.
+    fn judge_alike(
+        &mut self,
+        answers: &[Answer<'a>],
+        seen: Vec<Seen>,
+        hardware: Option<&Hardware>,
+        context: &StepContext,
+    ) {
         let group: Vec<&Seen> = seen.iter().collect();
-        let Some(expected) = Expected::of(&group, hardware.as_ref(), &self.params.asked()) else {
+        let Some(expected) = Expected::of(&group, hardware, &self.params.asked()) else {
             let problem = Problem::unsupported(
                 "no_rdma_devices",
                 "it has no RDMA device, and nothing says that it should",
@@ -57,7 +79,7 @@ impl<'a> Run<'a> {
                 ),
                 "",
             );
-            for answer in &answers {
+            for answer in answers {
                 self.survey.unread(answer.node);
                 self.survey.report(
                     answer.node,
@@ -65,7 +87,7 @@ impl<'a> Run<'a> {
                     [finding.clone()],
                 );
             }
-            return Ok(());
+            return;
         };
         let rails = expected.rails(&group);
         let cases: Vec<Case> = group
@@ -77,7 +99,7 @@ impl<'a> Run<'a> {
                 expected: &expected,
             })
             .collect();
-        let usual = Usual::of(&cases);
+        let usual = Usual::of(&cases, hardware);
         let first = self.outputs.inventory.len();
         for (answer, case) in answers.iter().zip(&cases) {
             self.judge_node(answer, case, &usual, context);
@@ -90,7 +112,6 @@ impl<'a> Run<'a> {
         self.flat.extend(listed.filter(|(_, seen, at)| {
             loopback::applies(&self.outputs.inventory[*at], &Layout::of(seen))
         }));
-        Ok(())
     }
 
     fn read(&mut self, answer: Answer<'a>) -> Option<(Answer<'a>, Seen)> {
@@ -122,7 +143,7 @@ impl<'a> Run<'a> {
             .map_or(Some(&case.seen.before), |since| since.get(name));
         let findings = [
             case.judge(usual),
-            case.counters(before, params.max_errors),
+            case.counters(before, params.max_errors.unwrap_or(10)),
             case.missing_gpus(usual),
             case.far_nics(&inventory),
         ]
@@ -143,6 +164,7 @@ impl<'a> Run<'a> {
                 .iter()
                 .filter(|port| !case.ports().any(|rail| std::ptr::eq(rail, *port)))
                 .map(Port::name)
+                .chain(case.seen.management.iter().cloned())
                 .collect(),
             firmware: majority(case.ports().filter_map(|port| port.firmware.clone())),
             kernel: answer.line(collect::KERNEL),

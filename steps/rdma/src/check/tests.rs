@@ -8,10 +8,10 @@ use std::process::Command;
 use flow_engine::{Finding, Status};
 
 use super::collect::{COUNTERS_COMMAND, PORTS_COMMAND, Seen};
-use super::loopback;
 use super::pairing::Layout;
 use super::rails::{Asked, Expected};
 use super::verdict::{Case, Usual};
+use super::{builds, loopback};
 use crate::{Inventory, Pairing};
 
 /// A NIC's name, the PCIe switch that it hangs on, and its state. Four GPUs have the first four switches.
@@ -145,6 +145,62 @@ fn a_rail_that_is_down_on_every_node_is_no_majority() {
         blamed(&judge(&[dead(), dead(), dead()]).1),
         [(Status::Fail, Some("mlx5_1"))]
     );
+}
+
+/// A node with the first `count` NICs of `WHOLE`, at this rate and of this model.
+fn changed(count: usize, gbps: f64, model: &str) -> Seen {
+    let mut seen = node(&WHOLE[..count], false);
+    for port in &mut seen.ports {
+        (port.gbps, port.model) = (Some(gbps), Some(model.to_owned()));
+    }
+    seen
+}
+
+#[test]
+fn a_majority_of_slow_or_short_nodes_fails_beside_one_like_node_that_shows_more() {
+    for (count, gbps, faults) in [(4, 200.0, 4), (2, 400.0, 2), (0, 400.0, 1)] {
+        let flawed = || changed(count, gbps, "MT4129");
+        let fleet = [flawed(), flawed(), flawed(), changed(4, 400.0, "MT4129")];
+        assert_eq!(builds::sort(&fleet, &Asked::default()), [[0, 1, 2, 3]]);
+        let statuses: Vec<Status> = judge(&fleet)
+            .1
+            .iter()
+            .map(|finding| finding.status)
+            .collect();
+        assert_eq!(statuses, vec![Status::Fail; faults], "{count} at {gbps}");
+    }
+}
+
+#[test]
+fn nodes_with_another_model_of_nic_are_judged_apart() {
+    let fleet = [
+        changed(4, 400.0, "MT4129"),
+        changed(4, 200.0, "MT4123"),
+        changed(3, 200.0, "MT4123"),
+    ];
+    assert_eq!(
+        builds::sort(&fleet, &Asked::default()),
+        [vec![0], vec![1, 2]]
+    );
+}
+
+#[test]
+fn a_node_that_shows_only_its_storage_port_is_no_other_model() {
+    let with_storage = |rails: usize, state| {
+        let mut seen = node(&[&WHOLE[..rails], &[("mlx5_9", 5, state)]].concat(), false);
+        for port in &mut seen.ports {
+            let model = if port.device == "mlx5_9" {
+                "MT4123"
+            } else {
+                "MT4129"
+            };
+            port.model = Some(model.to_owned());
+        }
+        seen
+    };
+    let fleet = [with_storage(0, UP), with_storage(4, DOWN)];
+    assert_eq!(builds::sort(&fleet, &Asked::default()), [[0, 1]]);
+    assert_eq!(judge(&fleet).1[0].status, Status::Fail);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use flow_engine::text::{count, some_of};
 use flow_engine::{Component, Finding, Problem, Status};
+use flow_hardware::Hardware;
 use flow_probe::pci::Link;
 use flow_probe::{Part, majority};
 
@@ -22,30 +23,45 @@ pub(crate) struct Case<'a> {
     pub(crate) expected: &'a Expected,
 }
 
-/// What most rails of a group have.
+/// What the rails of a group show.
 #[derive(Default)]
 pub(crate) struct Usual {
-    /// What their PCIe path carries, in Gb/s.
+    /// What the PCIe path of most carries, in Gb/s.
     pcie_gbps: Option<f64>,
+    /// The most that it carries on any node, by the NIC's address.
+    best_pcie_gbps: BTreeMap<String, f64>,
     firmware: Option<String>,
-    /// How many GPUs their nodes have on the bus.
+    /// How many GPUs their nodes should have on the bus.
     gpus: usize,
 }
 
 impl Usual {
-    pub(crate) fn of(cases: &[Case]) -> Self {
+    pub(crate) fn of(cases: &[Case], hardware: Option<&Hardware>) -> Self {
         let rails = || {
             cases
                 .iter()
                 .flat_map(|case| case.ports().map(move |port| (case, port)))
         };
+        let mut best_pcie_gbps: BTreeMap<String, f64> = BTreeMap::new();
+        for (case, port) in rails() {
+            if let Some((address, (_, link))) = port.bus_id.clone().zip(case.pcie_path(port)) {
+                let best = best_pcie_gbps.entry(address).or_default();
+                *best = best.max(link.gbps());
+            }
+        }
+        let shown = cases.iter().map(|case| case.seen.bus.gpus().len()).max();
+        let of_type = hardware.map_or(0, |hardware| hardware.gpus.count.get().into());
         Self {
+            best_pcie_gbps,
             pcie_gbps: majority(
                 rails().filter_map(|(case, port)| Some(case.pcie_path(port)?.1.gbps().to_bits())),
             )
             .map(f64::from_bits),
             firmware: majority(rails().filter_map(|(_, port)| port.firmware.clone())),
-            gpus: majority(cases.iter().map(|case| case.seen.bus.gpus().len())).unwrap_or(0),
+            // A bus that shows no GPU on any node is hidden, as in some sandboxes.
+            gpus: shown
+                .filter(|gpus| *gpus > 0)
+                .map_or(0, |gpus| gpus.max(of_type)),
         }
     }
 }
@@ -72,7 +88,8 @@ impl<'a> Case<'a> {
     pub(crate) fn judge(&self, usual: &Usual) -> Vec<Finding> {
         let mut findings = self.missing();
         for port in self.ports() {
-            findings.extend(port.fault(self.expected.class));
+            let crawls = || port.crawls().filter(|_| !self.expected.rate_declared);
+            findings.extend(port.fault(self.expected.class).or_else(crawls));
             findings.extend(self.pcie(port, usual));
             findings.extend(unroutable(port));
         }
@@ -92,9 +109,19 @@ impl<'a> Case<'a> {
                 "",
             ))
         }));
+        findings.extend(self.efa_too_slow());
         findings.extend(self.doubtful_spares());
         findings.extend(self.left_out());
         findings
+    }
+
+    /// EFA's ports do not show their real rate, so the type's is held against the one asked for.
+    fn efa_too_slow(&self) -> Option<Finding> {
+        let (own, asked) = self.expected.efa_shortfall.zip(self.expected.efa_gbps)?;
+        let message =
+            format!("the EFA devices of its type have {own} Gb/s, and `gbps` asks for {asked}");
+        let problem = Problem::fail("nic_slow", message).with_fix("correct `gbps` or `hardware`");
+        Some(Part::node().finding(check::RATE, problem, ""))
     }
 
     fn missing(&self) -> Vec<Finding> {
@@ -158,11 +185,9 @@ impl<'a> Case<'a> {
             .link()
             .zip(device.best_link())
             .filter(|(now, best)| now.width < best.width);
-        let status = match (
-            usual.pcie_gbps.is_some_and(|usual| link.gbps() < usual),
-            too_slow,
-            narrow,
-        ) {
+        let in_same_slot = usual.best_pcie_gbps.get(&device.address);
+        let mut peers = usual.pcie_gbps.iter().chain(in_same_slot);
+        let status = match (peers.any(|gbps| link.gbps() < *gbps), too_slow, narrow) {
             (true, true, _) | (true, _, Some(_)) | (_, true, Some(_)) => Status::Fail,
             (false, true, None) | (false, false, Some(_)) => Status::Warn,
             (_, false, None) => return None,
@@ -306,6 +331,8 @@ impl<'a> Case<'a> {
             pairing,
             flat: layout.flat,
             peermem: self.seen.peermem,
+            expected_rails: Some(self.expected.count),
+            expected_gbps: self.expected.efa_gbps.or(self.expected.class.gbps),
             rails,
         }
     }

@@ -4,6 +4,20 @@ use serde::Serialize;
 
 use super::{Cause, Trouble, quantity};
 
+/// The calls that fail before any packet is sent.
+const SET_UP_CALLS: [&str; 10] = [
+    "fi_fabric(",
+    "fi_domain(",
+    "fi_endpoint(",
+    "fi_enable(",
+    "_open(",
+    "fi_mr_reg",
+    "socket(",
+    "bind(",
+    "listen(",
+    "getaddrinfo",
+];
+
 /// One run of `fi_pingpong`. Of a sweep, it holds the last size.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Run {
@@ -34,8 +48,9 @@ pub fn parse(text: &str) -> Run {
     };
     for line in text.lines() {
         if line.contains("util/pingpong.c") {
-            run.trouble
-                .get_or_insert_with(|| Trouble::new(Cause::Path, line));
+            let is_local = SET_UP_CALLS.iter().any(|call| line.contains(call));
+            let cause = if is_local { Cause::Device } else { Cause::Path };
+            run.trouble.get_or_insert_with(|| Trouble::new(cause, line));
         }
         let [bytes, sent, acked, _, _, rate, time, _] =
             line.split_whitespace().collect::<Vec<_>>()[..]

@@ -5,6 +5,15 @@ use serde_json::Value;
 
 use super::{Cause, Trouble};
 
+/// The errors that come from iperf3's own host, and not from the network.
+const OF_TOOL: [&str; 5] = [
+    "unable to start listener",
+    "unable to create a new stream",
+    "parameter error",
+    "the server is busy",
+    "Name or service not known",
+];
+
 /// One run of iperf3.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Run {
@@ -28,6 +37,9 @@ impl Run {
     /// Its failure, if it had one.
     pub fn trouble(&self) -> Option<Trouble> {
         match &self.error {
+            Some(error) if OF_TOOL.iter().any(|words| error.contains(words)) => {
+                Some(Trouble::new(Cause::Tool, error))
+            }
             Some(error) => Some(Trouble::new(Cause::Peer, error)),
             None if self.gbps == Some(0.0) => {
                 Some(Trouble::new(Cause::Path, "0 bytes were received"))

@@ -38,7 +38,9 @@ pub struct Run {
 }
 
 pub(super) fn recognises(text: &str) -> bool {
-    const SIGNS: [&str; 13] = [
+    const SIGNS: [&str; 15] = [
+        "not detected in libibverbs",
+        "verb is not supported with this EFA device",
         "BW Test",
         "Latency Test",
         "BW_Test",

@@ -193,3 +193,33 @@ Ca	1 "H-01"		# "gpu-1 mlx5_0"
         [Some("gpu-2")]
     );
 }
+
+#[test]
+fn only_a_dead_port_or_lost_packets_speak_of_the_hardware() {
+    for (text, is_of_setup) in [
+        (" SRD not detected in libibverbs\n", true),
+        ("Write verb is not supported with this EFA device\n", true),
+        ("IB device mlx5_3 not found\n", true),
+        (" Couldn't get context for the device\n", true),
+        ("Couldn't allocate MR\n", true),
+        ("cuInit(0) returned 803\n", true),
+        ("can't read sgid of index 7\n", true),
+        ("Couldn't listen to port 18515\n", true),
+        ("Couldn't connect to 10.0.0.2:18515\n", true),
+        (
+            " Port number 1 state is Down\n Couldn't get context for the device\n",
+            false,
+        ),
+        ("Couldn't get local LID\n", false),
+        (
+            " Completion with error at client\n Failed status 12: wr_id 0\n",
+            false,
+        ),
+    ] {
+        let trouble = perftest::parse(text).trouble.unwrap();
+        assert_eq!(trouble.is_of_setup(), is_of_setup, "{text}");
+    }
+    assert_eq!(judged(" SRD not detected in libibverbs\n").1, Status::Error);
+    let busy = "iperf3: error - unable to start listener for connections: Address already in use\n";
+    assert_eq!(judged(busy).1, Status::Error);
+}

@@ -32,6 +32,18 @@ pub enum Cause {
     Peer,
 }
 
+/// What perftest and `ibv_rc_pingpong` say of a port that has no link.
+const PORT_NOT_ACTIVE: &str = "Port number ";
+const NO_LID: &str = "Couldn't get local LID";
+
+/// The messages about the TCP connection over which an RDMA tool's two ends first meet.
+const OF_SOCKET: [&str; 4] = [
+    "Couldn't connect to",
+    "failed to connect",
+    "Couldn't listen to port",
+    "Unable to init the socket connection",
+];
+
 /// The messages of perftest, `ibv_rc_pingpong` and `fi_pingpong`.
 const MESSAGES: &[(Cause, &[&str])] = &[
     (
@@ -41,21 +53,28 @@ const MESSAGES: &[(Cause, &[&str])] = &[
             "unrecognized option",
             "Parser function exited",
             "error while loading shared libraries",
+            "symbol lookup error",
+            "not detected in libibverbs",
+            "SRD connection only possible",
+            "verb is not supported with this EFA device",
+            "Invalid Connection type",
         ],
     ),
     (
         Cause::Device,
         &[
+            PORT_NOT_ACTIVE,
+            NO_LID,
             "IB device ",
             "No IB devices found",
             "Failed to get IB devices",
             "Did not detect devices",
             "Unable to find the Infiniband/RoCE device",
-            "state is Down",
-            "Couldn't get local LID",
             "Couldn't get context for",
             "Couldn't create QP",
             "Unable to create QP",
+            "Couldn't create CQ",
+            "Couldn't allocate PD",
             "fi_getinfo()",
         ],
     ),
@@ -66,6 +85,9 @@ const MESSAGES: &[(Cause, &[&str])] = &[
             "Couldn't register MR",
             "failed to create mr",
             "cuInit(0) returned",
+            "cuDeviceGetByPCIBusId failed",
+            "Couldn't init GPU context",
+            "Couldn't initialize ROCm device",
             "Failed to init memory",
             "DMA-BUF is not supported",
         ],
@@ -130,15 +152,36 @@ impl Trouble {
             .find_map(|digits| digits.parse().ok())
     }
 
+    /// Whether it shows a test that could not be set up, and so says nothing of the hardware. A
+    /// device that is known to be active, and that a tool cannot open, was not given to its pod,
+    /// or the image lacks its driver library.
+    pub fn is_of_setup(&self) -> bool {
+        let says = |words: &[&str]| words.iter().any(|word| self.line.contains(word));
+        match self.cause {
+            Cause::Tool | Cause::Memory => true,
+            Cause::Device => !says(&[PORT_NOT_ACTIVE, NO_LID]),
+            Cause::Addressing => says(&["can't read sgid"]),
+            Cause::Path => false,
+            Cause::Peer => says(&OF_SOCKET),
+        }
+    }
+
     /// What to try.
     pub fn fix(&self) -> &'static str {
         match self.cause {
+            Cause::Tool if self.line.contains("SRD") => {
+                "use a perftest that was built against libefa, as EFA needs"
+            }
+            Cause::Tool if self.line.contains("Write verb") => {
+                "the first EFA devices cannot write: set `operation` to `read`"
+            }
+            Cause::Device if self.is_of_setup() => {
+                "check the device's name, that the pod or user may open it (the RDMA resource, /dev/infiniband), and that the image has its driver library; EFA has no RC queue pairs"
+            }
             Cause::Tool => {
-                "use a build of the tool that has this feature; perftest needs CUDA or ROCm compiled in to use GPU memory"
+                "check that the tool can run there and that its port is free, or use a build that has this feature; perftest needs CUDA or ROCm compiled in to use GPU memory"
             }
-            Cause::Device => {
-                "check the device's name, its driver, and that its port is Active; EFA has no RC queue pairs"
-            }
+            Cause::Device => "check that its port is Active, then its cable and the subnet manager",
             Cause::Memory => {
                 "for GPU memory, load nvidia_peermem or use dmabuf: this is no fault of the link. For host memory, raise `ulimit -l`"
             }

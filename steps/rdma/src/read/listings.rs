@@ -28,9 +28,15 @@ pub(crate) fn rdma_link(text: &str) -> Option<Vec<Port>> {
         .flatten()
         .filter_map(|link| {
             let number = u32::try_from(link["port"].as_u64()?).ok()?;
-            port(link["ifname"].as_str()?, number, |key| {
+            let port = port(link["ifname"].as_str()?, number, |key| {
                 link.get(key)
                     .map(|value| value.as_str().unwrap_or_default())
+            })?;
+            let lid = |key: &str| u32::try_from(link[key].as_u64()?).ok();
+            Some(Port {
+                lid: lid("lid"),
+                sm_lid: lid("sm_lid"),
+                ..port
             })
         });
     let of_text = text.lines().map(words).filter_map(|row| {
@@ -58,6 +64,8 @@ fn port<'a>(device: &str, number: u32, value: impl Fn(&str) -> Option<&'a str>) 
         state: Some(port::state(value("state")?)?),
         physical_state: value("physical_state").and_then(port::state),
         link_layer: port::link_layer(device, None, Some(layer)),
+        lid: value("lid").and_then(port::lid),
+        sm_lid: value("sm_lid").and_then(port::lid),
         ..Port::default()
     })
 }

@@ -54,6 +54,11 @@ fn port(name: &str, port_number: u32, device: &Files, files: &Files) -> Port {
             .map(str::to_owned),
         firmware: shared("fw_ver").map(str::to_owned),
         guid: shared("node_guid").and_then(port::guid),
+        system_guid: shared("sys_image_guid").and_then(port::guid),
+        board: shared("board_id").map(str::to_owned),
+        lanes: own("rate").and_then(port::lanes),
+        lid: own("lid").and_then(port::lid),
+        sm_lid: own("sm_lid").and_then(port::lid),
         bus_id: shared("device").and_then(|path| pci::address(path.rsplit('/').next()?)),
         is_virtual: shared("device/physfn").is_some(),
         ..Port::default()

@@ -84,6 +84,18 @@ impl Block<'_> {
             model: self.get(&["CA type", "vendor_part_id"]).map(str::to_owned),
             firmware: self.get(&["Firmware version", "fw_ver"]).map(str::to_owned),
             guid: self.get(&["Node GUID", "node_guid"]).and_then(port::guid),
+            system_guid: self
+                .get(&["System image GUID", "sys_image_guid"])
+                .and_then(port::guid),
+            board: self.get(&["board_id"]).map(str::to_owned),
+            lanes: (self.get(&["rate"]).and_then(port::lanes))
+                .or_else(|| number(self.get(&["active_width"])?)),
+            lid: self
+                .get(&["Base lid", "base lid", "port_lid"])
+                .and_then(port::lid),
+            sm_lid: self
+                .get(&["SM lid", "sm lid", "sm_lid"])
+                .and_then(port::lid),
             mtu: self.get(&["active_mtu"]).and_then(number),
             gids: self
                 .values

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flow_kube::{Api, ApiError, Json, Kind, Object};
-use flow_model::Node;
+use flow_model::{Call, Node};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -41,6 +41,7 @@ pub(super) async fn run(
         None => 0,
     };
     let variables = container["env"].items().iter();
+    let image = (Call::IMAGE.to_owned(), container["image"].text().to_owned());
     let env: Vec<_> = variables
         .map(|variable| {
             (
@@ -48,6 +49,7 @@ pub(super) async fn run(
                 variable["value"].text().replace("$$", "$"),
             )
         })
+        .chain([image])
         .collect();
     let is_mounted = |path: &str| {
         container["volumeMounts"]

@@ -43,7 +43,8 @@ pair_params! {
         #[serde(default)]
         switches: Leaves,
         /// Whether the fabric is built so that a NIC reaches only its own rail. Left out, the
-        /// nodes' type says, or else the majority of pings, with a warning.
+        /// nodes' type says. If neither does and no ping across rails is answered, the step is
+        /// `unsupported`.
         rail_only: Option<bool>,
         /// On RoCE, the GID index of every NIC. Left out, each uses its own RoCE v2 GID.
         gid_index: Option<u32>,
@@ -65,7 +66,8 @@ struct Pinger<'a> {
     is_efa: bool,
     host_network: bool,
     declared_rail_only: Option<bool>,
-    rail_only: bool,
+    /// Whether no ping across rails was answered, though nothing declares the fabric rail-only.
+    seems_rail_only: bool,
 }
 
 impl Params {
@@ -144,7 +146,7 @@ impl Params {
                     is_efa,
                     host_network,
                     declared_rail_only,
-                    rail_only,
+                    seems_rail_only: false,
                 },
             )
         };
@@ -290,17 +292,29 @@ impl Method for Pinger<'_> {
         lanes.iter().map(sample).collect()
     }
 
-    /// Where nothing says whether the fabric is rail-only, the majority does.
+    /// Rails that work and never meet may be built so, or be cut off from their spine. No retest
+    /// could tell which.
     fn review(&mut self, campaign: &mut Campaign) {
         let Tallies { rail, cross_rail } = Tallies::of(campaign, campaign.survey.observations());
         if self.declared_rail_only.is_none()
             && 2 * rail.passed > rail.total
-            && 2 * cross_rail.passed < cross_rail.total
+            && cross_rail.passed == 0
+            && cross_rail.total > 0
         {
-            self.rail_only = true;
+            self.seems_rail_only = true;
             campaign.survey.abandon(CROSS_RAIL);
         }
     }
+}
+
+fn rails_never_meet() -> Problem {
+    let problem = Problem::unsupported(
+        "rail_only_assumed",
+        "the rails work, but no ping across rails is answered, and nothing says that the fabric is rail-only",
+    );
+    problem.with_fix(
+        "set `rail_only` to true if it is built so; if its rails should meet, check the spine and the routes between them",
+    )
 }
 
 impl StepType for Ping {
@@ -353,19 +367,30 @@ impl StepType for Ping {
         params: Params,
         context: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
-        let (mut roll, switches) = (params.roll()?, Switches::new(&params.switches));
+        let mut roll = match params.roll() {
+            Ok(roll) => roll,
+            Err(problem) => {
+                let sorted = params.untested();
+                return Ok(Outcome::problem(
+                    Outputs {
+                        sorted,
+                        ..Outputs::default()
+                    },
+                    problem,
+                ));
+            }
+        };
+        let switches = Switches::new(&params.switches);
         let mut campaigns = params.campaigns(&mut roll, &switches, context.files());
         campaign::run_all(&self.0, &mut campaigns, context).await;
         let mut summary = Summary::of(&roll, campaigns.iter().map(|(campaign, _)| campaign));
 
         let (mut tallies, mut statuses) = (Tallies::default(), [Status::Pass; 2]);
         let (mut pairs, mut failures) = (Vec::new(), Vec::new());
-        for ((campaign, pinger), verdict) in campaigns.iter().zip(&summary.verdicts) {
+        for ((campaign, _), verdict) in campaigns.iter().zip(&summary.verdicts) {
             tallies.add(campaign, campaign.survey.observations());
             pairs.extend(results(campaign));
-            failures.extend(
-                failed(campaign).filter(|failure| failure.category == "rail" || !pinger.rail_only),
-            );
+            failures.extend(failed(campaign));
             for (kind, status) in statuses.iter_mut().enumerate() {
                 *status = campaign
                     .worst(verdict, kind)
@@ -373,8 +398,19 @@ impl StepType for Ping {
             }
         }
         failures.truncate(MOST_FAILURES);
-        let rail_only = campaigns.iter().any(|(_, pinger)| pinger.rail_only);
-        let judges_across = !rail_only || campaigns.iter().any(|(_, pinger)| !pinger.rail_only);
+        let is_declared = |(_, pinger): &(_, Pinger)| pinger.declared_rail_only == Some(true);
+        let rail_only = campaigns.iter().any(is_declared);
+        let judges_across = !rail_only || !campaigns.iter().all(is_declared);
+        for (campaign, _) in campaigns
+            .iter()
+            .filter(|(_, pinger)| pinger.seems_rail_only)
+        {
+            let problem = rails_never_meet();
+            statuses[CROSS_RAIL] = statuses[CROSS_RAIL].max(problem.status);
+            let nodes = campaign.members.iter().map(|member| member.node);
+            summary.leave_untested(nodes, &problem.reason);
+            summary.problems.push(problem);
+        }
         summary.checks.extend([
             tallies
                 .rail
@@ -384,18 +420,6 @@ impl StepType for Ping {
                 judges_across.then_some(statuses[CROSS_RAIL]),
             ),
         ]);
-        if campaigns
-            .iter()
-            .any(|(_, pinger)| pinger.rail_only && pinger.declared_rail_only.is_none())
-        {
-            let problem = Problem::warn(
-                "rail_only_assumed",
-                "most pings across rails fail while the rails work, so the fabric is taken to be rail-only",
-            );
-            summary.problems.push(problem.with_fix(
-                "set `rail_only` to true if it is built so, and to false if its rails should meet",
-            ));
-        }
         Ok(
             summary.conclude(&roll, "unreachable", context, |sorted| Outputs {
                 sorted,

@@ -9,13 +9,13 @@ use crate::campaign::{Campaign, Sorted};
 use crate::survey::Observation;
 
 /// What answered, and what follows for each node.
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub(crate) struct Outputs {
     #[serde(flatten)]
     pub(super) sorted: Sorted,
     #[serde(flatten)]
     pub(super) tallies: Tallies,
-    /// Whether the fabric is rail-only, so that pings across rails are not judged.
+    /// Whether the fabric is declared rail-only, so that pings across rails are not judged.
     pub(super) rail_only: bool,
     /// Every test, retests included.
     pub(super) pairs: Vec<PairResult>,

@@ -40,7 +40,8 @@ pub(crate) struct Rdma(pub(crate) Rc<Site>);
 
 pair_params! {
     /// Measures RDMA bandwidth between nodes with perftest: for each NIC from the memory of its
-    /// GPU, then for all NICs at once. It names the NIC or the switch that is slow.
+    /// GPU, then for all NICs at once. It names the NIC or the switch that is slow. On EFA it
+    /// needs an `image` whose perftest was built against libefa, except on Slurm.
     struct Params {
         /// `${{ steps.NAME.outputs.inventory }}` of an `rdma.check` step.
         inventory: Vec<Inventory>,
@@ -49,9 +50,10 @@ pair_params! {
         switches: Leaves,
         /// The share of the port's rate from which a NIC passes. Default: 0.9.
         pass_share: Option<f64>,
-        /// The share below which it fails. Default: 0.8, or `pass_share` if that is less.
+        /// The share below which it fails. Default: 0.8, or `pass_share` if that is given.
         warn_share: Option<f64>,
-        /// In place of `pass_share`, for one NIC by itself, in Gb/s. 0 counts as left out.
+        /// In place of `pass_share`, for one NIC by itself, in Gb/s. 0 counts as left out. Without
+        /// a warning mark, a NIC below it fails.
         pass_gbps: Option<f64>,
         /// In place of `warn_share`, for one NIC by itself, in Gb/s.
         warn_gbps: Option<f64>,
@@ -117,8 +119,7 @@ struct Perftest<'a> {
 
 impl Params {
     fn shares(&self) -> Limits {
-        let pass = self.pass_share.unwrap_or(0.9);
-        Limits::at_least(pass, self.warn_share.unwrap_or(pass.min(0.8)))
+        Limits::at_least(0.9, 0.8).replaced(self.pass_share, self.warn_share)
     }
 
     /// The figures that replace the shares, for each kind.
@@ -138,11 +139,31 @@ impl Params {
             pass.map(|figure| figure / nics),
             warn.map(|figure| figure / nics),
         );
+        let is_hard = pass.is_some() && self.warn_share.is_none();
+        let margin = if is_hard {
+            1.0
+        } else {
+            shares.warn / shares.pass
+        };
         let pass = pass.or_else(|| Some((rate? * shares.pass).max(warn.unwrap_or(0.0))))?;
-        Some(Limits::at_least(
-            pass,
-            warn.unwrap_or(pass * shares.warn / shares.pass),
-        ))
+        Some(Limits::at_least(pass, warn.unwrap_or(pass * margin)))
+    }
+
+    /// Refuses a share that figures in Gb/s replace in both tests.
+    fn validate_shares_count(&self) -> Result<(), Invalid> {
+        let [(pass, warn), (all_pass, all_warn)] = self.figures();
+        for (key, share, figures) in [
+            ("pass_share", self.pass_share, pass.and(all_pass)),
+            ("warn_share", self.warn_share, warn.and(all_warn)),
+        ] {
+            if share.and(figures).is_some() {
+                let message = format!(
+                    "`{key}` would go unused, since thresholds in Gb/s replace it in both tests"
+                );
+                return Err(Invalid::new(key, message).with_hint("give the share or the figures"));
+            }
+        }
+        Ok(())
     }
 
     fn campaigns<'a>(
@@ -150,8 +171,12 @@ impl Params {
         roll: &mut Roll<'a>,
         switches: &'a Switches,
     ) -> Vec<(Campaign<'a>, Perftest<'a>)> {
+        // The pinned images have no libefa, so their perftest lacks SRD. Slurm runs the nodes' own.
+        let is_slurm = self.nodes.iter().all(|node| node.service == "slurm");
+        let lacks_efa = super::given(self.image.as_ref()).is_none() && !is_slurm;
         let has_figures = self.figures().iter().all(|(pass, _)| pass.is_some());
         let obstacle = |rail: &Rail| match (&rail.gpu, rail.gbps) {
+            _ if lacks_efa && rail.link_layer == LinkLayer::Efa => Some("image_lacks_efa"),
             (None, _) if self.gpudirect != GpuDirect::Off => Some("no_gpu"),
             (_, rate) if !has_figures && rate.is_none_or(|rate| rate <= 0.0) => {
                 Some("unknown_rate")
@@ -172,13 +197,28 @@ impl Params {
         let rails = members[0].nics.len();
         let nics = || members.iter().flat_map(Member::rails);
         // A port that came up at half its rate must not pass for filling that half.
-        let rate = flow_probe::majority(nics().filter_map(|rail| rail.gbps).map(f64::to_bits))
-            .map(f64::from_bits);
+        let usual = flow_probe::majority(nics().filter_map(|rail| rail.gbps).map(f64::to_bits));
+        let first = self
+            .inventory
+            .iter()
+            .find(|one| one.node == members[0].node.name);
+        let expected = first.and_then(|inventory| inventory.expected_gbps);
+        let rate = usual
+            .map(f64::from_bits)
+            .into_iter()
+            .chain(expected)
+            .reduce(f64::max);
         let sharers = [1.0, u32::try_from(rails).map_or(f64::MAX, f64::from)];
-        let limits = [ALONE, TOGETHER].map(|kind| {
+        let mut limits = [ALONE, TOGETHER].map(|kind| {
             self.limits(kind, rate, sharers[kind])
                 .unwrap_or(Limits::at_least(f64::MAX, f64::MAX))
         });
+        // A node's only NIC is tested once, so the figures for all at once apply to that test.
+        if rails == 1 && self.figures()[TOGETHER] != (None, None) {
+            let [alone, together] = limits;
+            limits[ALONE] =
+                Limits::at_least(alone.pass.max(together.pass), alone.warn.max(together.warn));
+        }
         let host_network = super::needs_host_network(&members);
         let is_amd = nics().any(|rail| rail.gpu.as_ref().is_some_and(|gpu| gpu.amd));
         let kind = Kind {
@@ -403,6 +443,7 @@ impl StepType for Rdma {
             Limits::at_least(pass.unwrap_or(f64::MAX), warn.unwrap_or(f64::MIN_POSITIVE))
                 .validate(pass_key, warn_key)?;
         }
+        params.validate_shares_count()?;
         super::validate_seconds("duration", params.duration)
     }
 
@@ -430,7 +471,20 @@ impl StepType for Rdma {
         params: Params,
         context: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
-        let (mut roll, switches) = (params.roll()?, Switches::new(&params.switches));
+        let mut roll = match params.roll() {
+            Ok(roll) => roll,
+            Err(problem) => {
+                let sorted = params.untested();
+                return Ok(Outcome::problem(
+                    Outputs {
+                        sorted,
+                        pairs: Vec::new(),
+                    },
+                    problem,
+                ));
+            }
+        };
+        let switches = Switches::new(&params.switches);
         let mut campaigns = params.campaigns(&mut roll, &switches);
         campaign::run_all(&self.0, &mut campaigns, context).await;
         let mut pairs = Vec::new();
@@ -440,7 +494,9 @@ impl StepType for Rdma {
                     .tests()
                     .map(|(test, _)| perftest.result(campaign, test)),
             );
-            context.figure(perftest.figure(campaign));
+            if campaign.results().next().is_some() {
+                context.figure(perftest.figure(campaign));
+            }
         }
         let campaigns = || campaigns.iter().map(|(campaign, _)| campaign);
         let mut summary = Summary::of(&roll, campaigns());

@@ -1,0 +1,109 @@
+//! Which of a node's ports are meant to be its rails, when nothing says.
+
+use std::collections::BTreeMap;
+
+use flow_probe::majority;
+
+use crate::LinkLayer;
+use crate::port::{Class, Port};
+
+/// The rails of most GPU nodes.
+pub(crate) const USUAL_RAILS: usize = 8;
+
+/// Fewer like ports than this that are all down are taken for spares.
+const FEWEST_DEAD_RAILS: usize = 4;
+
+/// The ports of one network and one model of NIC, and the rate that they should have.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Family<'a> {
+    pub(crate) class: Class,
+    /// `None` if the listing does not tell.
+    pub(crate) model: Option<&'a str>,
+}
+
+impl<'a> Family<'a> {
+    /// The rails are the ports that carry the most, unless that is so only because the real rails
+    /// are down or slow. `rails` is how many there should be, if that is known.
+    pub(crate) fn of(ports: &[&'a Port], rails: Option<usize>) -> Option<Self> {
+        let class = Class::of(ports.iter().copied())?;
+        let counts = |port: &&&Port| match class.gbps {
+            Some(_) => class.is_met_by(port),
+            None => port.link_layer == class.layer,
+        };
+        let models = ports
+            .iter()
+            .filter(counts)
+            .map(|port| port.model.as_deref());
+        let busiest = Self {
+            class,
+            model: majority(models).flatten(),
+        };
+        let family = busiest.mostly_down(ports, rails).unwrap_or(busiest);
+        Some(family.at_full_rate(ports, rails))
+    }
+
+    /// Whether `port` is of this network and model, whatever its state.
+    pub(crate) fn has(self, port: &Port) -> bool {
+        port.link_layer == self.class.layer
+            && (self.model.is_none() || port.model.as_deref() == self.model)
+    }
+
+    /// A larger set of like ports, of which none is up, or those that are up are faster than these.
+    fn mostly_down(self, ports: &[&'a Port], rails: Option<usize>) -> Option<Self> {
+        let (own, others): (Vec<&Port>, Vec<&Port>) = ports.iter().partition(|port| self.has(port));
+        if own.len() >= rails.unwrap_or(USUAL_RAILS) {
+            return None;
+        }
+        let mut sets: BTreeMap<_, Vec<&Port>> = BTreeMap::new();
+        for port in others {
+            let kind = (port.link_layer, port.model.as_deref());
+            sets.entry(kind).or_default().push(port);
+        }
+        let could_be_rails = |((layer, model), set): (_, Vec<&Port>)| {
+            let gbps = fastest(set.iter().copied());
+            let is_dead = set.iter().all(|port| !port.is_active());
+            // Servers often have a few Ethernet ports that nobody plugged in.
+            let fewest = rails.unwrap_or(if is_dead && layer != Some(LinkLayer::Ib) {
+                USUAL_RAILS
+            } else {
+                FEWEST_DEAD_RAILS
+            });
+            let is_larger = set.len() >= fewest && set.len() > own.len();
+            let class = Class { layer, gbps };
+            (is_larger && (is_dead || gbps > self.class.gbps))
+                .then_some((set.len(), Self { class, model }))
+        };
+        let largest = sets.into_iter().filter_map(could_be_rails);
+        Some(largest.max_by_key(|(size, _)| *size)?.1)
+    }
+
+    /// Six ports at 200 Gb/s beside two like ones at 400 are slow. A whole set of eight at 200 is
+    /// not: the two faster ones then serve something else.
+    fn at_full_rate(self, ports: &[&Port], rails: Option<usize>) -> Self {
+        let members = || ports.iter().copied().filter(|port| self.has(port));
+        let at_rate = members().filter(|port| port.is_active() && port.gbps == self.class.gbps);
+        let gbps = if at_rate.count() < rails.unwrap_or_else(|| whole_set(members().count())) {
+            fastest(members()).or(self.class.gbps)
+        } else {
+            self.class.gbps
+        };
+        Self {
+            class: Class { gbps, ..self.class },
+            ..self
+        }
+    }
+}
+
+/// How many of so many like ports should be rails: all of a few, and else 8, 16 or 32.
+pub(crate) fn whole_set(ports: usize) -> usize {
+    match ports {
+        _ if ports + 1 == USUAL_RAILS => USUAL_RAILS,
+        _ if ports < USUAL_RAILS => ports,
+        _ => 1 << ports.ilog2(),
+    }
+}
+
+fn fastest<'a>(ports: impl Iterator<Item = &'a Port>) -> Option<f64> {
+    let active = ports.filter(|port| port.is_active());
+    active.filter_map(|port| port.gbps).reduce(f64::max)
+}
