@@ -5,7 +5,7 @@ description: Prove that B200 nodes on any service all-reduce and all-gather over
 
 inputs:
   # An absolute floor. The floor derived from the hardware applies on top of it.
-  net_min: { type: number, default: 40, description: Lowest bus bandwidth of the all-reduce over the network in GB/s }
+  net_min: { type: number, threshold: true, default: 40, description: Lowest bus bandwidth of the all-reduce over the network in GB/s }
   hardware: { type: string, default: "", description: "The nodes' type, if the cluster does not tell" }
 
 steps:

@@ -8,13 +8,13 @@ inputs:
   level: { type: integer, default: 2, options: [1, 2, 3, 4], description: The level of dcgmi diag }
   dcgm: { type: boolean, default: true, description: "Whether to run dcgmi diag, which needs NVIDIA GPUs" }
   nics: { type: boolean, default: true, description: "Whether to watch the fabric NICs, which needs RDMA" }
-  min_busbw: { type: number, default: 0, description: Lowest bus bandwidth within a node in GB/s }
+  min_busbw: { type: number, threshold: true, default: 0, description: Lowest bus bandwidth within a node in GB/s }
   hardware: { type: string, default: "", description: "The nodes' type, if the cluster does not tell" }
-  gpus: { type: integer, default: 0, description: "GPUs on a node; 0 takes the type's, or the most that a like node has" }
-  min_driver: { type: string, default: "535.0", description: The oldest NVIDIA driver that passes }
-  limits: { type: map, default: {}, description: The `limits` of gpu.check }
+  gpus: { type: integer, threshold: true, default: 0, description: "GPUs on a node; 0 takes the type's, or the most that a like node has" }
+  min_driver: { type: string, threshold: true, default: "535.0", description: The oldest NVIDIA driver that passes }
+  limits: { type: map, threshold: true, default: {}, description: The `limits` of gpu.check }
   skip: { type: list, default: [], description: "Checks of gpu.check to leave out, such as [xid]" }
-  max_errors: { type: integer, default: 10, description: The rise in a NIC's bad packets that is only a warning }
+  max_errors: { type: integer, threshold: true, default: 10, description: The rise in a NIC's bad packets that is only a warning }
   image: { type: string, default: "", description: An image with a shell in place of the probe image }
   smi_image: { type: string, default: "", description: "An image to run nvidia-smi or amd-smi in, where the host cannot" }
   dcgm_image: { type: string, default: "", description: An image with DCGM }

@@ -5,8 +5,8 @@ description: Prove that GB200 nodes on EKS all-reduce over EFA and over NVLink.
 
 # These are absolute floors. The floor derived from the hardware applies on top of them.
 inputs:
-  net_min: { type: number, default: 40, description: Lowest bus bandwidth over EFA in GB/s }
-  nvls_min: { type: number, default: 500, description: Lowest bus bandwidth over NVLink in GB/s }
+  net_min: { type: number, threshold: true, default: 40, description: Lowest bus bandwidth over EFA in GB/s }
+  nvls_min: { type: number, threshold: true, default: 500, description: Lowest bus bandwidth over NVLink in GB/s }
 
 pools:
   gpus: 1 # each leg takes every GPU, so they take turns

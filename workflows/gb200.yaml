@@ -5,8 +5,8 @@ description: Prove that GB200 nodes on any service all-reduce over their fast ne
 
 inputs:
   # These are absolute floors. The floor derived from the hardware applies on top of them.
-  net_min: { type: number, default: 40, description: Lowest bus bandwidth over the network in GB/s }
-  nvls_min: { type: number, default: 500, description: Lowest bus bandwidth over NVLink in GB/s }
+  net_min: { type: number, threshold: true, default: 40, description: Lowest bus bandwidth over the network in GB/s }
+  nvls_min: { type: number, threshold: true, default: 500, description: Lowest bus bandwidth over NVLink in GB/s }
   hardware: { type: string, default: "", description: "The nodes' type, if the cluster does not tell" }
 
 pools:

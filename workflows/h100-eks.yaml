@@ -5,7 +5,7 @@ description: Prove that H100 nodes on EKS all-reduce and all-gather over EFA.
 
 inputs:
   # An absolute floor. The floor derived from the hardware applies on top of it.
-  net_min: { type: number, default: 40, description: Lowest bus bandwidth of the all-reduce over EFA in GB/s }
+  net_min: { type: number, threshold: true, default: 40, description: Lowest bus bandwidth of the all-reduce over EFA in GB/s }
 
 steps:
   nodes:

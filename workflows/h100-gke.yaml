@@ -5,7 +5,7 @@ description: Prove that H100 nodes on GKE all-reduce over TCPXO.
 
 inputs:
   # An absolute floor. The floor derived from the hardware applies on top of it.
-  net_min: { type: number, default: 40, description: Lowest bus bandwidth over TCPXO in GB/s }
+  net_min: { type: number, threshold: true, default: 40, description: Lowest bus bandwidth over TCPXO in GB/s }
 
 steps:
   nodes:

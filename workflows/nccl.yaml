@@ -5,8 +5,8 @@ description: Detect the platform, and prove that its GPU nodes reach the bandwid
 
 inputs:
   # These are absolute floors. The floor derived from the hardware applies on top of them.
-  net_min: { type: number, default: 0, description: Lowest bus bandwidth over the network in GB/s }
-  nvls_min: { type: number, default: 0, description: Lowest bus bandwidth over NVLink between nodes in GB/s }
+  net_min: { type: number, threshold: true, default: 0, description: Lowest bus bandwidth over the network in GB/s }
+  nvls_min: { type: number, threshold: true, default: 0, description: Lowest bus bandwidth over NVLink between nodes in GB/s }
   accelerator: { type: string, default: "", description: "Only this family of GPUs, such as h100" }
   hardware: { type: string, default: "", description: "The nodes' type, if the cluster does not tell" }
   max_bytes: { type: string, default: 16G, description: The largest message }

@@ -10,8 +10,8 @@ inputs:
   clients: { type: list, default: [], description: "The clients of a star; giving them asks for a star" }
 
   # The fabric
-  rails: { type: integer, default: 0, description: "Fabric ports on a node; 0 takes the type's, or the most that a like node has" }
-  gbps: { type: number, default: 0, description: "The rate of each in Gb/s; 0 takes the type's, or the fastest like node's" }
+  rails: { type: integer, threshold: true, default: 0, description: "Fabric ports on a node; 0 takes the type's, or the most that a like node has" }
+  gbps: { type: number, threshold: true, default: 0, description: "The rate of each in Gb/s; 0 takes the type's, or the fastest like node's" }
   rdma_type: { type: string, default: "", options: ["", ib, roce, efa], description: The kind of network }
   devices: { type: list, default: [], description: "The fabric's devices by name, where they cannot be told from the others" }
   gid_index: { type: integer, default: null, description: "On RoCE, the GID index; by default each NIC's own RoCE v2 GID" }

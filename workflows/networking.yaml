@@ -10,8 +10,8 @@ inputs:
   clients: { type: list, default: [], description: "The clients of a star; giving them asks for a star" }
 
   # The fabric
-  rails: { type: integer, default: 0, description: "Fabric ports on a node; 0 takes the type's, or the most that a like node has" }
-  gbps: { type: number, default: 0, description: "The rate of each in Gb/s; 0 takes the type's, or the fastest like node's" }
+  rails: { type: integer, threshold: true, default: 0, description: "Fabric ports on a node; 0 takes the type's, or the most that a like node has" }
+  gbps: { type: number, threshold: true, default: 0, description: "The rate of each in Gb/s; 0 takes the type's, or the fastest like node's" }
   rdma_type: { type: string, default: "", options: ["", ib, roce, efa], description: The kind of network }
   devices: { type: list, default: [], description: "The fabric's devices by name, where they cannot be told from the others" }
   gid_index: { type: integer, default: null, description: "On RoCE, the GID index; by default each NIC's own RoCE v2 GID" }
@@ -29,18 +29,18 @@ inputs:
   # Bandwidth. A pass mark that is given without a warn mark is a hard limit.
   tests: { type: list, default: [tcp, rdma], options: [tcp, rdma], description: Which of the two to run }
   duration: { type: string, default: 5s, description: How long each test lasts }
-  tcp_pass: { type: number, default: null, description: "The lowest TCP bandwidth that passes in Gb/s; 5 by default" }
-  tcp_warn: { type: number, default: null, description: "The lowest that only warns; 1 by default" }
-  latency_pass: { type: number, default: null, description: "The longest TCP round trip that passes in ms; 0.5 by default" }
-  latency_warn: { type: number, default: null, description: "The longest that only warns; 1 by default" }
-  tcp_outlier: { type: number, default: null, description: "The share below the fleet's median from which a TCP bandwidth warns; 0.4 by default" }
-  rdma_pass: { type: number, default: null, description: "The share of the port's rate that passes; 0.9 by default" }
-  rdma_warn: { type: number, default: null, description: "The share that only warns; 0.8 by default" }
-  rdma_pass_gbps: { type: number, default: 0, description: "In place of rdma_pass for one NIC, in Gb/s" }
-  rdma_warn_gbps: { type: number, default: 0, description: "In place of rdma_warn for one NIC, in Gb/s" }
-  all_pass_gbps: { type: number, default: 0, description: "In place of rdma_pass for all NICs at once, in Gb/s" }
-  all_warn_gbps: { type: number, default: 0, description: "In place of rdma_warn for all NICs at once, in Gb/s" }
-  rdma_outlier: { type: number, default: null, description: "The share below the fleet's median from which an RDMA bandwidth warns; 0.05 by default" }
+  tcp_pass: { type: number, threshold: true, default: null, description: "The lowest TCP bandwidth that passes in Gb/s; 5 by default" }
+  tcp_warn: { type: number, threshold: true, default: null, description: "The lowest that only warns; 1 by default" }
+  latency_pass: { type: number, threshold: true, default: null, description: "The longest TCP round trip that passes in ms; 0.5 by default" }
+  latency_warn: { type: number, threshold: true, default: null, description: "The longest that only warns; 1 by default" }
+  tcp_outlier: { type: number, threshold: true, default: null, description: "The share below the fleet's median from which a TCP bandwidth warns; 0.4 by default" }
+  rdma_pass: { type: number, threshold: true, default: null, description: "The share of the port's rate that passes; 0.9 by default" }
+  rdma_warn: { type: number, threshold: true, default: null, description: "The share that only warns; 0.8 by default" }
+  rdma_pass_gbps: { type: number, threshold: true, default: 0, description: "In place of rdma_pass for one NIC, in Gb/s" }
+  rdma_warn_gbps: { type: number, threshold: true, default: 0, description: "In place of rdma_warn for one NIC, in Gb/s" }
+  all_pass_gbps: { type: number, threshold: true, default: 0, description: "In place of rdma_pass for all NICs at once, in Gb/s" }
+  all_warn_gbps: { type: number, threshold: true, default: 0, description: "In place of rdma_warn for all NICs at once, in Gb/s" }
+  rdma_outlier: { type: number, threshold: true, default: null, description: "The share below the fleet's median from which an RDMA bandwidth warns; 0.05 by default" }
   gpudirect: { type: string, default: auto, options: [auto, peermem, dmabuf, "off"], description: "How a NIC reaches its GPU's memory" }
   operation: { type: string, default: write, options: [write, read], description: The RDMA operation }
   qps: { type: integer, default: 4, description: The queue pairs of each NIC }

@@ -10,7 +10,7 @@ inputs:
   config: { type: string, default: null, description: "A config of the fabric for flow sim, in place of the three above" }
   placement: { type: string, default: linear, description: "Where the nodes are: linear, spread, random, or a file of terminal numbers" }
   efficiency: { type: number, default: 0.92, description: The share of the simulated bandwidth that headers and NCCL leave }
-  tolerance: { type: number, default: 0.1, description: How far the measurement may be from the prediction }
+  tolerance: { type: number, threshold: true, default: 0.1, description: How far the measurement may be from the prediction }
   accelerator: { type: string, default: "", description: "Only this family of GPUs, such as h100" }
   hardware: { type: string, default: "", description: "The nodes' type, if the cluster does not tell" }
   image: { type: string, default: "", description: "An image in place of the runtime's; on Slurm, a container" }

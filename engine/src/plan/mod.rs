@@ -79,8 +79,8 @@ pub fn preflight(
     inputs: &Inputs,
     selection: &Selection,
 ) -> Result<Preflight, Diagnostics> {
-    let mut walker = Walker::new(selection, None);
-    walker.workflow(workflow, inputs);
+    let mut walker = Walker::new(workflow, selection, None);
+    walker.workflow(inputs);
     walker.found.or(Preflight(walker.used))
 }
 
@@ -90,7 +90,7 @@ pub fn plan(
     inputs: &Inputs,
     selection: &Selection,
 ) -> Result<Vec<PlannedStep>, Diagnostics> {
-    let mut walker = Walker::new(selection, Some(Vec::new()));
-    walker.workflow(workflow, inputs);
+    let mut walker = Walker::new(workflow, selection, Some(Vec::new()));
+    walker.workflow(inputs);
     walker.found.or(walker.planned.unwrap_or_default())
 }

@@ -1,6 +1,6 @@
 //! The walk itself. It takes a step's keys in the order that a run does.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use serde_json::{Map, Value};
@@ -25,6 +25,9 @@ pub(super) struct Walker<'a> {
     selection: &'a Selection,
     secrets: Secrets,
     instances: usize,
+    outermost: &'a Workflow,
+    /// Those of its inputs that are used by steps which will run.
+    inputs_used: HashSet<String>,
     /// `None` when only mistakes are looked for.
     pub(super) planned: Option<Vec<PlannedStep>>,
     pub(super) used: Vec<Rc<dyn Action>>,
@@ -35,30 +38,40 @@ pub(super) struct Walker<'a> {
 type Prospect = Result<Foreseen<Value>, Problem>;
 
 impl<'a> Walker<'a> {
-    pub(super) fn new(selection: &'a Selection, planned: Option<Vec<PlannedStep>>) -> Self {
+    pub(super) fn new(
+        outermost: &'a Workflow,
+        selection: &'a Selection,
+        planned: Option<Vec<PlannedStep>>,
+    ) -> Self {
         Self {
             selection,
             secrets: Secrets::default(),
             instances: 0,
+            outermost,
+            inputs_used: HashSet::new(),
             planned,
             used: Vec::new(),
             found: Diagnostics::default(),
         }
     }
 
-    pub(super) fn workflow(&mut self, workflow: &Workflow, inputs: &Inputs) {
+    pub(super) fn workflow(&mut self, inputs: &Inputs) {
+        let workflow = self.outermost;
         self.secrets = inputs.secrets.clone();
         // With masks for values, no secret can reach the plan or a message.
         let foresee = |value: &Value| match self.secrets.mask(value.clone()) {
             masked if masked == *value => Foreseen::Known(masked),
             masked => Foreseen::Placeholder(masked),
         };
-        let inputs = inputs
+        let foreseen = inputs
             .values
             .iter()
             .map(|(name, value)| (name.clone(), foresee(value)))
             .collect();
-        let _ = self.call(workflow, &inputs, "");
+        let _ = self.call(workflow, &foreseen, "");
+        self.found
+            .0
+            .extend(workflow.unused_thresholds(inputs, &self.inputs_used));
     }
 
     fn call(
@@ -235,6 +248,9 @@ impl<'a> Walker<'a> {
         path: &str,
         entry: &mut PlannedStep,
     ) -> Prospect {
+        if std::ptr::eq(scope.workflow, self.outermost) {
+            self.inputs_used.extend(step.inputs_used().cloned());
+        }
         step.requires.iter().try_for_each(|condition| {
             self.gate(Some(condition), "requires", Status::Unsupported, scope)
         })?;

@@ -200,6 +200,10 @@ pub(super) struct InputKeys {
     /// Keep it out of logs, the journal and reports. Only a string can be secret.
     #[serde(default)]
     pub(super) secret: bool,
+    /// It is a limit that measurements are held to. A run that gives it another value than its
+    /// default, and leaves out every step that reads it, is refused.
+    #[serde(default)]
+    pub(super) threshold: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

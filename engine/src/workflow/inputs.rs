@@ -1,5 +1,6 @@
 //! A workflow's inputs: how they are declared, and how they get their values.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -17,6 +18,7 @@ pub(crate) struct Input {
     pub(crate) shape: Type,
     pub(crate) default: Option<Value>,
     pub(crate) secret: bool,
+    threshold: bool,
     description: Option<String>,
     span: Span,
 }
@@ -88,6 +90,7 @@ impl Input {
             shape,
             default: default.map(Node::to_value),
             secret: keys.secret,
+            threshold: keys.threshold,
             description: keys.description,
             span: entry.key_span.clone(),
         })
@@ -100,6 +103,7 @@ impl Input {
             shape: Type::Any,
             default: Some(Value::Null),
             secret: false,
+            threshold: false,
             description: None,
             span,
         }
@@ -291,6 +295,34 @@ impl Workflow {
                     .with_hint(hint)
             });
         Diagnostics(missing.collect()).or(())
+    }
+
+    /// A mistake for each threshold that the user has set and that is not among `read`.
+    pub(crate) fn unused_thresholds(
+        &self,
+        inputs: &Inputs,
+        read: &HashSet<String>,
+    ) -> Vec<Diagnostic> {
+        let is_unused = |(name, input): &(&String, &Input)| {
+            let is_set = |value: &Value| {
+                let is_default = |default: &Value| {
+                    default == value
+                        || default
+                            .as_f64()
+                            .is_some_and(|number| Some(number) == value.as_f64())
+                };
+                !input.default.as_ref().is_some_and(is_default)
+            };
+            input.threshold && !read.contains(*name) && inputs.values.get(*name).is_some_and(is_set)
+        };
+        let mistake = |(name, input): (&String, &Input)| {
+            Diagnostic::new(format!(
+                "the threshold `{name}` is set, and every step that would use it is left out"
+            ))
+            .at(&self.source, input.span.clone())
+            .with_hint(format!("run those steps too, or give no `{name}`"))
+        };
+        self.inputs.iter().filter(is_unused).map(mistake).collect()
     }
 
     /// The type of a map of input values; if `complete`, those without a default must be in it.

@@ -29,7 +29,7 @@ pub use self::load::{Origin, Snapshot};
 pub use self::schema::workflow_schema;
 pub use self::selection::Selection;
 use crate::document::Span;
-use crate::expr::{Condition, Expr, Templated};
+use crate::expr::{Condition, Expr, Templated, Variable};
 use crate::registry::Action;
 use crate::shape::Type;
 use crate::{Files, Problem, Source, Status};
@@ -93,6 +93,28 @@ pub(crate) struct Step {
     /// The step type or the file that it names, as written.
     pub(crate) uses: Option<String>,
     pub(crate) body: Body,
+}
+
+impl Step {
+    /// The inputs that it passes on in `with`, or holds its result to in `expect`.
+    pub(crate) fn inputs_used(&self) -> impl Iterator<Item = &String> {
+        let with = match &self.body {
+            Body::Action(_, with) | Body::Call(_, with) => Some(with),
+            _ => None,
+        };
+        let expected = self.expect.iter().flat_map(Expectation::expressions);
+        let expressions = with
+            .into_iter()
+            .flat_map(Templated::expressions)
+            .chain(expected);
+        let variables = expressions
+            .chain(self.requires.iter().map(|condition| &condition.expr))
+            .flat_map(Expr::variables);
+        variables.filter_map(|(variable, _)| match variable {
+            Variable::Input(name) => Some(name),
+            _ => None,
+        })
+    }
 }
 
 /// A step's tie to another, which stands `up` groups further out.

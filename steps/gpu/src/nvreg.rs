@@ -144,6 +144,13 @@ impl StepType for Nvreg {
                 context.ran_on("driver", version, [node]);
             }
         }
+        let read = readings
+            .iter()
+            .filter(|reading| reading.flag != Flag::Unreadable);
+        // Without this, one node that cannot be read would count all as not measured.
+        if read.clone().count() < readings.len() {
+            context.tested_nodes(read.map(|reading| &reading.node));
+        }
         Ok(conclude(readings))
     }
 }

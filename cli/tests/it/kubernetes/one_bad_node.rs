@@ -141,3 +141,34 @@ fn each_node_is_tested_as_its_own_service_asks() {
     let ran = rehearse(mixed, &["nccl"]).exited(0);
     assert_eq!(ran.json()["coverage"]["tested"], 4);
 }
+
+#[test]
+fn a_floor_for_a_leg_that_is_left_out_starts_nothing() {
+    let pair = cluster(GB200, 2, "");
+    for (playbook, only, floor) in [
+        ("gb200-eks", "net", "nvls_min=800"),
+        ("net-bandwidth", "tcp", "rdma_pass_gbps=90"),
+    ] {
+        rehearse(&pair, &[playbook, "--only", only, "--set", floor])
+            .exited(2)
+            .says("every step that would use it is left out");
+    }
+    rehearse(
+        &pair,
+        &[
+            "gb200-eks",
+            "--only",
+            "net",
+            "--set",
+            "net_min=50",
+            "--set",
+            "nvls_min=500.0",
+        ],
+    )
+    .exited(0);
+    rehearse(
+        &pair,
+        &["burn-in", "--set", "nics=false", "--set", "max_errors=0"],
+    )
+    .exited(2);
+}

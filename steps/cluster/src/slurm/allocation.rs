@@ -128,6 +128,14 @@ impl Remover for Canceller {
         Ok(true)
     }
 
+    async fn taken(&self, allocation: &Allocation) -> Option<Problem> {
+        let slot = self.0.read().await;
+        let held = slot
+            .as_ref()
+            .filter(|held| held.allocation.token == allocation.token)?;
+        held.cancelled(&Slurm::at(allocation.ssh.as_deref())).await
+    }
+
     async fn keep(&self, allocation: &Allocation) -> Result<Kept, String> {
         let slurm = Slurm::at(allocation.ssh.as_deref());
         match allocation

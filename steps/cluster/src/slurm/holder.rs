@@ -28,6 +28,31 @@ pub(crate) struct Held {
     renewal: JoinHandle<()>,
 }
 
+impl Held {
+    /// The error for a run whose allocation someone else has cancelled. One that ended by its time
+    /// limit, by preemption or with a node is simply replaced.
+    pub(super) async fn cancelled(&self, slurm: &Slurm) -> Option<Problem> {
+        let (mut backoff, deadline) = (Backoff::up_to(LONGEST_POLL), Instant::now() + PATIENCE);
+        loop {
+            let records = slurm.show_job(self.job).await.ok()?;
+            match records.first()?.get("JobState")? {
+                "CANCELLED" => break,
+                // It does not show yet why it has ended.
+                "COMPLETING" if Instant::now() < deadline => backoff.pause().await,
+                _ => return None,
+            }
+        }
+        let message = format!(
+            "someone cancelled the run's allocation, Slurm job {}",
+            self.job
+        );
+        Some(
+            Problem::error(LOST, message)
+                .with_fix("`sacct -j JOB -o State%30` shows who; then start the run again"),
+        )
+    }
+}
+
 impl Drop for Held {
     fn drop(&mut self) {
         self.renewal.abort();
@@ -62,8 +87,8 @@ impl Holder {
         self.selected.borrow_mut().extend(nodes);
     }
 
-    /// A running allocation that holds `nodes`. The one before is replaced if it has ended, lacks
-    /// one of them or has used half of its time.
+    /// A running allocation that holds `nodes`. The one before is replaced if it has ended by
+    /// itself, lacks one of them or has used half of its time.
     pub(super) async fn hold(
         &self,
         nodes: &[Node],
@@ -77,6 +102,9 @@ impl Holder {
         if let Ok(held) = RwLockReadGuard::try_map(self.held.read().await, Option::as_ref) {
             if self.serves(&held, nodes, options).await? {
                 return Ok(held);
+            }
+            if let Some(problem) = held.cancelled(&self.slurm).await {
+                return Err(problem);
             }
             unfit = Some(held.job);
         }

@@ -56,7 +56,7 @@ impl Benchmark<'_> {
             .launched
             .iter()
             .map(|job| cluster.run_mpi(job, context));
-        for (job, result) in jobs.launched.iter().zip(join_all(ends).await) {
+        for result in join_all(ends).await {
             match result {
                 Ok(launch) if self.defer_verdict => {
                     context.unjudged_nodes(&launch.nodes);
@@ -68,9 +68,6 @@ impl Benchmark<'_> {
                 }
                 Err(problem) => {
                     cut_short |= CUT_SHORT.contains(&problem.reason.as_str());
-                    for node in &job.nodes {
-                        context.untested_node(&node.name, flow_engine::Untested::NOT_MEASURED);
-                    }
                     problems.push(problem);
                 }
             }
@@ -182,7 +179,7 @@ fn failure(launch: &Launch) -> Option<Problem> {
     let cause = runs
         .iter()
         .flat_map(|run| &run.findings)
-        .find(|concern| concern.status == Status::Fail);
+        .find(|concern| concern.status >= Status::Error && concern.reason != "incomplete");
     let mut problem = cause.map_or_else(
         || Problem::fail("benchmark_failed", "its log shows no known cause"),
         Problem::from,

@@ -66,6 +66,7 @@ pub(crate) struct Outputs {
 impl StepType for Roster {
     const NAME: &'static str = "fabric.roster";
     const VALIDATES_EARLY: bool = true;
+    const MEASURES_NODES: bool = false;
     type Params = Params;
     type Outputs = Outputs;
 

@@ -259,12 +259,15 @@ impl Runner<'_> {
                 evidence,
             ));
         };
-        let tells =
-            |concern: &&Concern| concern.status >= Status::Error || SLOW.contains(&concern.reason);
+        let tells = |concern: &&Concern| !concern.status.passed() || SLOW.contains(&concern.reason);
         Ok(match run.findings.iter().find(tells) {
             None => sample(Status::Pass, run.peak_busbw, None, evidence),
             Some(concern) if SLOW.contains(&concern.reason) => {
                 sample(concern.status, run.peak_busbw, None, evidence)
+            }
+            // A missing tool or setting, or a log that proves too little, says nothing of a node.
+            Some(concern) if concern.lies_in_setup || concern.status == Status::Unsupported => {
+                return Err(concern.into());
             }
             Some(concern) => sample(Status::Fail, None, Some(&concern.summary), evidence),
         })

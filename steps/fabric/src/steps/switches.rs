@@ -197,6 +197,7 @@ impl FindSwitches {
 impl StepType for FindSwitches {
     const NAME: &'static str = "fabric.switches";
     const VALIDATES_EARLY: bool = true;
+    const MEASURES_NODES: bool = false;
     type Params = Params;
     type Outputs = Outputs;
 

@@ -246,7 +246,13 @@ fn judge(answer: &Answer, limits: &Limits, has_links: bool) -> (Option<f64>, Vec
                         "it has one GPU, which was loaded, and no link between GPUs to measure",
                     )
                 } else {
-                    Problem::new(concern.status, concern.reason, &concern.summary)
+                    // A missing tool or setting is no fault of the node's hardware.
+                    let worst = if concern.lies_in_setup {
+                        Status::Error
+                    } else {
+                        Status::Fail
+                    };
+                    Problem::new(concern.status.min(worst), concern.reason, &concern.summary)
                         .with_fix(concern.fix)
                 };
             finding(problem, &run.summary())

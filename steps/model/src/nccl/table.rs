@@ -15,6 +15,8 @@ const HALF_SPEED_BYTES_PER_RANK: f64 = 2e6;
 const HALF_SPEED_BYTES_LIMIT: f64 = 1e8;
 /// Corruption shows in messages of this size and more.
 const CORRUPT_FROM_BYTES: u64 = 1 << 20;
+/// The all-reduce of one B200 node was published as 741 GB/s at 4 GiB, and 839 at 8 GiB.
+const B200_BELOW_8_GIB: f64 = 741.0 / 839.0;
 /// How fast one rank copies to itself, in GB/s.
 const LOCAL_COPY: f64 = 2500.0;
 
@@ -156,6 +158,14 @@ impl<'a> Bench<'a> {
         let rate = self.bandwidth.map_or(LOCAL_COPY, |bandwidth| {
             (bandwidth.expected * noise).min(bandwidth.ceiling) / factor
         });
+        let is_one_b200 =
+            matches!(&self.job.places[..], [only] if only.node.hardware.gpus.accelerator == "b200");
+        let is_early = is_one_b200 && options.collective == Collective::AllReduce && size < 8 << 30;
+        let rate = if is_early {
+            rate * B200_BELOW_8_GIB
+        } else {
+            rate
+        };
         let overhead = HALF_SPEED_BYTES_PER_RANK * f64::from(self.ranks);
         let seconds = (bytes + overhead.min(HALF_SPEED_BYTES_LIMIT)) / (rate * 1e9);
         let rounds = [options.warmup_iters, options.iters, options.checks].map(f64::from);

@@ -384,7 +384,7 @@ fn a_signal_does_not_end_an_allocation_whose_script_is_slow_to_start() {
 }
 
 #[test]
-fn only_reserved_nodes_are_taken_and_a_lost_allocation_is_replaced() {
+fn only_reserved_nodes_are_taken_and_an_allocation_is_replaced_unless_it_was_cancelled() {
     let cluster = cluster(4);
     cluster.as_root("scontrol create reservation reservationname=accept users=alice starttime=now duration=60 nodes=gpu[03-04]");
     let folder = cluster.folder("reserved");
@@ -396,7 +396,7 @@ fn only_reserved_nodes_are_taken_and_a_lost_allocation_is_replaced() {
     let workflow = json!({"flow": 1, "name": "w", "steps": {
         "nodes": {"uses": "cluster.nodes"},
         "first": {"uses": "nccl.run", "with": nodes},
-        "cancel": {"needs": "first", "uses": "exec", "with": {"argv": ["scancel", "--me"]}},
+        "cancel": {"needs": "first", "uses": "exec", "with": {"script": "scancel --me --batch --signal=KILL; while squeue -h --me | grep . >/dev/null; do sleep 0.2; done"}},
         "second": {"needs": "cancel", "uses": "nccl.run", "with": nodes},
         "verify": {"uses": "nccl.verify", "with": {"job": "${{ steps.second.outputs.job }}"}},
     }});
@@ -411,5 +411,16 @@ fn only_reserved_nodes_are_taken_and_a_lost_allocation_is_replaced() {
         folder.bash("squeue -h -t all -o '%N %v'"),
         "gpu[03-04] accept\n".repeat(2)
     );
+    assert_nothing_is_left(&folder);
+
+    let mut workflow = workflow;
+    workflow["steps"]["cancel"]["with"] = json!({"argv": ["scancel", "--me"]});
+    folder.write("w.yaml", &workflow.to_string());
+    let report = run(&folder, &["--target", "new"]).exited(4).json();
+    assert_eq!(step(&report, "second")["reason"], "allocation_lost");
+    let report = run(&folder, &["--target", "new", "--only", "cancel"])
+        .exited(4)
+        .json();
+    assert_eq!(report["reason"], "allocation_lost");
     assert_nothing_is_left(&folder);
 }
