@@ -13,8 +13,8 @@ inputs:
   preset: { type: string, default: "", description: "A list of CRDs and operators from presets/, such as rhaii" }
   crds: { type: list, default: [], description: CRDs that must exist }
   operators: { type: map, default: {}, description: "Operators that must be ready, each with a list of its namespaces" }
-  gpus: { type: integer, default: 0, description: "GPUs on a node; 0 takes the type's, or the majority's" }
-  nvlinks: { type: integer, default: 0, description: "NVLinks on a GPU; 0 takes the type's, or the majority's" }
+  gpus: { type: integer, default: 0, description: "GPUs on a node; 0 takes the type's, or the most that a like node has" }
+  nvlinks: { type: integer, default: 0, description: "NVLinks on a GPU; 0 takes the type's, or the most that a like GPU has" }
   min_driver: { type: string, default: "535.0", description: The oldest NVIDIA driver that passes }
   min_amd_driver: { type: string, default: "6.0", description: The oldest amdgpu driver that passes }
   skip: { type: list, default: [], description: "Checks of gpu.check to leave out, such as [xid]" }

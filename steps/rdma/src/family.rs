@@ -55,11 +55,14 @@ impl<'a> Family<'a> {
             return None;
         }
         let mut sets: BTreeMap<_, Vec<&Port>> = BTreeMap::new();
-        for port in others {
+        for port in others
+            .into_iter()
+            .filter(|port| !port.is_virtual_function())
+        {
             let kind = (port.link_layer, port.model.as_deref());
             sets.entry(kind).or_default().push(port);
         }
-        let could_be_rails = |((layer, model), set): (_, Vec<&Port>)| {
+        let could_be_rails = |((layer, model), set): ((_, Option<&'a str>), Vec<&Port>)| {
             let gbps = fastest(set.iter().copied());
             let is_dead = set.iter().all(|port| !port.is_active());
             // Servers often have a few Ethernet ports that nobody plugged in.
@@ -68,7 +71,9 @@ impl<'a> Family<'a> {
             } else {
                 FEWEST_DEAD_RAILS
             });
-            let is_larger = set.len() >= fewest && set.len() > own.len();
+            // Without a model, idle Ethernet ports may as well be virtual functions.
+            let is_known = model.is_some() || layer == Some(LinkLayer::Ib);
+            let is_larger = is_known && set.len() >= fewest && set.len() > own.len();
             let class = Class { layer, gbps };
             (is_larger && (is_dead || gbps > self.class.gbps))
                 .then_some((set.len(), Self { class, model }))

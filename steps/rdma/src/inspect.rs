@@ -101,12 +101,7 @@ fn ports(tool: &'static str, ports: &[Port], text: &str, rails: Option<usize>) -
     }
     let mut active: BTreeMap<String, usize> = BTreeMap::new();
     for port in ports.iter().filter(|port| port.is_active()) {
-        let layer = match port.link_layer {
-            Some(LinkLayer::Ib) => "InfiniBand",
-            Some(LinkLayer::Roce) => "Ethernet",
-            Some(LinkLayer::Efa) => "EFA",
-            None => "Unknown",
-        };
+        let layer = port.link_layer.map_or("Unknown", LinkLayer::name);
         *active
             .entry(
                 port.gbps

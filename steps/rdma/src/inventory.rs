@@ -99,6 +99,16 @@ pub enum LinkLayer {
     Efa,
 }
 
+impl LinkLayer {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Ib => "InfiniBand",
+            Self::Roce => "Ethernet",
+            Self::Efa => "EFA",
+        }
+    }
+}
+
 /// How NICs were paired with GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

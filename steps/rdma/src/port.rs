@@ -180,6 +180,15 @@ impl Port {
         })
     }
 
+    /// Whether it is a virtual function, of which a host may keep many idle.
+    pub(crate) fn is_virtual_function(&self) -> bool {
+        const PARTS: [&str; 8] = [
+            "4100", "4114", "4116", "4118", "4120", "4122", "4124", "4126",
+        ];
+        let part = self.model.as_deref().unwrap_or_default();
+        self.is_virtual || PARTS.contains(&part.trim_start_matches("MT"))
+    }
+
     /// A rate that is too low for the NIC itself, however many other ports have it too. A link
     /// that trains badly falls back to one lane, or to the 10 Gb/s of SDR.
     pub(crate) fn crawls(&self) -> Option<Finding> {

@@ -145,17 +145,27 @@ fn waiting_for_a_busy_node_is_bounded_by_the_queue_timeout_alone() {
     because(&ran, "net/launch", "queue_timeout", "10m");
 }
 
+/// The playbooks that choose their NCCL legs, with what each needs to pass on EFA.
+const NCCL_AND_ALL: [&[&str]; 2] = [
+    &["nccl"],
+    &[
+        "all",
+        "--set",
+        "tools_image=registry.example/perftest-efa:1",
+    ],
+];
+
 #[test]
 fn nvlink_that_is_asked_for_or_implied_is_never_skipped() {
     let h100 = cluster("p5.48xlarge", 2, "");
     let unlabelled = format!(
         "nodes: [{{name: gpu, count: 2, type: {GB200}, labels: {{nvidia.com/gpu.clique: null, node.kubernetes.io/instance-type: null}}}}]"
     );
-    for playbook in ["nccl", "all"] {
-        rehearse(&h100, &[playbook]).exited(0);
-        let asked = rehearse(&h100, &[playbook, "--set", "nvls_min=800"]).exited(3);
+    for playbook in NCCL_AND_ALL {
+        rehearse(&h100, playbook).exited(0);
+        let asked = rehearse(&h100, &[playbook, &["--set", "nvls_min=800"]].concat()).exited(3);
         because(&asked, "nvls/launch", "no_nvlink", "p5.48xlarge");
-        let implied = rehearse(&unlabelled, &[playbook]).exited(3);
+        let implied = rehearse(&unlabelled, playbook).exited(3);
         because(&implied, "nvls/launch", "no_clique", "gpu-0");
     }
 }
@@ -167,10 +177,10 @@ fn the_driver_flag_is_checked_on_the_gb200_nodes_of_a_mixed_fleet() {
             "nodes: [{{name: a, count: 2, type: p5.48xlarge}}, {{name: g, count: 2, type: {GB200}}}]\nfaults: [{{kind: nvreg_unreadable, node: {node}}}]"
         )
     };
-    for playbook in ["nccl", "all"] {
-        let ran = rehearse(&fleet("g-1"), &[playbook]).exited(4);
+    for playbook in NCCL_AND_ALL {
+        let ran = rehearse(&fleet("g-1"), playbook).exited(4);
         because(&ran, "nvreg", "nvreg_unreadable", "g-1");
-        rehearse(&fleet("a-1"), &[playbook]).exited(0);
+        rehearse(&fleet("a-1"), playbook).exited(0);
     }
 }
 

@@ -78,7 +78,9 @@ impl StepType for Roster {
                     "`{name}` is a threshold of the test `{test}`, which `tests` leaves out"
                 );
                 let hint = format!("add {test} to `tests`, or give no `{name}`");
-                return Err(Invalid::new("thresholds", message).with_hint(hint));
+                return Err(
+                    Invalid::new(&format!("thresholds.{test}.{name}"), message).with_hint(hint)
+                );
             }
         }
         Ok(())

@@ -18,6 +18,9 @@ struct Build<'a> {
     working: Vec<&'a Port>,
     /// Whether nothing in the node itself hints at a lost or slow part.
     is_whole: bool,
+    /// Whether it shows no RDMA port, and no input asks for a kind of network. It may have no such
+    /// NICs, or only lack their driver, so it is blamed for nothing and does not pass.
+    is_bare: bool,
     /// Its GPUs' PCI addresses. None are kept of a virtual machine, whose addresses tell nothing.
     gpus: Vec<&'a str>,
 }
@@ -70,6 +73,7 @@ impl<'a> Build<'a> {
             is_whole: working.len() == members().count()
                 && working.len().count_ones() <= 1
                 && layout.gpus.len().is_power_of_two(),
+            is_bare: seen.ports.is_empty() && asked.layer.is_none(),
             gpus: gpus.map(|gpu| gpu.address.as_str()).collect(),
             ports,
             family,
@@ -84,6 +88,9 @@ impl<'a> Build<'a> {
 
     /// Whether `other` could be a node like this one, at most with parts that are lost or slow.
     fn covers(&self, other: &Self) -> bool {
+        if other.is_bare {
+            return self.is_bare;
+        }
         let has_less =
             other.working.len() < self.working.len() || other.gpus.len() < self.gpus.len();
         if other.is_whole && has_less && self.is_other_server_than(other) {

@@ -143,6 +143,11 @@ impl Expected {
                 && (self.model.is_none() || port.model == self.model))
     }
 
+    /// Whether a port in a rail's place is on another kind of network, and was not asked for by name.
+    pub(super) fn is_foreign(&self, port: &Port) -> bool {
+        self.devices.is_empty() && port.link_layer != self.class.layer
+    }
+
     /// Whether a port works as a rail should, and no list of `devices` rules it out.
     pub(super) fn could_use(&self, port: &Port) -> bool {
         self.devices.is_empty() && self.class.is_met_by(port)

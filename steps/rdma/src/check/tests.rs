@@ -158,7 +158,7 @@ fn changed(count: usize, gbps: f64, model: &str) -> Seen {
 
 #[test]
 fn a_majority_of_slow_or_short_nodes_fails_beside_one_like_node_that_shows_more() {
-    for (count, gbps, faults) in [(4, 200.0, 4), (2, 400.0, 2), (0, 400.0, 1)] {
+    for (count, gbps, faults) in [(4, 200.0, 4), (2, 400.0, 2)] {
         let flawed = || changed(count, gbps, "MT4129");
         let fleet = [flawed(), flawed(), flawed(), changed(4, 400.0, "MT4129")];
         assert_eq!(builds::sort(&fleet, &Asked::default()), [[0, 1, 2, 3]]);
@@ -169,6 +169,14 @@ fn a_majority_of_slow_or_short_nodes_fails_beside_one_like_node_that_shows_more(
             .collect();
         assert_eq!(statuses, vec![Status::Fail; faults], "{count} at {gbps}");
     }
+}
+
+#[test]
+fn a_port_on_another_network_is_no_rail() {
+    let mut flipped = node(&WHOLE, false);
+    flipped.ports[1].link_layer = Some(crate::LinkLayer::Roce);
+    let findings = judge(&[flipped, node(&WHOLE, false)]).1;
+    assert_eq!(blamed(&findings)[0], (Status::Fail, Some("mlx5_10")));
 }
 
 #[test]

@@ -89,7 +89,8 @@ impl<'a> Case<'a> {
         let mut findings = self.missing();
         for port in self.ports() {
             let crawls = || port.crawls().filter(|_| !self.expected.rate_declared);
-            findings.extend(port.fault(self.expected.class).or_else(crawls));
+            let fault = || port.fault(self.expected.class);
+            findings.extend(self.wrong_network(port).or_else(fault).or_else(crawls));
             findings.extend(self.pcie(port, usual));
             findings.extend(unroutable(port));
         }
@@ -113,6 +114,23 @@ impl<'a> Case<'a> {
         findings.extend(self.doubtful_spares());
         findings.extend(self.left_out());
         findings
+    }
+
+    fn wrong_network(&self, port: &Port) -> Option<Finding> {
+        let (own, wanted) = port
+            .link_layer
+            .zip(self.expected.class.layer)
+            .filter(|_| self.expected.is_foreign(port))?;
+        let message = format!(
+            "port {} is on {}, and the rails on {}",
+            port.number,
+            own.name(),
+            wanted.name()
+        );
+        let problem = Problem::fail("wrong_link_layer", message).with_fix(
+            "set the port's LINK_TYPE with `mlxconfig`, or correct `rdma_type` or `hardware`",
+        );
+        Some(port.part().finding(check::STATE, problem, ""))
     }
 
     /// EFA's ports do not show their real rate, so the type's is held against the one asked for.

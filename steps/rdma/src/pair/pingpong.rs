@@ -23,8 +23,7 @@ pub struct Run {
 }
 
 pub(super) fn recognises(text: &str) -> bool {
-    const SIGNS: [&str; 5] = [
-        "local address:  LID",
+    const SIGNS: [&str; 4] = [
         "usec/iter",
         "Couldn't get local LID",
         "Couldn't create QP",
@@ -32,7 +31,10 @@ pub(super) fn recognises(text: &str) -> bool {
     ];
     let no_device =
         |line: &str| line.starts_with("IB device ") && line.trim_end().ends_with("not found");
-    SIGNS.iter().any(|sign| text.contains(sign)) || text.lines().any(no_device)
+    // perftest prints such a line too, with no commas.
+    let is_address = |line: &str| line.contains("local address:") && line.contains(", QPN");
+    SIGNS.iter().any(|sign| text.contains(sign))
+        || text.lines().any(|line| no_device(line) || is_address(line))
 }
 
 /// Reads a run.

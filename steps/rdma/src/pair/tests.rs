@@ -152,6 +152,7 @@ fn a_ping_that_stops_after_the_handshake_is_no_pass() {
         (tool, status, &facts["handshake"]),
         ("ibv_rc_pingpong", Status::Error, &json!(true))
     );
+    assert_eq!(judged(&text.replace("  ", " ")).0, tool);
 }
 
 #[test]

@@ -29,6 +29,9 @@ const fn ethernet(part: u32, gbps: u32) -> Card {
     }
 }
 
+/// So many of each card.
+type Cards<'a> = &'a [(usize, Card)];
+
 const BRIDGE: Card = Card {
     devices: 4,
     ..nic(4129, 100)
@@ -37,7 +40,7 @@ const BRIDGE: Card = Card {
 const TOOLS: [&str; 5] = ["ibstat", "ibstatus", "ibv_devinfo", "rdma link", "sysfs"];
 
 /// What `tool` prints of so many of each card. The devices are `mlx5_0` and so on.
-fn listing(tool: &str, cards: &[(usize, Card)]) -> String {
+fn listing(tool: &str, cards: Cards) -> String {
     let cards = cards
         .iter()
         .flat_map(|(count, card)| std::iter::repeat_n(*card, *count));
@@ -156,7 +159,7 @@ fn four_cards_at_100_gbps_are_rails() {
 #[test]
 fn slow_or_dead_rails_fail_however_many_they_are() {
     let storage = (2, nic(4123, 200));
-    let cases: [(&[(usize, Card)], Status, usize); 9] = [
+    let cases: [(Cards, Status, usize); 10] = [
         (&[(6, nic(4129, 200)), (2, nic(4129, 400))], Fail, 6),
         (&[(8, nic(4129, 10))], Fail, 8),
         (&[(8, nic(4129, 50))], Warn, 8),
@@ -169,6 +172,7 @@ fn slow_or_dead_rails_fail_however_many_they_are() {
         ),
         (&[(1, nic(4129, 0)), (7, nic(4129, 200)), storage], Fail, 1),
         (&[(8, nic(4129, 200)), (2, nic(4129, 400))], Pass, 0),
+        (&[(16, nic(4126, 0)), (2, nic(4129, 400))], Pass, 0),
         (&[(4, ethernet(4117, 0)), (2, nic(4123, 100))], Pass, 0),
     ];
     for (cards, status, named) in cases {

@@ -20,6 +20,21 @@ fn healthy_nodes_of_two_unnamed_models_pass_side_by_side() {
 }
 
 #[test]
+fn a_node_with_no_rdma_at_all_is_neither_good_nor_bad() {
+    let ran = untyped(
+        "net-checks",
+        &[("a", 2, H100), ("b", 1, "a3-megagpu-8g")],
+        "",
+    )
+    .exited(3);
+    let outputs = &ran.json()["outputs"];
+    assert_eq!(
+        (&outputs["good_list"], &outputs["bad_list"]),
+        (&json!("a-0,a-1"), &json!(""))
+    );
+}
+
+#[test]
 fn a_fault_in_either_of_two_models_is_still_named() {
     let faults =
         "{kind: nic_down, node: a-1, device: mlx5_9}, {kind: nic_down, node: b-0, device: mlx5_2}";
