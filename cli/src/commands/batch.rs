@@ -3,9 +3,14 @@
 
 mod arguments;
 mod cancel;
+mod catch_up;
+mod cluv;
 mod estimate;
 mod history;
+mod listing;
 mod remote;
+mod repeat;
+mod report;
 mod session;
 mod setup;
 mod step;
@@ -13,13 +18,18 @@ mod submit;
 mod view;
 
 pub(crate) use flow_batch::Settings;
-use flow_batch::{Error, Ledger};
+use std::os::unix::process::CommandExt;
+
+use flow_batch::{Chain, Circumstances, Error, Ledger, Occasion, Sidecar};
 use flow_engine::{Diagnostic, Exit, Problem, State};
 
 pub(crate) use self::arguments::arrange;
+use self::catch_up::catch_up;
+pub(crate) use self::listing::{Details, table};
 use self::session::Session;
 pub(crate) use self::step::register;
 use super::runs::Summary;
+use crate::export::Exports;
 use crate::failure::Failure;
 use crate::global::{Global, block_on};
 
@@ -67,11 +77,25 @@ pub(crate) fn run(command: &Command, global: &Global) -> Result<Exit, Failure> {
 }
 
 /// Shows the chain that `name` means; `None` if there is none.
-pub(crate) fn show(name: &str, global: &Global) -> Result<Option<Exit>, Failure> {
+pub(crate) fn show(
+    name: &str,
+    exports: &Exports,
+    bundle: bool,
+    global: &Global,
+) -> Result<Option<Exit>, Failure> {
     let Some(chain) = find(name, global)? else {
         return Ok(None);
     };
-    block_on(false, view::show(chain, global)).map(Some)
+    if bundle {
+        return Err(Diagnostic::new(format!(
+            "{} is from `flow submit`, and only a workflow's run has a bundle",
+            chain.id
+        ))
+        .with_hint("--html writes its report")
+        .into());
+    }
+    exports.check()?;
+    block_on(false, view::show(chain, exports, global)).map(Some)
 }
 
 /// Takes up the chain that `name` means; `None` if there is none.
@@ -79,12 +103,36 @@ pub(crate) fn resume(name: &str, global: &Global) -> Result<Option<Exit>, Failur
     let Some(chain) = find(name, global)? else {
         return Ok(None);
     };
+    restore_environment(&chain, global)?;
     let Some(session) = Session::try_open(&chain.id, global)? else {
         return Err(
             Diagnostic::new(format!("another flow is following chain {} now", chain.id)).into(),
         );
     };
     block_on(false, session.resume()).map(Some)
+}
+
+/// sbatch gives a job the environment that it is called in, so this process starts again in that
+/// of the chain's first hop.
+fn restore_environment(chain: &Chain, global: &Global) -> Result<(), Failure> {
+    let stored = Ledger::of(&global.state_dir()?).sidecar(&chain.id, Sidecar::Environment);
+    let (Some(env), Ok(flow)) = (
+        stored.and_then(Circumstances::restored),
+        std::env::current_exe(),
+    ) else {
+        return Ok(());
+    };
+    let mut again = std::process::Command::new(flow);
+    again
+        .args(std::env::args_os().skip(1))
+        .env_clear()
+        .envs(env);
+    let error = again.env("FLOW_STATE_DIR", global.state_dir()?).exec();
+    Err(Problem::error(
+        "internal",
+        format!("cannot restore the job's environment: {error}"),
+    )
+    .into())
 }
 
 /// For `flow clean`, which leaves submitted jobs alone: refuses a `name` that means a chain, and
@@ -108,7 +156,7 @@ pub(crate) fn spare(name: Option<&str>, global: &Global) -> Result<(), Failure> 
 }
 
 /// `last` is not ours to answer: it arrives as a chain's own id if a chain is the newest.
-fn find(name: &str, global: &Global) -> Result<Option<flow_batch::Chain>, Failure> {
+fn find(name: &str, global: &Global) -> Result<Option<Chain>, Failure> {
     if name == "last" {
         return Ok(None);
     }
@@ -116,43 +164,34 @@ fn find(name: &str, global: &Global) -> Result<Option<flow_batch::Chain>, Failur
 }
 
 /// A job that a watcher submitted on the far side of ssh is known here only after asking.
-async fn search(name: &str, global: &Global) -> Result<Option<flow_batch::Chain>, Failure> {
+async fn search(name: &str, global: &Global) -> Result<Option<Chain>, Failure> {
     let ledger = Ledger::of(&global.state_dir()?);
     let found = ledger.find(name)?;
     if found.is_some() || name.parse::<u64>().is_err() {
         return Ok(found);
     }
-    for chain in ledger
-        .all()
-        .iter()
-        .filter(|chain| chain.watcher.is_some() && chain.job.host.is_some())
-    {
-        if let Some(mut session) = Session::try_open(&chain.id, global)? {
-            let _ = session.refresh().await;
-        }
-    }
+    let mut handed_over = ledger.all();
+    handed_over.retain(remote::is_handed_over);
+    catch_up(handed_over, &global.state_dir()?, Occasion::Listing).await;
     Ok(ledger.find(name)?)
 }
 
 /// A row of `flow runs` for each chain, as last recorded here. No cluster is asked.
 pub(crate) fn summaries(global: &Global) -> Result<Vec<Summary>, Failure> {
     let ledger = Ledger::of(&global.state_dir()?);
-    let summary = |chain: flow_batch::Chain| Summary {
-        state: match chain.status() {
-            Some(_) => State::Ended,
-            None if chain.detached || matches!(ledger.try_claim(&chain.id), Ok(None)) => {
-                State::Live
-            }
-            None => State::Crashed,
-        },
-        workflow: format!("submit {}", chain.job.name()),
-        started_at: ledger.began(&chain).to_string(),
-        status: chain.status(),
-        duration_s: None,
-        simulated: false,
-        leftovers: 0,
-        detached: chain.detached && chain.status().is_none(),
-        run: chain.id,
-    };
+    let summary = |chain: Chain| listing::summary(chain.into(), &ledger);
     Ok(ledger.all().into_iter().map(summary).collect())
+}
+
+/// A row of `flow runs` for each chain, after asking the clusters of those that had not ended.
+pub(crate) fn current_summaries(global: &Global) -> Result<Vec<Summary>, Failure> {
+    let state_dir = global.state_dir()?;
+    let ledger = Ledger::of(&state_dir);
+    let seen = block_on(false, async {
+        Ok(catch_up(ledger.all(), &state_dir, Occasion::Listing).await)
+    })?;
+    Ok(seen
+        .into_iter()
+        .map(|seen| listing::summary(seen, &ledger))
+        .collect())
 }

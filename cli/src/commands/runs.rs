@@ -31,9 +31,9 @@ pub(crate) struct Summary {
     pub(crate) simulated: bool,
     /// How many things it made and has not removed.
     pub(crate) leftovers: usize,
-    /// Whether it goes on elsewhere, and so may have ended since its record was written.
-    #[serde(skip)]
-    pub(crate) detached: bool,
+    /// Set if it is a chain of `flow submit`.
+    #[serde(flatten)]
+    pub(crate) chain: Option<super::batch::Details>,
 }
 
 pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
@@ -52,8 +52,8 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     if args.prune.is_some() {
         say(&format!("deleted {}", count(pruned, "run")));
     }
-    runs.extend(super::batch::summaries(global)?);
-    runs.sort_by_key(Summary::began);
+    runs.extend(super::batch::current_summaries(global)?);
+    runs.sort_by_cached_key(Summary::began);
     runs.reverse();
     global.emit(&json!({"runs": runs}), || text(&runs))?;
     Ok(Exit::Success)
@@ -104,16 +104,23 @@ fn summarize(folder: &RunFolder) -> Result<Summary, StoreError> {
         duration_s: over.then_some(report.duration_s),
         simulated: report.simulated,
         leftovers: history.held().len(),
-        detached: false,
+        chain: None,
     })
 }
 
 fn text(runs: &[Summary]) -> String {
-    if runs.is_empty() {
-        return "no runs yet\n".to_owned();
+    let chains = runs.iter().filter(|run| run.chain.is_some()).count();
+    match (runs.len() - chains, chains) {
+        (0, 0) => "no runs yet\n".to_owned(),
+        (_, 0) => workflows_table(runs),
+        (0, _) => super::batch::table(runs),
+        _ => format!("{}\n{}", workflows_table(runs), super::batch::table(runs)),
     }
+}
+
+fn workflows_table(runs: &[Summary]) -> String {
     let mut table = Table::headed(["RUN", "WORKFLOW", "STATUS", "TOOK", "NOTE"]);
-    for run in runs {
+    for run in runs.iter().filter(|run| run.chain.is_none()) {
         let status = match (run.state, run.status) {
             (State::Live, _) => "running",
             (State::Interrupted, _) => "interrupted",
@@ -127,10 +134,6 @@ fn text(runs: &[Summary]) -> String {
             .then(|| "SIMULATED".to_owned())
             .into_iter()
             .chain(left)
-            .chain(
-                run.detached
-                    .then(|| "as last seen; `flow show` asks the cluster".to_owned()),
-            )
             .collect();
         table.row([
             &run.run,

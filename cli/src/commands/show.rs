@@ -24,7 +24,7 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     let name = super::runs::resolve(&args.run, global)?;
-    if let Some(exit) = super::batch::show(&name, global)? {
+    if let Some(exit) = super::batch::show(&name, &args.exports, args.bundle.is_some(), global)? {
         return Ok(exit);
     }
     let folder = global.store()?.find(&name)?;

@@ -10,14 +10,17 @@ use flow_slurm::sacct::Outcome;
 use flow_slurm::{Indices, JobId, Minutes, hostlist};
 use serde::{Deserialize, Serialize};
 
-pub use ledger::{Claim, Ledger};
+pub use ledger::{Claim, Ledger, Sidecar};
 pub(crate) use retry::{Facts, Next, next_hop};
 
 use crate::sbatch::{Memory, Options};
-use crate::{Circumstances, Job, Measured, Policy, Sample, now};
+use crate::{Circumstances, Code, CodeAtStart, Job, Measured, Policy, Sample, Waits, now};
 
 /// The version of the stored record, which is also what the two ends of a hand-over must agree on.
 pub const VERSION: u32 = 1;
+
+/// Begins the comment of a watcher job, and is followed by its chain's id.
+const WATCHER_TAG: &str = "flow:watch:";
 
 /// A job and its resubmissions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +35,12 @@ pub struct Chain {
     /// Those of the `flow submit` that began it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub circumstances: Option<Circumstances>,
+    /// The tracked files of its repository, as they were submitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<Code>,
+    /// The chains that its first hop waits for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waits: Option<Waits>,
     /// When it resubmits.
     pub policy: Policy,
     /// Set once a watcher job owns the chain. From then on no foreground process acts for it.
@@ -39,6 +48,10 @@ pub struct Chain {
     /// Whether the user left it on purpose. One that was merely cut off is taken up again by the
     /// same command.
     pub detached: bool,
+    /// Whether it was left by Ctrl-C or a hang-up. While its job lives, the same command takes it
+    /// up again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub interrupted: bool,
     /// What has happened.
     #[serde(flatten)]
     pub progress: Progress,
@@ -93,6 +106,9 @@ pub struct Hop {
     pub results: Vec<Ended>,
     /// Why something that the policy covers was not resubmitted.
     pub gave_up: Option<Stop>,
+    /// The code that it found when it started. It is recorded with the results.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<CodeAtStart>,
 }
 
 /// How a job, a task or a part ended.
@@ -112,6 +128,12 @@ pub struct Ended {
     pub node_list: String,
     /// The file with its standard output.
     pub log: Option<String>,
+    /// The file with its standard error, if that is another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error_log: Option<String>,
+    /// When it started, in seconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started: Option<i64>,
     /// What it was given and used.
     #[serde(flatten)]
     pub measured: Measured,
@@ -146,6 +168,12 @@ pub struct End {
 }
 
 impl Hop {
+    /// Whether it runs this task of an array. Any hop runs something.
+    pub(crate) fn runs(&self, task: Option<u32>) -> bool {
+        task.zip(self.tasks.as_ref())
+            .is_none_or(|(task, own)| own.tasks.contains(&task))
+    }
+
     /// What it asks for, as flags. A time limit or an exclusion shows once `flow` has changed it.
     pub fn request(&self) -> String {
         let flags = [
@@ -217,9 +245,12 @@ impl Chain {
             id,
             job,
             circumstances: None,
+            code: None,
+            waits: None,
             policy,
             watcher: None,
             detached: false,
+            interrupted: false,
             progress,
         }
     }
@@ -232,6 +263,11 @@ impl Chain {
     /// Every hop, in order.
     pub fn hops(&self) -> impl DoubleEndedIterator<Item = &Hop> {
         self.progress.earlier.iter().chain([&self.progress.current])
+    }
+
+    /// The id of its latest job.
+    pub fn latest_job(&self) -> Option<u64> {
+        self.hops().rev().find_map(|hop| hop.job)
     }
 
     /// When it was made, in seconds since 1970.
@@ -269,7 +305,12 @@ impl Chain {
 
     /// The word in the comment of each of its watcher jobs.
     pub(crate) fn watcher_tag(&self) -> String {
-        format!("flow:watch:{}", self.id)
+        format!("{WATCHER_TAG}{}", self.id)
+    }
+
+    /// The id of the chain that a job with this comment is a watcher of.
+    pub(crate) fn watched_by(comment: &str) -> Option<&str> {
+        comment.split_once(WATCHER_TAG)?.1.split('.').next()
     }
 
     /// Closes the chain as cancelled, unless it has ended.
@@ -283,13 +324,24 @@ impl Chain {
 
     /// Closes the chain on the results so far.
     pub(crate) fn close(&mut self) {
+        let other_code = self.code_warning();
+        // A warning on one of the last results is what keeps the chain from being a plain pass.
+        if let Some(warning) = &other_code
+            && let Some(hop) = (self.progress.earlier.iter_mut())
+                .chain([&mut self.progress.current])
+                .rfind(|hop| !hop.results.is_empty())
+        {
+            hop.results[0]
+                .warning
+                .get_or_insert_with(|| warning.clone());
+        }
         let results = self.results();
         let bad: Vec<&Ended> = results
             .iter()
             .copied()
             .filter(|ended| ended.outcome != Some(Outcome::Completed))
             .collect();
-        let end = match Ended::worst(bad.iter().copied()) {
+        let mut end = match Ended::worst(bad.iter().copied()) {
             None if results.is_empty() => {
                 let stop = self.progress.current.gave_up.clone();
                 End {
@@ -335,6 +387,9 @@ impl Chain {
                 }
             }
         };
+        if let Some(warning) = other_code {
+            end.stop.message = format!("{}; {warning}", end.stop.message);
+        }
         self.progress.end = Some(end);
     }
 }

@@ -12,6 +12,11 @@ const OF_THE_LOGIN: &str = "_ COLORTERM COLUMNS DBUS_* DISPLAY FLOW_* GPG_TTY HO
     JOURNAL_STREAM KRB5CCNAME LINES MOTD_SHOWN NO_COLOR OLDPWD PWD SHLVL SSH_* STY TERM* TMUX* VSCODE_* WINDOW* \
     XAUTHORITY XDG_*";
 
+/// Parts of the names of variables that hold secrets.
+const SECRET: [&str; 9] = [
+    "TOKEN", "KEY", "SECRET", "PASS", "CRED", "AUTH", "JWT", "COOKIE", "PRIVATE",
+];
+
 /// Digests, since an environment holds secrets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Circumstances {
@@ -35,6 +40,32 @@ impl Circumstances {
         } else {
             Some("other uncommitted changes")
         }
+    }
+
+    /// The part of an environment that may be stored for later hops: no secret, and nothing that
+    /// belongs to one login.
+    pub fn lasting(env: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+        let mut env = env.clone();
+        env.retain(|name, value| {
+            let has_password = value.contains("://") && value.contains('@');
+            let upper = name.to_uppercase();
+            !is_of_the_login(name)
+                && !has_password
+                && !SECRET.iter().any(|part| upper.contains(part))
+        });
+        env
+    }
+
+    /// This process's environment, with the lasting part replaced by `stored`. None if that
+    /// changes nothing.
+    pub fn restored(stored: BTreeMap<String, String>) -> Option<BTreeMap<String, String>> {
+        let mut env = crate::workplace::own_environment();
+        let ours = Self::lasting(&env);
+        (ours != stored).then(|| {
+            env.retain(|name, _| !ours.contains_key(name));
+            env.extend(stored);
+            env
+        })
     }
 
     /// Whether this process has the same environment.

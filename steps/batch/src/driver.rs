@@ -5,19 +5,25 @@
 
 mod admission;
 mod facts;
+mod judge;
 mod log;
 mod lookout;
+mod overview;
 mod watcher;
 
 use std::time::Duration;
 
 use flow_slurm::sacct::Outcome;
-use flow_slurm::{QueuedJob, Script, Slurm, Tried};
+use flow_slurm::{QueuedJob, Slurm, Tried};
 use tokio::time::Instant;
 
-use crate::chain::{Chain, Hop, Next, Stop, describe, next_hop};
-use crate::{Error, History, age};
+use crate::chain::{Chain, Hop, Stop, describe};
+use crate::code::{Starts, discard};
+use crate::dependency::waiting_reason;
+use crate::{Error, History, Waits, age};
+use judge::judge;
 use lookout::{Finished, Lookout, Seen};
+pub use overview::{Doing, Occasion, Overview};
 
 /// How long the cluster may stay out of reach before following is given up. The job goes on.
 pub const UNREACHABLE_FOR: Duration = Duration::from_hours(1);
@@ -107,11 +113,31 @@ impl<'a> Driver<'a> {
 
     /// Ends the chain's jobs, and records it as cancelled unless it turns out to have ended.
     pub async fn cancel(&mut self) -> Result<(), Error> {
-        self.chain.cancel_jobs(&self.slurm).await?;
+        Chain::cancel_all(&self.slurm, &[self.chain]).await?;
         // Accounting may be late, and the cancel stands without it.
         let _ = self.refresh().await;
         self.chain.mark_cancelled();
-        self.keeper.save(self.chain)
+        self.save_and_wrap_up().await
+    }
+
+    /// Stores the chain. If it has ended, the jobs that wait for it are served.
+    async fn save_and_wrap_up(&self) -> Result<(), Error> {
+        self.keeper.save(self.chain)?;
+        if self.chain.progress.end.is_some() {
+            self.serve_dependants().await;
+            // What is left is small, and goes when the chain is pruned.
+            let _ = discard(&self.slurm, &[self.chain]).await;
+        }
+        Ok(())
+    }
+
+    async fn serve_dependants(&self) {
+        // The job of a workflow's step has no id that a user could wait for.
+        if self.chain.circumstances.is_some() {
+            for note in self.chain.serve_dependants(&self.slurm).await {
+                self.note(&note);
+            }
+        }
     }
 
     fn hop(&mut self) -> &mut Hop {
@@ -141,7 +167,7 @@ impl<'a> Driver<'a> {
             Err(Error::Slurm(refusal @ flow_slurm::Error::Refused(_))) => {
                 self.hop().gave_up = Some(Stop::new("refused", refusal.to_string()));
                 self.chain.close();
-                self.keeper.save(self.chain)
+                self.save_and_wrap_up().await
             }
             Err(error) => Err(error),
         }
@@ -169,12 +195,13 @@ impl<'a> Driver<'a> {
                 self.note(&format!(
                     "{path} has changed; submitting it as it first was"
                 ));
-                sbatch
-                    .flags
-                    .insert(0, format!("--job-name={}", self.chain.job.name()));
-                sbatch.script = Script::Text(text.clone());
+                self.chain.submit_as_text(&mut sbatch, text.clone());
             }
         }
+        if number == 0 && !sent {
+            self.chain.make_folder(&self.slurm).await;
+        }
+        self.chain.add_errands(&mut sbatch);
         // The first hop is tested before there is a chain, so that a refusal leaves nothing behind.
         if number > 0 && !sent {
             Slurm::persist(UNREACHABLE_FOR, || self.chain.test(&self.slurm, &sbatch)).await?;
@@ -207,7 +234,11 @@ impl<'a> Driver<'a> {
             self.note(&format!(
                 "job {job} is held, as asked; `scontrol release {job}` starts it"
             ));
-        } else {
+        } else if number > 0 {
+            // Before the release, so that the hop cannot end while jobs still wait for the last one.
+            self.serve_dependants().await;
+            self.slurm.release(job).await?;
+        } else if !self.chain.waits.as_ref().is_some_and(Waits::holds) {
             self.slurm.release(job).await?;
         }
         self.hop().released = true;
@@ -251,35 +282,22 @@ impl<'a> Driver<'a> {
 
     /// Records how the current hop ended and what follows it, in one write.
     async fn conclude(&mut self, finished: Vec<Finished>) -> Result<(), Error> {
-        self.hop().results = finished.iter().map(|one| one.ended.clone()).collect();
-        self.report_results();
-        let Next { hop, gave_up } = if self.chain.covered().is_empty() {
-            Next::default()
-        } else {
-            let mut facts = facts::gather(&self.slurm, self.chain, &finished).await;
-            facts.cancelled |= self.keeper.cancel_requested();
-            next_hop(self.chain, &facts)
-        };
-        self.hop().gave_up = gave_up;
-        match hop {
-            Some(hop) => {
-                let last = std::mem::replace(self.hop(), hop);
-                self.chain.progress.earlier.push(last);
-            }
-            None => self.chain.close(),
-        }
+        self.report_results(&finished);
+        let starts = Starts::read(&self.slurm, &[self.chain]).await?;
+        let cancelled = self.keeper.cancel_requested();
+        judge(&self.slurm, self.chain, finished, &starts, cancelled).await?;
         if let Some(Err(error)) = self
             .history
             .map(|history| history.add(&self.chain.samples()))
         {
             self.note(&format!("the run is not in the history: {error}"));
         }
-        self.keeper.save(self.chain)
+        self.save_and_wrap_up().await
     }
 
-    fn report_results(&self) {
+    fn report_results(&self, finished: &[Finished]) {
         const MOST_LINES: usize = 20;
-        let results = &self.chain.progress.current.results;
+        let results: Vec<_> = finished.iter().map(|one| &one.ended).collect();
         let notable = results.iter().filter(|ended| {
             results.len() == 1
                 || ended.outcome != Some(Outcome::Completed)
@@ -301,12 +319,23 @@ impl<'a> Driver<'a> {
 }
 
 impl Chain {
-    /// Ends every job of the chain, and waits until they have left the queue.
-    pub async fn cancel_jobs(&self, slurm: &Slurm) -> Result<Vec<u64>, Error> {
-        let slurm = self.job.cluster_of(slurm);
-        // Watchers first: ending the job is what would start them.
-        slurm.cancel_by_token(&self.watcher_tag()).await?;
-        Ok(slurm.cancel_by_token(&self.id).await?)
+    /// Like [`Self::tell_dependants`], with a failure as one more line: the chain goes on anyway.
+    pub async fn serve_dependants(&self, slurm: &Slurm) -> Vec<String> {
+        self.tell_dependants(slurm).await.unwrap_or_else(|error| {
+            vec![format!(
+                "a job that depends on chain {} may be left waiting, and `flow runs` tries again: {error}",
+                self.id
+            )]
+        })
+    }
+
+    /// Ends every job of chains that are all on the cluster of `slurm`, with one call for all.
+    pub async fn cancel_all(slurm: &Slurm, chains: &[&Self]) -> Result<(), Error> {
+        // Watchers first: ending a job is what would start them.
+        let watchers: Vec<String> = chains.iter().map(|chain| chain.watcher_tag()).collect();
+        slurm.cancel_by_tokens(&watchers).await?;
+        let ids: Vec<String> = chains.iter().map(|chain| chain.id.clone()).collect();
+        Ok(slurm.cancel_by_tokens(&ids).await.map(drop)?)
     }
 
     /// What squeue says of the current hop's job and of the watcher, in words, if they are alive.
@@ -342,6 +371,7 @@ fn state_words(rows: &[QueuedJob]) -> Vec<String> {
 
 fn summarise(rows: &[QueuedJob]) -> String {
     let explain = |row: &QueuedJob| match row.state.word() {
+        _ if let Some(reason) = waiting_reason(row) => format!("PENDING ({reason})"),
         _ if row.is_stuck() => format!("PENDING ({}; this will not clear by itself)", row.reason),
         "PENDING" if !row.reason.is_empty() => format!("PENDING ({})", row.reason),
         word if rows.len() == 1 && !row.nodes.is_empty() => format!("{word} on {}", row.nodes),

@@ -325,6 +325,41 @@ impl Job {
             .unwrap_or("wrap")
     }
 
+    /// The folder that it starts in.
+    pub fn workdir(&self) -> std::path::PathBuf {
+        let dir = std::path::Path::new(&self.dir).join(self.option("chdir").unwrap_or_default());
+        dir.components().collect()
+    }
+
+    /// Whether `other` is this very submission, whichever release of `flow` resolved it.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.identity.key == other.identity.key
+            && *self
+                == Self {
+                    identity: self.identity.clone(),
+                    ..other.clone()
+                }
+    }
+
+    /// Whether `other` runs the same script with the same arguments, perhaps in another version.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let script = |job: &'_ Self| job.path.clone().unwrap_or_else(|| job.name().to_owned());
+        (&self.cluster, &self.dir, &self.args, self.option("wrap"))
+            == (
+                &other.cluster,
+                &other.dir,
+                &other.args,
+                other.option("wrap"),
+            )
+            && script(self) == script(other)
+    }
+
+    /// Its script's file name, or the command of `--wrap`.
+    pub fn script_name(&self) -> &str {
+        let path = self.path.as_deref().map(file_name);
+        path.or(self.option("wrap")).unwrap_or_else(|| self.name())
+    }
+
     /// The cluster that `--clusters` sends it to, or else `slurm` itself.
     pub fn cluster_of(&self, slurm: &Slurm) -> Slurm {
         slurm.on_cluster(self.option("clusters"))

@@ -6,6 +6,8 @@
 
 mod chain;
 mod circumstances;
+mod code;
+mod dependency;
 mod driver;
 mod error;
 mod estimate;
@@ -24,10 +26,12 @@ mod workplace;
 use std::time::Duration;
 
 pub use chain::{
-    Chain, Claim, End, Ended, Hop, Ledger, Progress, Stop, VERSION, Watcher, describe,
+    Chain, Claim, End, Ended, Hop, Ledger, Progress, Sidecar, Stop, VERSION, Watcher, describe,
 };
 pub use circumstances::Circumstances;
-pub use driver::{Driver, Event, Keeper, UNREACHABLE_FOR};
+pub use code::{Code, CodeAtStart, Untracked};
+pub use dependency::Waits;
+pub use driver::{Doing, Driver, Event, Keeper, Occasion, Overview, UNREACHABLE_FOR};
 pub use error::Error;
 pub use estimate::{Confidence, Estimate, Subject, Tuning, estimate};
 pub use history::{BACKFILL_WINDOW, Backfill, History, Measured, Sample, cluster_name};

@@ -168,6 +168,12 @@ impl<A: Amount> Bump<A> {
         let raised = A::from(scale(request.into(), self.factor));
         Some(self.max.map_or(raised, |max| raised.min(max))).filter(|raised| *raised > request)
     }
+
+    /// Raises the request as often as it takes to pass `too_small`, unless the ceiling is lower.
+    pub(crate) fn raise_past(&self, request: A, too_small: A) -> Option<A> {
+        std::iter::successors(self.raise(request), |raised| self.raise(*raised))
+            .find(|raised| *raised > too_small)
+    }
 }
 
 /// Multiplies and rounds up, but not for the error in a product such as 100 × 1.1.

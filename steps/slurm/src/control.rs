@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::{Error, Slurm};
+use crate::{Error, JobId, Slurm};
 
 /// One record of `Key=value` text.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -83,6 +83,18 @@ impl Slurm {
                 .read(&self.query("scontrol").args(["show", "config"]))
                 .await?,
         ))
+    }
+
+    /// Changes one field of a job that has not started, such as `Dependency`.
+    pub async fn update(&self, job: &JobId, field: &str, value: &str) -> Result<(), Error> {
+        let words = [
+            "update".to_owned(),
+            format!("JobId={job}"),
+            format!("{field}={value}"),
+        ];
+        self.read(&self.query("scontrol").args(words))
+            .await
+            .map(drop)
     }
 
     /// A record for the job, or for each of its tasks or parts. None once it is forgotten.

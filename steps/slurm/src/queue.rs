@@ -33,6 +33,10 @@ pub struct QueuedJob {
     pub nodes: String,
     /// Why it is pending; empty if Slurm gives no reason.
     pub reason: String,
+    /// When it started or is expected to, in seconds since 1970.
+    pub started: Option<i64>,
+    /// What is left of its dependency, such as `afterok:12(unfulfilled)`; empty if nothing is.
+    pub dependency: String,
     /// Its comment.
     pub comment: String,
 }
@@ -66,7 +70,7 @@ pub(crate) struct Listing {
 impl Slurm {
     /// All of the user's jobs now, ended ones too for as long as the controller remembers them.
     pub async fn queue(&self) -> Result<Arc<[QueuedJob]>, Error> {
-        let format = ["%i", "%T", "%N", "%r", "%k"].join(&DELIMITER.to_string());
+        let format = ["%i", "%T", "%N", "%r", "%S", "%E", "%k"].join(&DELIMITER.to_string());
         // `--all` includes hidden partitions, whose jobs would otherwise seem to have ended.
         let squeue = self
             .query("squeue")
@@ -101,14 +105,19 @@ impl Slurm {
 
     /// Ends every job that carries `token`, and waits until squeue agrees. Gives their ids.
     pub async fn cancel_by_token(&self, token: &str) -> Result<Vec<u64>, Error> {
+        self.cancel_by_tokens(&[token.to_owned()]).await
+    }
+
+    /// Like [`Self::cancel_by_token`], for the jobs that carry any of `tokens`.
+    pub async fn cancel_by_tokens(&self, tokens: &[String]) -> Result<Vec<u64>, Error> {
         let started = Instant::now();
         let mut backoff = Backoff::default();
         let mut cancelled = BTreeSet::new();
         loop {
             let queue = Self::persist(CANCEL_PATIENCE / 4, || self.queue()).await?;
-            let live = queue
-                .iter()
-                .filter(|job| job.carries(token) && !job.state.has_ended());
+            let live = queue.iter().filter(|job| {
+                !job.state.has_ended() && tokens.iter().any(|token| job.carries(token))
+            });
             let live = Vec::from_iter(live.map(|job| job.id.job()).collect::<BTreeSet<_>>());
             let Some(first) = live.first() else {
                 return Ok(cancelled.into_iter().collect());
@@ -134,8 +143,10 @@ impl Slurm {
 fn parse(text: &str) -> Vec<QueuedJob> {
     let mut jobs: Vec<QueuedJob> = Vec::new();
     for line in text.lines() {
-        match line.splitn(5, DELIMITER).collect::<Vec<_>>()[..] {
-            [id, state, nodes, reason, comment] if let Some(id) = JobId::parse(id.trim()) => {
+        match line.splitn(7, DELIMITER).collect::<Vec<_>>()[..] {
+            [id, state, nodes, reason, ref more @ .., comment]
+                if let Some(id) = JobId::parse(id.trim()) =>
+            {
                 let unless = |text: &str, none: &str| {
                     if text == none {
                         String::new()
@@ -148,6 +159,8 @@ fn parse(text: &str) -> Vec<QueuedJob> {
                     state: State::parse(state),
                     nodes: nodes.to_owned(),
                     reason: unless(reason, "None"),
+                    started: more.first().and_then(|time| time.parse().ok()),
+                    dependency: unless(more.get(1).unwrap_or(&""), "(null)"),
                     comment: unless(comment, "(null)"),
                 });
             }

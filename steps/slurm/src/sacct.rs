@@ -50,6 +50,18 @@ impl Slurm {
         Ok(records)
     }
 
+    /// Like [`Self::account`], in one call however many the jobs are. Many are picked from all the
+    /// user's jobs of the last `age`, since it is a long list of ids that makes sacct hang.
+    pub async fn account_at_once(&self, jobs: &[u64], age: Duration) -> Result<Vec<Record>, Error> {
+        if jobs.len() <= IDS_PER_CALL {
+            return self.account(jobs, age).await;
+        }
+        let wanted: std::collections::HashSet<&u64> = jobs.iter().collect();
+        let mut records = self.sacct(self.window(age).args(["-o", COLUMNS])).await?;
+        records.retain(|record| wanted.contains(&record.id.job()));
+        Ok(records)
+    }
+
     /// The user's jobs of the last `age`, with only their id, state and label.
     pub async fn labels(&self, age: Duration) -> Result<Vec<Record>, Error> {
         self.sacct(

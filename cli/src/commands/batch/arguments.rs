@@ -9,6 +9,8 @@ use clap::{Args, CommandFactory};
 use flow_batch::Options;
 use flow_engine::{Diagnostic, suggestion};
 
+use super::setup::Project;
+use crate::failure::Failure;
 use crate::global::Global;
 
 /// Rearranges the process's arguments before clap sees them.
@@ -106,16 +108,30 @@ fn trailing_globals(args: &mut Vec<String>) -> Vec<String> {
     }
 }
 
+/// The flag of `flow submit` that `word` spells, if it is one.
+pub(super) fn own_flag(word: &str) -> Option<&str> {
+    let flag = word.split('=').next()?;
+    let submit = super::submit::Args::augment_args(clap::Command::new("submit"));
+    let mut own = submit.get_arguments().filter(|arg| !arg.is_hide_set());
+    own.any(|arg| {
+        arg.get_long()
+            .is_some_and(|long| flag.strip_prefix("--") == Some(long))
+    })
+    .then_some(flag)
+}
+
 /// What follows `flow`'s own flags.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct JobLine {
     pub(super) flags: Options,
     pub(super) script: Option<String>,
     pub(super) args: Vec<String>,
+    /// Whether `--` came before the script.
+    pub(super) is_after_dashes: bool,
 }
 
 impl JobLine {
-    pub(super) fn parse(words: &[String]) -> Result<Self, Diagnostic> {
+    pub(super) fn parse(words: &[String]) -> Result<Self, Failure> {
         let mut line = Self::default();
         let mut words = words.iter().cloned();
         while let Some(word) = words.next() {
@@ -124,7 +140,8 @@ impl JobLine {
                 .take(&word, &mut words)
                 .map_err(Diagnostic::new)?
             {
-                line.script = if word == "--" {
+                line.is_after_dashes = word == "--";
+                line.script = if line.is_after_dashes {
                     words.next()
                 } else {
                     Some(word)
@@ -133,6 +150,9 @@ impl JobLine {
             }
         }
         line.args = words.collect();
+        if let Some(has_default) = Project::find()?.cluv_has_script() {
+            super::cluv::reorder(&mut line, has_default)?;
+        }
         // sbatch may have options that we do not know, but a near miss of one of ours is a typo.
         let submit = super::submit::Args::augment_args(clap::Command::new("submit"));
         for name in line.flags.unknown() {
@@ -143,7 +163,8 @@ impl JobLine {
                 return Err(Diagnostic::new(format!(
                     "neither flow nor sbatch has the flag `--{name}`"
                 ))
-                .with_hint(hint));
+                .with_hint(hint)
+                .into());
             }
         }
         Ok(line)

@@ -1,16 +1,22 @@
 //! `flow cancel`.
 
-use flow_batch::{Chain, Error, Ledger};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use flow_batch::{Chain, Error, Ledger, Occasion};
 use flow_engine::{Diagnostic, Exit};
-use flow_slurm::Slurm;
+use flow_slurm::{Backoff, Slurm};
 use serde_json::json;
 
+use super::catch_up::{by_cluster, catch_up};
 use super::remote;
-use super::session::Session;
 use super::setup::note;
 use super::view::View;
 use crate::failure::Failure;
 use crate::global::{Global, say};
+
+/// How long to wait for accounting to say how the jobs really ended.
+const FOR_ACCOUNTING: Duration = Duration::from_secs(15);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -23,7 +29,6 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
-    let ledger = Ledger::of(&global.state_dir()?);
     let mut chains = Vec::new();
     for name in &args.names {
         chains.push(super::search(name, global).await?.ok_or_else(|| {
@@ -31,56 +36,82 @@ pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
                 .with_hint("`flow runs` lists them; scancel ends other jobs")
         })?);
     }
-    let mut exit = Exit::Success;
-    for chain in &mut chains {
-        if let Err(error) = cancel(chain, &ledger, global).await? {
-            say(&format!(
-                "error: chain {} may still be running: {error}",
-                chain.id
-            ));
-            exit = Exit::Leaked;
-        }
-    }
+    let all_ended = cancel(&mut chains, &global.state_dir()?).await?;
     let views: Vec<View<'_>> = chains.iter().map(|chain| View::of(chain, None)).collect();
     global.emit(&json!({ "chains": views }), || {
         views.iter().map(View::text).collect()
     })?;
-    Ok(exit)
+    Ok(if all_ended {
+        Exit::Success
+    } else {
+        Exit::Leaked
+    })
 }
 
-/// The inner error means that jobs may be left.
-pub(super) async fn cancel(
-    chain: &mut Chain,
-    ledger: &Ledger,
-    global: &Global,
-) -> Result<Result<(), Error>, Failure> {
-    if chain.progress.end.is_some() {
+/// Gives false, having said why, if jobs may be left.
+pub(super) async fn cancel(chains: &mut [Chain], state_dir: &Path) -> Result<bool, Error> {
+    let ledger = Ledger::of(state_dir);
+    let (ended, live): (Vec<_>, Vec<_>) = chains.iter_mut().partition(|c| c.status().is_some());
+    for chain in ended {
         note(&format!("chain {} had already ended", chain.id));
-        return Ok(Ok(()));
     }
-    let slurm = Slurm::at(chain.job.host.as_deref());
-    ledger.request_cancel(&chain.id)?;
-    if chain.watcher.is_some()
-        && slurm.host().is_some()
-        && let Err(error) = remote::cancel(&slurm, chain).await
-    {
-        note(&format!("ending the jobs from here, because {error}"));
+    live.iter()
+        .try_for_each(|chain| ledger.request_cancel(&chain.id))?;
+    let mut all_ended = true;
+    for (slurm, mut group) in by_cluster(live, |chain| chain) {
+        let named: Vec<&Chain> = group.iter().map(|chain| &**chain).collect();
+        if let Err(error) = remote::cancel(&slurm, &named).await {
+            note(&format!("ending the jobs from here, because {error}"));
+        }
+        if let Err(error) = Chain::cancel_all(&slurm, &named).await {
+            for Chain { id, .. } in named {
+                say(&format!("error: chain {id} may still be running: {error}"));
+            }
+            all_ended = false;
+            continue;
+        }
+        record(&slurm, &mut group, state_dir).await?;
     }
-    if let Err(error) = chain.cancel_jobs(&slurm).await {
-        return Ok(Err(error));
+    Ok(all_ended)
+}
+
+/// Records how the chains ended. A job may have ended by itself before the cancel came.
+async fn record(slurm: &Slurm, chains: &mut [&mut Chain], state_dir: &Path) -> Result<(), Error> {
+    let (began, mut backoff) = (Instant::now(), Backoff::default());
+    let is_open = |chain: &Chain| chain.status().is_none() && chain.progress.current.job.is_some();
+    loop {
+        let occasion = if began.elapsed() < FOR_ACCOUNTING {
+            Occasion::Cancelled
+        } else {
+            Occasion::CancelledForGood
+        };
+        let copies = chains.iter().map(|chain| (**chain).clone()).collect();
+        for (chain, seen) in chains
+            .iter_mut()
+            .zip(catch_up(copies, state_dir, occasion).await)
+        {
+            **chain = seen.chain;
+        }
+        if occasion == Occasion::CancelledForGood || !chains.iter().any(|chain| is_open(chain)) {
+            break;
+        }
+        backoff.pause().await;
     }
-    // A `flow` that still follows the chain writes the record itself, when it next looks.
-    let Some(mut session) = Session::try_open(&chain.id, global)? else {
+    let ledger = Ledger::of(state_dir);
+    for chain in chains.iter_mut().filter(|chain| chain.status().is_none()) {
+        // A `flow` that still follows the chain writes the record itself, when it next looks.
+        let Some(claim) = ledger.try_claim(&chain.id)? else {
+            chain.mark_cancelled();
+            continue;
+        };
+        if let Some(stored) = ledger.load(&chain.id)? {
+            **chain = stored;
+        }
         chain.mark_cancelled();
-        return Ok(Ok(()));
-    };
-    let _ = session.refresh().await;
-    // Its watcher is gone, and may not have judged a hop that had already ended.
-    if session.chain.watcher.is_some() {
-        let _ = session.driver().refresh().await;
+        claim.save(chain)?;
+        for text in chain.serve_dependants(slurm).await {
+            note(&text);
+        }
     }
-    session.chain.mark_cancelled();
-    session.save()?;
-    *chain = session.chain;
-    Ok(Ok(()))
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! Both ends of the talk with the `flow` on the cluster, which runs as a watcher job and, over
 //! ssh, keeps the record of a detached chain. The calls are hidden flags of `flow submit`.
 
+use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
@@ -17,6 +18,8 @@ use crate::global::{Global, print, say};
 /// The far `flow` may itself be waiting for a silent controller.
 const HAND_OVER_LIMIT: Duration = Duration::from_mins(20);
 const PATIENCE: Duration = Duration::from_mins(1);
+/// Their ids make one argument, whose length is limited.
+const CHAINS_PER_CALL: usize = 5000;
 
 #[derive(Debug, clap::Args)]
 #[group(multiple = false)]
@@ -30,26 +33,26 @@ pub(super) struct Calls {
     /// Store the chain on standard input unless it is here already, carry it, and print it
     #[arg(long, hide = true)]
     take_over: bool,
-    /// Print the record of this chain
-    #[arg(long, hide = true)]
-    recall: Option<String>,
-    /// Cancel this chain
-    #[arg(long, hide = true)]
-    call_off: Option<String>,
+    /// Print the records of these chains
+    #[arg(long, hide = true, value_delimiter = ',')]
+    recall: Vec<String>,
+    /// Cancel these chains
+    #[arg(long, hide = true, value_delimiter = ',')]
+    call_off: Vec<String>,
 }
 
 impl Calls {
     /// None if no such call was made.
     pub(super) async fn answer(&self, global: &Global) -> Result<Option<Exit>, Failure> {
         if self.watcher_protocol {
-            print(&format!("{}\n", protocol()))?;
-        } else if let Some(id) = &self.recall {
-            let chain = Ledger::of(&far_side(id, global)?.state_dir()?).load(id)?;
-            print(
-                &chain
-                    .map(|chain| chain.to_json() + "\n")
-                    .unwrap_or_default(),
-            )?;
+            // The first line alone is what earlier releases ask for.
+            print(&format!("flow watcher {VERSION}\n{}\n", protocol()))?;
+        } else if !self.recall.is_empty() {
+            for id in &self.recall {
+                if let Some(chain) = Ledger::of(&far_side(id, global)?.state_dir()?).load(id)? {
+                    print(&(chain.to_json() + "\n"))?;
+                }
+            }
         } else if let Some(id) = &self.carry {
             let own_job = std::env::var("SLURM_JOB_ID")
                 .ok()
@@ -58,13 +61,16 @@ impl Calls {
                 .driver()
                 .carry(&global.state_dir()?, own_job)
                 .await?;
-        } else if let Some(id) = &self.call_off {
-            let global = far_side(id, global)?;
-            let ledger = Ledger::of(&global.state_dir()?);
-            // Marked even without a record, in case the hand-over is still on its way.
-            ledger.request_cancel(id)?;
-            if let Some(mut chain) = ledger.load(id)? {
-                super::cancel::cancel(&mut chain, &ledger, &global).await??;
+        } else if let Some(first) = self.call_off.first() {
+            let state_dir = far_side(first, global)?.state_dir()?;
+            let (ledger, mut chains) = (Ledger::of(&state_dir), Vec::new());
+            for id in &self.call_off {
+                // Marked even without a record, in case the hand-over is still on its way.
+                ledger.request_cancel(id)?;
+                chains.extend(ledger.load(id)?);
+            }
+            if !super::cancel::cancel(&mut chains, &state_dir).await? {
+                return Ok(Some(Exit::Leaked));
             }
         } else if self.take_over {
             take_over(global).await?;
@@ -76,7 +82,7 @@ impl Calls {
 }
 
 fn protocol() -> String {
-    format!("flow watcher {VERSION}")
+    format!("flow watcher {VERSION}, with code and dependants")
 }
 
 /// Where this end keeps a chain that came over ssh. If both ends share a state folder, as with
@@ -147,7 +153,7 @@ pub(super) async fn check(
     };
     if let Some(cause) = cause {
         return Err(Diagnostic::new(format!("the watcher needs a flow that runs on the cluster, and there is none: {cause}"))
-            .with_hint("install flow there and name it in `remote_flow` or --remote-flow, or leave out --detach"));
+            .with_hint("install this version of flow there and name it in `remote_flow` or --remote-flow, or leave out --detach"));
     }
     let watched = Chain {
         watcher: Some(watcher.clone()),
@@ -224,10 +230,77 @@ pub(super) async fn recall(slurm: &Slurm, chain: &Chain) -> Result<Option<Chain>
     ))
 }
 
-/// Cancels a chain where its record is.
-pub(super) async fn cancel(slurm: &Slurm, chain: &Chain) -> Result<(), Error> {
-    let command = far_flow(chain)?
-        .args(["--call-off", &chain.id])
-        .limit(HAND_OVER_LIMIT);
-    Ok(slurm.read(&command).await.map(drop)?)
+/// Whether the chain's record and its watcher are on the far side of ssh.
+pub(super) fn is_handed_over(chain: &Chain) -> bool {
+    chain.watcher.is_some() && chain.job.host.is_some()
+}
+
+/// Passes `flag` the ids of those `chains` that were handed over, in one call to each far `flow`.
+async fn call_for_all(slurm: &Slurm, flag: &str, chains: &[&Chain]) -> Result<String, Error> {
+    let mut by_flow: BTreeMap<_, Vec<&Chain>> = BTreeMap::new();
+    for chain in chains.iter().filter(|chain| is_handed_over(chain)) {
+        let far = (chain.watcher.as_ref()).map(|watcher| {
+            // A relative path is one from the job's folder.
+            let is_relative = watcher.flow.contains('/') && !watcher.flow.starts_with('/')
+                || watcher
+                    .state_dir
+                    .as_ref()
+                    .is_some_and(|dir| !dir.starts_with('/'));
+            (
+                &watcher.flow,
+                &watcher.state_dir,
+                is_relative.then_some(&chain.job.dir),
+            )
+        });
+        by_flow.entry(far).or_default().push(chain);
+    }
+    let call = async |chains: &[&Chain]| {
+        let ids: Vec<&str> = chains.iter().map(|chain| chain.id.as_str()).collect();
+        let command = far_flow(chains[chains.len() - 1])?.args([flag, &ids.join(",")]);
+        Ok::<_, Error>(slurm.read(&command.limit(HAND_OVER_LIMIT)).await?)
+    };
+    let mut printed = String::new();
+    for chains in by_flow
+        .values()
+        .flat_map(|chains| chains.chunks(CHAINS_PER_CALL))
+    {
+        match call(chains).await {
+            // The release that carries older chains takes one id at a time.
+            Err(Error::Slurm(flow_slurm::Error::Failed { message, .. }))
+                if message.contains("not the name of a chain") =>
+            {
+                for one in chains.chunks(1) {
+                    printed += &call(one).await?;
+                }
+            }
+            answer => printed += &answer?,
+        }
+    }
+    Ok(printed)
+}
+
+/// The cluster's records of those `chains` that were handed over, by id, or why its `flow` gave
+/// none. An error means that the host is out of reach.
+pub(super) async fn recall_all(
+    slurm: &Slurm,
+    chains: &[&Chain],
+) -> Result<(HashMap<String, Chain>, Option<String>), Error> {
+    match call_for_all(slurm, "--recall", chains).await {
+        Ok(printed) => {
+            let chains = printed
+                .lines()
+                .filter_map(|line| Chain::from_json(line).ok());
+            Ok((
+                chains.map(|chain| (chain.id.clone(), chain)).collect(),
+                None,
+            ))
+        }
+        Err(Error::Slurm(error)) if error.is_transient() => Err(error.into()),
+        Err(error) => Ok((HashMap::new(), Some(error.to_string()))),
+    }
+}
+
+/// Cancels those `chains` that were handed over, where their records are.
+pub(super) async fn cancel(slurm: &Slurm, chains: &[&Chain]) -> Result<(), Error> {
+    call_for_all(slurm, "--call-off", chains).await.map(drop)
 }

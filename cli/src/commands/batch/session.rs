@@ -1,6 +1,7 @@
 //! A chain that this process has claimed: following it, leaving it, and saying what happens.
 
 mod signals;
+mod upstream;
 mod vigil;
 
 use std::path::PathBuf;
@@ -8,7 +9,7 @@ use std::time::Instant;
 
 use flow_batch::{Chain, Claim, Driver, Error, Event, History, Keeper, Ledger, Watcher};
 use flow_engine::text::printable;
-use flow_engine::{Diagnostic, Exit, Problem, Status};
+use flow_engine::{Diagnostic, Exit, Problem};
 use flow_slurm::Slurm;
 
 use self::signals::Signals;
@@ -101,16 +102,11 @@ impl<'a> Session<'a> {
         self.keeper.save(&self.chain)
     }
 
-    /// Whether the chain's record and its watcher are on the far side of ssh.
-    fn is_handed_over(&self) -> bool {
-        self.chain.watcher.is_some() && self.chain.job.host.is_some()
-    }
-
     /// Brings the record up to date, and submits nothing.
     pub(super) async fn refresh(&mut self) -> Result<(), Error> {
         if self.chain.progress.end.is_some() {
             Ok(())
-        } else if self.is_handed_over() {
+        } else if remote::is_handed_over(&self.chain) {
             let recalled = remote::recall(&self.slurm, &self.chain).await?;
             self.merge(recalled)
         } else if self.chain.watcher.is_none() {
@@ -129,23 +125,25 @@ impl<'a> Session<'a> {
         self.save()
     }
 
-    /// Whoever cancelled the job of a chain that was cut off, and submits it again, wants a new one.
-    pub(super) async fn is_worth_taking_up(&mut self) -> bool {
-        let _ = self.refresh().await;
-        self.chain.status() != Some(Status::Cancelled)
+    /// Whether the chain has a job in the queue, or another hop to come.
+    pub(super) async fn goes_on(&self) -> bool {
+        self.chain.status().is_none()
+            && (self.chain.progress.current.job.is_none()
+                || !matches!(self.chain.in_queue(&self.slurm).await, Ok((None, None))))
     }
 
     /// `flow resume`: follows the chain to its end. A watched one gets its watcher back if it lost it.
-    pub(super) async fn resume(mut self) -> Result<Exit, Failure> {
+    pub(super) async fn resume(self) -> Result<Exit, Failure> {
         let chain = &self.chain;
         let exports_ours =
             chain.job.host.is_none() && chain.policy.can_retry() && chain.status().is_none();
         if exports_ours
             && (chain.circumstances.as_ref()).is_some_and(|first| !first.has_our_environment())
         {
-            note("this environment is not that of the first hop, and a later hop may get it");
+            note(
+                "some variables of the first hop were not stored, as secrets never are, and a later hop gets this shell's",
+            );
         }
-        self.chain.detached = false;
         self.go_on(false, None).await
     }
 
@@ -157,6 +155,8 @@ impl<'a> Session<'a> {
     ) -> Result<Exit, Failure> {
         let mut signals = Signals::listen()?;
         self.keeper.prints_ids = self.global.format == Format::Text;
+        self.chain.detached = false;
+        self.chain.interrupted &= !detach && self.chain.watcher.is_some();
         self.save()?;
         if self.chain.progress.current.job.is_some() && self.chain.watcher.is_none() {
             self.print_id();
@@ -165,11 +165,18 @@ impl<'a> Session<'a> {
         let cut_short = |error: Error| {
             Problem::from(error).with_fix(format!("the job may still run; `flow resume {id}` goes on with it, and `flow cancel {id}` ends it"))
         };
+        let (state_dir, waits) = (self.state_dir.clone(), self.chain.waits.clone());
         let work = async {
             if detach || self.chain.watcher.is_some() {
-                self.leave(watcher.clone()).await
-            } else {
-                self.driver().follow().await
+                self.leave(watcher.clone()).await?;
+                upstream::look(waits.as_ref(), &state_dir).await;
+                return Ok(());
+            }
+            self.driver().launch().await?;
+            let mut driver = self.driver();
+            tokio::select! {
+                followed = driver.follow() => followed,
+                never = upstream::tend(waits.as_ref(), &state_dir) => match never {},
             }
         };
         let mut signalled = tokio::select! {
@@ -220,7 +227,7 @@ impl<'a> Session<'a> {
             self.chain.watcher = watcher;
             self.save()?;
         }
-        if self.is_handed_over() {
+        if remote::is_handed_over(&self.chain) {
             let known = self.chain.progress.current.job;
             let (theirs, outcome) = remote::hand_over(&self.slurm, &self.chain).await;
             self.merge(theirs)?;
@@ -244,6 +251,7 @@ impl<'a> Session<'a> {
             say("stopped before the job was let run");
             return self.driver().cancel().await;
         }
+        self.chain.interrupted = true;
         say("detaching; Ctrl-C again leaves at once");
         if let Some(wanted) = watcher
             .as_ref()

@@ -61,6 +61,11 @@ impl Project {
         })
     }
 
+    /// In a cluv project, whether the settings name a script to submit by default.
+    pub(super) fn cluv_has_script(&self) -> Option<bool> {
+        self.cluv.as_ref().map(Cluv::has_script)
+    }
+
     /// cluv's settings for a cluster, overridden by `[tool.flow]` and then by `flow.toml`.
     pub(super) fn settings(&self, config: &Config, cluster: &str) -> FromCluv {
         let mut all = self
@@ -87,7 +92,7 @@ pub(super) struct Setup {
     /// cluv's default script, and where cluv keeps the project on a cluster.
     cluv_script: Option<String>,
     cluv_folder: Option<String>,
-    is_cluv: bool,
+    pub(super) is_cluv: bool,
 }
 
 impl Setup {
@@ -228,12 +233,8 @@ impl Setup {
             cluster: self.cluster.clone(),
             host: self.slurm.host().map(str::to_owned),
         };
-        let mut resolved = request.resolve(&place)?;
+        let resolved = request.resolve(&place)?;
         resolved.notes.iter().for_each(|text| note(text));
-        // Scripts written for cluv check out this commit.
-        if let Some(commit) = resolved.job.commit.clone().filter(|_| self.is_cluv) {
-            resolved.job.env.insert("GIT_COMMIT".to_owned(), commit);
-        }
         Ok((resolved, place))
     }
 }

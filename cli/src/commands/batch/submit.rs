@@ -3,17 +3,18 @@
 use std::path::Path;
 
 use flow_batch::{
-    Chain, EstimateSettings, History, Ledger, Memory, Options, Resolved, Rules, Settings, Watcher,
-    Workplace,
+    Chain, Circumstances, Code, EstimateSettings, History, Ledger, Memory, Options, Resolved,
+    Rules, Settings, Sidecar, Watcher, Workplace,
 };
-use flow_engine::text::{printable, shell_line};
+use flow_engine::text::{printable, shell_line, some_of};
 use flow_engine::{Diagnostic, Exit};
 use serde_json::json;
 
 use super::arguments::JobLine;
-use super::remote;
+use super::catch_up::catch_up;
 use super::session::Session;
 use super::setup::{ClusterArgs, Setup, note};
+use super::{cluv, remote, repeat};
 use crate::failure::Failure;
 use crate::global::{Global, say};
 
@@ -61,6 +62,12 @@ pub(crate) struct Args {
     /// Print the sbatch command, and submit nothing. sbatch's --test-only also asks Slurm
     #[arg(long)]
     dry_run: bool,
+    /// Submit a new job even if the same one was interrupted or cut off, and has not ended
+    #[arg(long)]
+    again: bool,
+    /// Commit the edits to tracked files first, as cluv's flag of that name does
+    #[arg(long)]
+    autocommit: bool,
     #[command(flatten)]
     internal: remote::Calls,
     /// sbatch's flags, the script and its arguments
@@ -134,36 +141,36 @@ pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     let setup = Setup::load(&args.cluster, line.flags.get("clusters"), args.settings()?)?;
     setup.settings.estimate.tuning().map_err(Diagnostic::new)?;
     let state_dir = global.state_dir()?;
-    let (resolved, place) = setup.resolve(line).await?;
-    let (policy, watcher) = (setup.settings.policy(), args.watcher(&setup, &place)?);
+    let (resolved, place, code) = settle(args, &setup, line).await?;
+    let watcher = args.watcher(&setup, &place)?;
     let only_asking = args.dry_run || resolved.job.has("test-only");
+    let (job, policy) = (resolved.job.clone(), setup.settings.policy());
+    let mut chain = Chain {
+        circumstances: Some(place.circumstances()),
+        code,
+        ..Chain::new(Chain::fresh_id(), job, policy, None)
+    };
+    let needs_watcher = args.detach && chain.policy.can_retry();
 
-    if !only_asking
-        && let Some((claim, chain)) = Ledger::of(&state_dir).adopt(&resolved.job, &policy)?
-    {
-        let mut session = Session::new(claim, chain, global)?;
-        if session.is_worth_taking_up().await {
-            same_circumstances(&session.chain, &place)?;
-            note(&format!(
-                "an earlier flow was cut off with this same job; taking up its chain {} and not submitting again",
-                session.chain.id
-            ));
-            if args.detach && policy.can_retry() && session.chain.watcher.is_none() {
+    let mut files = None;
+    if !only_asking {
+        files = repeat::untracked(&setup.slurm, &chain, &state_dir).await;
+        if !args.again
+            && let Some(session) = repeat::take_up(&chain, &place, files.as_ref(), global).await?
+        {
+            if needs_watcher && session.chain.watcher.is_none() {
                 remote::check(&setup.slurm, &session.chain, &watcher, &state_dir).await?;
             }
             return session.go_on(args.detach, Some(watcher)).await;
         }
     }
 
-    let memory = memory(&setup, &resolved, &state_dir).await?;
-    let chain = Chain {
-        circumstances: Some(place.circumstances()),
-        ..Chain::new(Chain::fresh_id(), resolved.job, policy, memory)
-    };
+    chain.progress.current.memory = memory(&setup, &resolved, &state_dir).await?;
+    chain.wait_for(&upstream(&chain, &state_dir).await)?;
     if args.dry_run {
         return describe(&chain, None, global);
     }
-    if args.detach && chain.policy.can_retry() {
+    if needs_watcher {
         remote::check(&setup.slurm, &chain, &watcher, &state_dir).await?;
     }
     let forecast = chain
@@ -174,31 +181,83 @@ pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
         return describe(&chain, Some(&forecast), global);
     }
     let ledger = Ledger::of(&state_dir);
-    for Chain { id, .. } in ledger.cut_off_like(&chain.job) {
-        note(&format!(
-            "chain {id} was cut off with another version of this job, and may still run; `flow cancel {id}` ends it"
-        ));
-    }
+    repeat::mention_others(&setup.slurm, &chain, &ledger).await;
     let claim = ledger.claim(&chain.id)?;
+    if let Some(files) = &files {
+        claim.keep(Sidecar::Untracked, files)?;
+    }
+    if chain.policy.can_retry() && chain.job.host.is_none() {
+        claim.keep(Sidecar::Environment, &Circumstances::lasting(&place.env))?;
+    }
     Session::new(claim, chain, global)?
         .go_on(args.detach, Some(watcher))
         .await
 }
 
-/// The old job's result must not pass for that of a job which would have run otherwise.
-fn same_circumstances(cut_off: &Chain, place: &Workplace) -> Result<(), Diagnostic> {
-    let (id, earlier) = (&cut_off.id, cut_off.circumstances.as_ref());
-    let difference = earlier.and_then(|earlier| place.circumstances().difference(earlier));
-    difference.map_or(Ok(()), |difference| {
-        Err(Diagnostic::new(format!(
-            "an earlier flow was cut off with this same command, but with {difference}, so nothing is submitted"
-        ))
-        .with_hint(if cut_off.status().is_some() {
-            format!("that job has ended, as `flow show {id}` shows; repeat this command to submit a new one")
-        } else {
-            format!("`flow resume {id}` goes on with that job, and `flow cancel {id}` ends it")
-        }))
-    })
+/// Resolves the job, and settles which code it runs.
+async fn settle(
+    args: &Args,
+    setup: &Setup,
+    line: JobLine,
+) -> Result<(Resolved, Workplace, Option<Code>), Failure> {
+    let slurm = &setup.slurm;
+    let (mut resolved, mut place) = setup.resolve(line.clone()).await?;
+    let mut code = Code::read(slurm, &place).await?;
+    if let Some(host) = slurm.host().filter(|_| setup.is_cluv) {
+        cluv::compare_with_here(host, code.as_ref()).await?;
+    }
+    match code.as_ref().filter(|code| !code.edits.is_empty()) {
+        Some(_) if args.autocommit && (args.dry_run || resolved.job.has("test-only")) => {}
+        Some(edited) if args.autocommit => {
+            let message = format!(
+                "Commit the edits for a job\n\nflow submit {}",
+                shell_line(&args.words)
+            );
+            edited.commit_edits(slurm, &message).await?;
+            note(&format!("committed {}", some_of(edited.edits.keys(), 10)));
+            (resolved, place) = setup.resolve(line).await?;
+            code = Code::read(slurm, &place).await?;
+        }
+        Some(edited) if setup.is_cluv => {
+            let on_host = slurm.host().map(|host| format!(" on {host}"));
+            cluv::refuse_edits(
+                edited,
+                &on_host.unwrap_or_default(),
+                "commit them, pass --autocommit",
+            )?;
+        }
+        _ => {}
+    }
+    // Scripts written for cluv check out this commit.
+    if let Some(code) = code.as_ref().filter(|_| setup.is_cluv) {
+        let commit = code.exact_commit(slurm).await?;
+        resolved.job.env.insert("GIT_COMMIT".to_owned(), commit);
+    }
+    Ok((resolved, place, code))
+}
+
+/// The chains that the job's dependency names, as they are now.
+async fn upstream(chain: &Chain, state_dir: &Path) -> Vec<Chain> {
+    let names = chain.depends_on();
+    if names.is_empty() {
+        return Vec::new();
+    }
+    let is_named = |other: &Chain| {
+        let jobs = other.hops().filter_map(|hop| hop.job);
+        names.contains(&other.id) || jobs.into_iter().any(|job| names.contains(&job.to_string()))
+    };
+    let mut others = Ledger::of(state_dir).all();
+    // A watcher on the far side of ssh may have submitted the job that is named.
+    others.retain(|other| {
+        other.job.cluster == chain.job.cluster && (is_named(other) || remote::is_handed_over(other))
+    });
+    let seen = catch_up(others, state_dir, flow_batch::Occasion::Listing).await;
+    // Slurm reuses ids, so the newest chain comes first.
+    seen.into_iter()
+        .rev()
+        .map(|seen| seen.chain)
+        .filter(is_named)
+        .collect()
 }
 
 async fn memory(

@@ -1,16 +1,18 @@
 //! A chain as users see it, in JSON and as text.
 
 use std::fmt::Write;
+use std::path::PathBuf;
 
 use flow_batch::{Chain, Ended, Form, Hop, Ledger, describe};
-use flow_engine::text::printable;
+use flow_engine::text::{printable, shell_line, some_of};
 use flow_engine::{Exit, Status};
 use flow_slurm::sacct::Outcome;
 use flow_slurm::{Indices, Mib, Minutes, Slurm};
 use serde::Serialize;
 
-use super::session::Session;
+use super::catch_up::{Seen, catch_up_on};
 use super::setup::note;
+use crate::export::Exports;
 use crate::failure::Failure;
 use crate::global::Global;
 use crate::render::{Table, elapsed, paint, style_of};
@@ -24,6 +26,7 @@ pub(super) struct View<'a> {
     /// The latest job.
     job: Option<u64>,
     name: &'a str,
+    script: &'a str,
     key: &'a str,
     cluster: &'a str,
     /// Null until it has ended.
@@ -51,12 +54,20 @@ struct HopView<'a> {
     /// The worst of its results.
     outcome: Option<Outcome>,
     results: &'a [Ended],
+    /// The commit that it ran: as it found it or, until it has ended, as it was submitted.
+    commit: Option<&'a str>,
+    /// The tracked files that differed from that commit.
+    edits: Vec<&'a String>,
+    /// The tracked files that changed between the chain's submission and this hop's start.
+    changed: Vec<&'a String>,
+    args: &'a [String],
+    dir: PathBuf,
     #[serde(skip)]
     request: String,
 }
 
 impl<'a> HopView<'a> {
-    fn of(hop: &'a Hop, chain: &Chain) -> Self {
+    fn of(hop: &'a Hop, chain: &'a Chain) -> Self {
         let without_results = chain
             .progress
             .end
@@ -74,8 +85,29 @@ impl<'a> HopView<'a> {
             tasks: hop.tasks.as_ref(),
             outcome: Ended::worst(&hop.results).map_or(without_results, |worst| worst.outcome),
             results: &hop.results,
+            commit: (hop.code.as_ref().map(|code| &*code.commit)).or(chain.job.commit.as_deref()),
+            edits: match &hop.code {
+                Some(code) => code.edits.iter().collect(),
+                None => chain
+                    .code
+                    .iter()
+                    .flat_map(|code| code.edits.keys())
+                    .collect(),
+            },
+            changed: hop.code.iter().flat_map(|code| &code.changed).collect(),
+            args: &chain.job.args,
+            dir: chain.job.workdir(),
             request: hop.request(),
         }
+    }
+
+    /// The commit and its edits, in words.
+    fn code(&self) -> Option<String> {
+        let edits = match &self.edits[..] {
+            [] => String::new(),
+            edits => format!(", with edits to {}", some_of(edits, 5)),
+        };
+        Some(format!("commit {:.12}{edits}", self.commit?))
     }
 
     fn add_rows(&self, table: &mut Table) {
@@ -125,8 +157,9 @@ impl<'a> View<'a> {
         let end = chain.progress.end.as_ref();
         Self {
             chain: &chain.id,
-            job: chain.hops().rev().find_map(|hop| hop.job),
+            job: chain.latest_job(),
             name: chain.job.name(),
+            script: chain.job.script_name(),
             key: &chain.job.identity.key,
             cluster: &chain.job.cluster,
             status: chain.status(),
@@ -154,6 +187,23 @@ impl<'a> View<'a> {
             self.message.as_deref().unwrap_or("has not ended")
         );
         let mut text = format!("{table}{status}  {}\n", printable(&line));
+        if let Some(first) = self.hops.first() {
+            let command = format!("{} {}", self.script, shell_line(first.args));
+            let line = format!("{} in {}", command.trim_end(), first.dir.display());
+            let _ = writeln!(text, "command: {}", printable(&line));
+        }
+        for same in self
+            .hops
+            .chunk_by(|a, b| (a.code(), &a.changed) == (b.code(), &b.changed))
+        {
+            let since = match same[0].hop {
+                0 => String::new(),
+                hop => format!(" from hop {hop}"),
+            };
+            if let Some(code) = same[0].code() {
+                let _ = writeln!(text, "code{since}: {}", printable(&code));
+            }
+        }
         if let Some(log) = self.log {
             let _ = writeln!(text, "log: {}", printable(log));
         }
@@ -162,28 +212,32 @@ impl<'a> View<'a> {
 }
 
 /// `flow show`: the whole chain, as up to date as the cluster allows. It submits nothing.
-pub(super) async fn show(mut chain: Chain, global: &Global) -> Result<Exit, Failure> {
-    let mut followed = false;
-    // The watcher of a local chain waits for the lock, and writes the very record that was read.
-    if chain.progress.end.is_none() && (chain.watcher.is_none() || chain.job.host.is_some()) {
-        match Session::try_open(&chain.id, global)? {
-            Some(mut session) => {
-                if let Err(error) = session.refresh().await {
-                    note(&format!(
-                        "showing the chain as last recorded, because {error}"
-                    ));
-                }
-                chain = session.chain;
-            }
-            None => followed = true,
-        }
+pub(super) async fn show(
+    chain: Chain,
+    exports: &Exports,
+    global: &Global,
+) -> Result<Exit, Failure> {
+    let state_dir = global.state_dir()?;
+    let Seen {
+        chain, obstacle, ..
+    } = catch_up_on(chain, &state_dir).await;
+    if let Some(obstacle) = obstacle {
+        note(&format!(
+            "showing the chain as last recorded, because {obstacle}"
+        ));
     }
+    let followed = chain.status().is_none()
+        && chain.watcher.is_none()
+        && Ledger::of(&state_dir).try_claim(&chain.id)?.is_none();
     let now = if chain.progress.end.is_none() {
         Some(doing(&chain, followed, global).await?)
     } else {
         None
     };
     let view = View::of(&chain, now);
+    if serde_json::to_value(exports).ok() != serde_json::to_value(Exports::default()).ok() {
+        exports.write(&super::report::of(&chain, &view)?, false)?;
+    }
     global.emit(&view, || view.text())?;
     Ok(Exit::Success)
 }

@@ -1,1 +1,4 @@
-//! To be filled.
+//! `flow submit` and the commands around it, as far as they can be tried without a cluster.
+
+mod cluv;
+mod stored;

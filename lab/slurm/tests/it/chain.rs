@@ -8,9 +8,8 @@ use serde_json::Value;
 
 pub(crate) const DOUBLING: &str = "--on-oom=bump_mem(2x, max=1G)";
 
-/// Needs 300 MiB and asks for 100. Its job is COMPLETED even when its step is killed.
-pub(crate) const HUNGRY: &str =
-    "#!/bin/bash\n#SBATCH --mem=100M\necho $FLOW_HOP >>hops\nsrun hog 300 3\necho done\n";
+/// Asks for 100 MiB, and needs 150 at first and then 300. Its job is COMPLETED even when its step is killed.
+pub(crate) const HUNGRY: &str = "#!/bin/bash\n#SBATCH --mem=100M\necho $FLOW_HOP >>hops\nsrun hog $((FLOW_HOP ? 300 : 150)) 3\necho done\n";
 
 /// Runs until the file `go` exists.
 pub(crate) const WAITING: &str = "#!/bin/bash\n#SBATCH --mem=100M\necho $SLURM_JOB_ID >>started\nuntil [ -e go ]; do sleep 1; done\n";
@@ -43,6 +42,29 @@ pub(crate) fn jobs(folder: &Folder<'_>) -> Vec<String> {
     listing.lines().map(str::to_owned).collect()
 }
 
+/// Commits these files to the folder's repository, which is made if need be.
+pub(crate) fn commit(folder: &Folder<'_>, files: &str) {
+    folder.bash(&format!(
+        "git init -q; git config user.name a; git config user.email a@lab; git add {files}; git commit -qm a"
+    ));
+}
+
+/// Submits with `--detach`, and gives the job's id.
+pub(crate) fn detach(folder: &Folder<'_>, args: &[&str]) -> String {
+    submit(folder, &[&["--detach"], args].concat())
+        .succeeded()
+        .json()["job"]
+        .to_string()
+}
+
+/// Waits until Slurm has ended a job, without `flow` looking at it, and gives its state.
+pub(crate) fn left_the_queue(folder: &Folder<'_>, job: &str) -> String {
+    wait_for("the job's end", || {
+        let state = folder.bash(&format!("squeue -h -t all -j {job} -o %T | sort -u"));
+        Some(state.trim().to_owned()).filter(|state| !state.is_empty() && !state.contains("ING"))
+    })
+}
+
 /// Waits until `name` has `count` lines, and gives the last.
 pub(crate) fn line(folder: &Folder<'_>, name: &str, count: usize) -> String {
     wait_for(name, || {
@@ -52,8 +74,13 @@ pub(crate) fn line(folder: &Folder<'_>, name: &str, count: usize) -> String {
 
 /// Waits until the latest chain has ended, and gives it.
 pub(crate) fn ended(folder: &Folder<'_>) -> Value {
+    end_of(folder, "last")
+}
+
+/// Waits until a chain has ended, and gives it.
+pub(crate) fn end_of(folder: &Folder<'_>, name: &str) -> Value {
     wait_for("the chain's end", || {
-        Some(folder.flow(&["show", "last", "-o", "json"]).json())
+        Some(folder.flow(&["show", name, "-o", "json"]).json())
             .filter(|chain| chain["outcome"] != "live")
     })
 }

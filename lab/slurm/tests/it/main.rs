@@ -2,9 +2,13 @@
 
 mod cgroup;
 mod chain;
+mod code;
+mod dependants;
 mod faults;
 mod hostlist;
+mod listing;
 mod nccl;
+mod repeat;
 mod sbatch_step;
 mod submit;
 mod sweep;

@@ -189,12 +189,12 @@ fn a_request_that_cannot_be_met_stops_with_the_reason() {
         assert!(ran.stderr.contains(cause), "{}", ran.stderr);
     }
     assert_eq!(jobs(&folder), [""; 0]);
-    let chain = submit(&folder, &["--on-oom=bump_mem(2x, max=150M)", "job.sh"])
+    let chain = submit(&folder, &["--on-oom=bump_mem(2x, max=200M)", "job.sh"])
         .exited(1)
         .json();
     assert_eq!(
         (ladder(&chain), &chain["reason"]),
-        ("100 oom, 150 oom".into(), &"cannot_grow".into())
+        ("100 oom, 200 oom".into(), &"cannot_grow".into())
     );
 }
 

@@ -98,7 +98,13 @@ fn resuming_a_watched_chain_over_ssh_gives_its_outcome() {
         "job.sh",
     ];
     drop(submit(&folder, &line).succeeded());
-    assert!(folder.flow(&["runs"]).stdout.contains("as last seen"));
+    wait_for("the job's start", || {
+        folder
+            .flow(&["runs"])
+            .stdout
+            .contains(" running ")
+            .then_some(())
+    });
     let flow = Background::flow(&folder, &["resume", "last", "-o", "json"]);
     flow.wait_until_it_says("waiting for its end");
     folder.bash("touch go");

@@ -5,6 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::{Chain, VERSION};
 use crate::files::{lock_file, replace_file};
@@ -23,9 +25,35 @@ pub struct Claim {
     _lock: File,
 }
 
+/// What is kept beside a record, for as long as the chain may be taken up again.
+#[derive(Clone, Copy, Debug)]
+pub enum Sidecar {
+    /// The untracked files at submission.
+    Untracked,
+    /// The environment at submission, without its secrets.
+    Environment,
+}
+
+impl Sidecar {
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Untracked => "files",
+            Self::Environment => "env",
+        }
+    }
+}
+
 impl Chain {
     /// Reads a stored record.
     pub fn from_json(text: &str) -> Result<Self, String> {
+        if let Ok(
+            chain @ Self {
+                version: VERSION, ..
+            },
+        ) = serde_json::from_str(text)
+        {
+            return Ok(chain);
+        }
         let record: serde_json::Value =
             serde_json::from_str(text).map_err(|error| error.to_string())?;
         match record["chain"].as_u64() {
@@ -156,15 +184,16 @@ impl Ledger {
         }))
     }
 
-    /// Claims a chain of the same job and policy whose `flow` was cut off before it ended.
+    /// Claims a chain of the same job and policy whose `flow` was cut off or interrupted before it
+    /// ended.
     pub fn adopt(&self, job: &Job, policy: &Policy) -> Result<Option<(Claim, Chain)>, Error> {
         let cut_off = |chain: &Chain| {
             chain.progress.end.is_none()
-                && !chain.detached
-                && chain.job == *job
+                && (!chain.detached || chain.interrupted)
+                && chain.job.is_same_as(job)
                 && chain.policy == *policy
         };
-        for chain in self.all().iter().filter(|chain| cut_off(chain)) {
+        for chain in self.all().iter().rev().filter(|chain| cut_off(chain)) {
             // Read again under the lock: its owner may have finished since.
             if let Some(claim) = self.try_claim(&chain.id)?
                 && let Some(chain) = self.load(&chain.id)?.filter(cut_off)
@@ -175,17 +204,15 @@ impl Ledger {
         Ok(None)
     }
 
-    /// The chains that were cut off with another version of `job`'s script, commit or options.
-    pub fn cut_off_like(&self, job: &Job) -> Vec<Chain> {
-        let mut chains = self.all();
-        chains.retain(|chain| {
-            chain.progress.end.is_none()
-                && !chain.detached
-                && (&chain.job.cluster, &chain.job.identity.family)
-                    == (&job.cluster, &job.identity.family)
-                && matches!(self.try_claim(&chain.id), Ok(Some(_)))
-        });
-        chains
+    /// Reads a file that is kept beside a chain's record. None if it is missing or unreadable.
+    pub fn sidecar<T: DeserializeOwned>(&self, id: &str, which: Sidecar) -> Option<T> {
+        let text = fs::read_to_string(self.file(id, which.extension()).ok()?).ok()?;
+        serde_json::from_str(&text).ok()
+    }
+
+    /// Whether `flow cancel` was called for the chain.
+    pub fn cancel_requested(&self, id: &str) -> bool {
+        self.file(id, "cancel").is_ok_and(|path| path.exists())
     }
 
     /// Tells whoever owns the chain, now or later, to submit nothing more.
@@ -201,7 +228,23 @@ impl Claim {
     /// Writes the record durably.
     pub fn save(&self, chain: &Chain) -> Result<(), Error> {
         replace_file(&self.record, &(chain.to_json() + "\n"))
-            .map_err(|error| Error::store(&self.record, error))
+            .map_err(|error| Error::store(&self.record, error))?;
+        let discard =
+            |which: Sidecar| fs::remove_file(self.record.with_extension(which.extension()));
+        if chain.progress.end.is_some() {
+            let _ = discard(Sidecar::Environment);
+        }
+        if chain.progress.end.is_some() || chain.detached && !chain.interrupted {
+            let _ = discard(Sidecar::Untracked);
+        }
+        Ok(())
+    }
+
+    /// Writes a file beside the record.
+    pub fn keep(&self, which: Sidecar, value: &impl Serialize) -> Result<(), Error> {
+        let path = self.record.with_extension(which.extension());
+        let text = serde_json::to_string(value).map_err(|error| Error::store(&path, error))?;
+        replace_file(&path, &text).map_err(|error| Error::store(&path, error))
     }
 
     /// Whether `flow cancel` was called for the chain.

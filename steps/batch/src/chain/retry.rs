@@ -83,9 +83,13 @@ pub(crate) fn next_hop(chain: &Chain, facts: &Facts) -> Next {
             .filter(|ended| ended.outcome == Some(outcome))
             .collect();
         let Some(first) = ended.first() else { continue };
+        let peak = ended
+            .iter()
+            .filter_map(|ended| ended.measured.peak_mib)
+            .max();
         let changed = match outcome {
             Outcome::Oom => {
-                more_memory(chain, facts, first).map(|memory| hop.memory = Some(memory))
+                more_memory(chain, facts, first, peak).map(|memory| hop.memory = Some(memory))
             }
             Outcome::Timeout => more_time(chain, facts).map(|time| hop.time = Some(time)),
             _ => Ok(()),
@@ -125,7 +129,13 @@ fn bar(chain: &Chain, facts: &Facts) -> Option<Stop> {
     }
 }
 
-fn more_memory(chain: &Chain, facts: &Facts, ended: &Ended) -> Result<Memory, Stop> {
+/// `peak` is the most that a node was seen to hold. Less than that is sure to run out again.
+fn more_memory(
+    chain: &Chain,
+    facts: &Facts,
+    ended: &Ended,
+    peak: Option<Mib>,
+) -> Result<Memory, Stop> {
     let per_node = ended.measured.request_mib;
     let Memory { per, mib } = (chain.progress.current.memory.or(facts.memory))
         .or(per_node.map(|mib| Memory {
@@ -144,15 +154,17 @@ fn more_memory(chain: &Chain, facts: &Facts, ended: &Ended) -> Result<Memory, St
             "it already had all the memory of its node",
         ));
     }
+    let units = ended.measured.on_each_node(per);
+    let too_small = mib.max(Mib(peak.unwrap_or_default().0.div_ceil(units)));
     let raised = Memory {
         per,
-        mib: raise(&chain.policy.on_oom.0, mib)?,
+        mib: raise(&chain.policy.on_oom.0, mib, too_small)?,
     };
     let Some(node) = facts.largest_node else {
         return Ok(raised);
     };
-    let ceiling = Mib(node.0 / ended.measured.on_each_node(per));
-    if ceiling <= mib {
+    let ceiling = Mib(node.0 / units);
+    if ceiling <= too_small {
         return Err(Stop::new(
             "no_node_large_enough",
             format!("no node could hold {raised}: the largest has {node}"),
@@ -177,7 +189,7 @@ fn more_time(chain: &Chain, facts: &Facts) -> Result<Minutes, Stop> {
             "Slurm does not say what its time limit was; give --time",
         )
     })?;
-    let raised = raise(&chain.policy.on_timeout.0, time)?;
+    let raised = raise(&chain.policy.on_timeout.0, time, time)?;
     match facts.longest_time {
         Some(longest) if longest <= time => Err(Stop::new(
             "partition_time_limit",
@@ -187,15 +199,21 @@ fn more_time(chain: &Chain, facts: &Facts) -> Result<Minutes, Stop> {
     }
 }
 
-fn raise<A: Amount>(rules: &[Bump<A>], request: A) -> Result<A, Stop> {
+/// The first rule that can take `request` past `too_small` does so.
+fn raise<A: Amount>(rules: &[Bump<A>], request: A, too_small: A) -> Result<A, Stop> {
     rules
         .iter()
-        .find_map(|rule| rule.raise(request))
+        .find_map(|rule| rule.raise_past(request, too_small))
         .ok_or_else(|| {
             let last = rules.last().map(ToString::to_string).unwrap_or_default();
+            let past = if too_small > request {
+                format!(" past the measured {too_small}")
+            } else {
+                String::new()
+            };
             Stop::new(
                 "cannot_grow",
-                format!("the request of {request} cannot grow under {last}"),
+                format!("the request of {request} cannot grow{past} under {last}"),
             )
         })
 }

@@ -3,6 +3,7 @@
 use flow_slurm::{Sbatch, Script, hostlist};
 
 use super::{Chain, Hop};
+use crate::Waits;
 use crate::sbatch::Options;
 
 impl Chain {
@@ -34,6 +35,11 @@ impl Chain {
                     .join(","),
             );
         }
+        let waits = self.waits.as_ref().filter(|_| hop.number == 0);
+        let own_comment = job.option("comment").map(str::to_owned);
+        let comments = own_comment
+            .into_iter()
+            .chain(waits.and_then(Waits::comment));
         Sbatch {
             flags: options.flags(),
             script: job
@@ -45,7 +51,7 @@ impl Chain {
             args: job.args.clone(),
             env: env.into_iter().collect(),
             dir: Some(job.dir.clone()),
-            comment: job.option("comment").map(str::to_owned),
+            comment: comments.reduce(|own, waits| format!("{own} {waits}")),
             token: self.token(hop),
         }
     }
@@ -57,6 +63,9 @@ impl Chain {
         options.remove("test-only");
         if let Some(memory) = hop.memory {
             memory.apply(&mut options);
+        }
+        if let Some(waits) = &self.waits {
+            waits.apply(&mut options);
         }
         if hop.number == 0 {
             return options;
@@ -76,11 +85,17 @@ impl Chain {
             );
         }
         // What the first hop waited for has happened, and Slurm may have forgotten those jobs.
-        if job
-            .option("dependency")
-            .is_some_and(|dependency| !dependency.contains("singleton"))
-        {
-            options.remove("dependency");
+        match job.option("dependency") {
+            Some(old) if old.contains("singleton") => options.set("dependency", "singleton"),
+            // Only a flag can overrule the script's own line.
+            Some(_) if job.directives.has("dependency") => {
+                let before = self.progress.earlier.last().and_then(|hop| hop.job);
+                options.set(
+                    "dependency",
+                    format!("afterany:{}", before.unwrap_or_default()),
+                );
+            }
+            _ => options.remove("dependency"),
         }
         if job.has("begin") {
             options.set("begin", "now");

@@ -51,7 +51,8 @@ pub(super) async fn gather(slurm: &Slurm, chain: &Chain, finished: &[Finished]) 
         failed_nodes: with(Outcome::NodeFail)
             .flat_map(|one| to_blame(&one.ended.node_list, &nodes))
             .collect(),
-        cancelled: with(Outcome::Cancelled).any(|one| one.at.is_none() || one.at == last_end),
+        cancelled: (finished.iter())
+            .any(|one| one.was_cancelled && (one.at.is_none() || one.at == last_end)),
     }
 }
 

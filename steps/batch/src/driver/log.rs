@@ -1,7 +1,7 @@
 //! A job's log, which is the only proof of an OOM when the poll that killed it went unrecorded.
 
 use flow_slurm::sacct::Record;
-use flow_slurm::{Command, Error, JobId, Slurm};
+use flow_slurm::{Command, Error, JobId, Mib, Slurm};
 
 use crate::Job;
 
@@ -55,8 +55,12 @@ pub(super) fn path(job: &Job, option: &str, record: &Record) -> Option<String> {
         name.extend([before, &value]);
         rest = chars.as_str();
     }
-    let folder = std::path::Path::new(&job.dir).join(job.option("chdir").unwrap_or_default());
-    Some(folder.join(name + rest).to_string_lossy().into_owned())
+    Some(
+        job.workdir()
+            .join(name + rest)
+            .to_string_lossy()
+            .into_owned(),
+    )
 }
 
 /// Slurm's own line about killing this very job for its memory. A log may be shared with earlier hops.
@@ -80,4 +84,10 @@ pub(super) async fn oom_line(
         .run(&Command::new("grep").args(["-a", "-o", "-m1", "-E", "-e", &pattern, "--", &log]))
         .await?;
     Ok(output.stdout.lines().next().map(str::to_owned))
+}
+
+/// What the job held, from a line such as `exceeded memory limit (278528000 > 104857600)`.
+pub(super) fn killed_at(line: &str) -> Option<Mib> {
+    let bytes = line.split_once("limit (")?.1.split(' ').next()?;
+    Some(Mib::from_bytes(bytes.parse().ok()?))
 }

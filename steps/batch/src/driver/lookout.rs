@@ -18,6 +18,8 @@ const FOR_THE_REST: Duration = Duration::from_secs(20);
 const FOR_THE_PEAK: Duration = Duration::from_mins(2);
 /// How long to wait for accounting when nothing else knows.
 const FOR_ANY_WORD: Duration = Duration::from_mins(30);
+/// The age at which a job that neither the controller nor accounting knows is given up at a glance.
+const LONG_GONE: Duration = Duration::from_hours(7 * 24);
 
 pub(super) enum Seen {
     Alive(Vec<QueuedJob>),
@@ -32,6 +34,10 @@ pub(super) struct Finished {
     pub(super) at: Option<i64>,
     pub(super) time_limit: Option<Minutes>,
     pub(super) partition: Option<String>,
+    /// Whether it ended by a cancel. It may have run out of memory before that.
+    pub(super) was_cancelled: bool,
+    /// Why its dependency failed, if that is what cancelled it.
+    pub(super) unmet: Option<String>,
 }
 
 impl Finished {
@@ -45,11 +51,15 @@ impl Finished {
                 exit_code: None,
                 node_list: String::new(),
                 log: None,
+                error_log: None,
+                started: None,
                 measured: Measured::default(),
             },
             at: None,
             time_limit: None,
             partition: None,
+            was_cancelled: false,
+            unmet: None,
         }
     }
 
@@ -59,6 +69,7 @@ impl Finished {
             "Slurm has no record of it, as when a task is cancelled before it starts",
         );
         task.ended.outcome = Some(Outcome::Cancelled);
+        task.was_cancelled = true;
         // It counts as the first to end, because the rest of its array went on.
         task.at = Some(i64::MIN);
         task
@@ -138,23 +149,32 @@ impl Lookout {
         if self.stays && first_look && rows.iter().any(|row| row.state.may_requeue()) {
             return Ok(Seen::Unaccounted("Slurm may requeue it".into()));
         }
-        self.settle(slurm, chain, &rows, waited).await
+        let answer = slurm
+            .account(&[job], age(chain.progress.current.created))
+            .await;
+        self.settle(slurm, chain, &rows, answer, waited).await
     }
 
-    async fn settle(
+    /// Judges a hop that has left the queue, from its `rows` there and accounting's `answer`.
+    pub(super) async fn settle(
         &mut self,
         slurm: &Slurm,
         chain: &Chain,
         rows: &[QueuedJob],
+        answer: Result<Vec<Record>, Error>,
         waited: Duration,
     ) -> Result<Seen, Error> {
         let hop = &chain.progress.current;
         let job = hop.job.unwrap_or_default();
-        let answer = slurm.account(&[job], age(hop.created)).await;
-        let waited = if matches!(answer, Err(Error::NoAccounting)) {
-            Duration::MAX
-        } else {
-            waited
+        let waited = match &answer {
+            Err(Error::NoAccounting) => Duration::MAX,
+            // Whoever looks only once counts the time that has passed without them.
+            Ok(records) if !self.stays && rows.is_empty() => {
+                let ended = records.iter().filter_map(|record| record.ended).max();
+                let long_gone = || Some(age(hop.created)).filter(|age| *age > LONG_GONE);
+                waited.max(ended.map(age).or_else(long_gone).unwrap_or_default())
+            }
+            _ => waited,
         };
         let queued: HashMap<&JobId, &QueuedJob> = rows.iter().map(|row| (&row.id, row)).collect();
         // After a requeue, accounting may still show the attempt before.
@@ -208,6 +228,9 @@ impl Lookout {
                 .filter(has_ended)
                 .or_else(|| self.remembered.get(&id).cloned());
             finished.push(finish(slurm, chain, &id, record.as_ref()).await?);
+        }
+        if let Some(first) = finished.first_mut() {
+            first.unmet = rows.iter().find_map(crate::dependency::unmet_reason);
         }
         Ok(Seen::Finished(finished))
     }
@@ -318,14 +341,26 @@ async fn finish(
         return Ok(forgotten);
     };
     let mut ended = forgotten.ended;
-    let in_log = if verdict.killed {
+    let was_cancelled = verdict.outcome == Outcome::Cancelled;
+    // The other ranks may hang after one has run out of memory, until somebody cancels the job.
+    let before_cancel = was_cancelled.then(|| {
+        let mut record = record.clone();
+        record.state = Some(State::parse("FAILED"));
+        record.verdict()
+    });
+    let before_cancel = before_cancel.flatten();
+    let killed = before_cancel.as_ref().unwrap_or(&verdict).killed;
+    let verdict = before_cancel
+        .filter(|before| before.outcome == Outcome::Oom)
+        .unwrap_or(verdict);
+    let in_log = if killed {
         log::oom_line(slurm, &chain.job, record).await?
     } else {
         None
     };
     let unexplained = (verdict.killed && verdict.outcome == Outcome::Completed)
         .then(|| "a step was killed by signal 9, and the script went on".to_owned());
-    (ended.outcome, ended.evidence, ended.warning) = match in_log {
+    (ended.outcome, ended.evidence, ended.warning) = match &in_log {
         Some(line) => (Some(Outcome::Oom), format!("its log says `{line}`"), None),
         None => (
             Some(verdict.outcome),
@@ -336,9 +371,19 @@ async fn finish(
     ended.exit_code = record.exit_code;
     ended.node_list = hostlist::compress(&record.nodes);
     ended.log = log::path(&chain.job, "output", record);
+    ended.error_log =
+        log::path(&chain.job, "error", record).filter(|log| ended.log.as_ref() != Some(log));
+    ended.started = record.started.filter(|_| !record.nodes.is_empty());
     ended.measured = Measured::of(record);
+    // A site that polls memory kills a job for the sum over its tasks, so that sum is believed.
+    if ended.outcome == Some(Outcome::Oom) && !ended.evidence.contains("OUT_OF_MEMORY") {
+        let killed_at = in_log.as_deref().and_then(log::killed_at);
+        ended.measured.peak_mib = record.usage().map(|usage| usage.node).max(killed_at);
+    }
     Ok(Finished {
         ended,
+        was_cancelled,
+        unmet: None,
         at: record.ended,
         time_limit: record.time_limit,
         partition: record.partition.clone(),

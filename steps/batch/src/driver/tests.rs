@@ -91,6 +91,31 @@ async fn memory_is_raised_in_its_own_form_until_it_fits_or_cannot_grow() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_bump_goes_past_the_measured_peak_or_is_not_made() {
+    const HEAD: &str =
+        "JobID|State|ExitCode|ReqMem|MaxRSS|NTasks\n1|FAILED|0:9|100M||\n1.0|CANCELLED by 0|0:9||";
+    for (step, node, want, why) in [
+        ("265M|1", 64_000, "--mem=100M --mem=400M", "completed"),
+        ("70M|4", 64_000, "--mem=100M --mem=400M", "completed"),
+        ("265M|1", 300, "--mem=100M --mem=300M", "completed"),
+        ("265M|1", 250, "--mem=100M", "no_node_large_enough"),
+        ("17G|1", 64_000, "--mem=100M", "cannot_grow"),
+    ] {
+        let rows = format!("{HEAD}{step}\n").leak();
+        let rows = &*rows;
+        let lab = Lab::new(&[(node, Health::Good)], |_| needing(290)).with(move |call| {
+            if call.starts_with("sacct") && call.contains("-j 1 ") {
+                Fate::Says(0, rows)
+            } else {
+                Fate::Answered
+            }
+        });
+        let chain = lab.follow(chain("--mem=100M")).await;
+        assert_eq!((&*requests(&chain), reason(&chain)), (want, why), "{step}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn only_the_tasks_that_ran_out_are_submitted_again() {
     let lab = Lab::new(&[(64_000, Health::Good)], |task| match task {
         Some(1 | 2 | 5) => needing(3000),

@@ -72,6 +72,15 @@ pub struct FromCluv {
 }
 
 impl Cluv {
+    /// Whether it names a script to submit by default, on any cluster.
+    pub fn has_script(&self) -> bool {
+        self.job_script_path.is_some()
+            || self
+                .clusters
+                .values()
+                .any(|own| own.job_script_path.is_some())
+    }
+
     /// The settings that apply on one cluster.
     pub fn on(mut self, cluster: &str) -> FromCluv {
         let own = self.clusters.remove(cluster).unwrap_or_default();

@@ -44,6 +44,8 @@ pub struct Record {
     pub elapsed: Option<u64>,
     /// When it was submitted, in seconds since 1970. A saved file gives no zone; UTC is assumed.
     pub submitted: Option<i64>,
+    /// When it started, likewise. Slurm also gives a job that was cancelled in the queue a start.
+    pub started: Option<i64>,
     /// When it ended, likewise.
     pub ended: Option<i64>,
     /// Its comment and its sbatch command line, either of which may hold a token.
@@ -175,6 +177,7 @@ impl<'a> Cells<'a> {
                 .and_then(|raw| raw.parse().ok())
                 .or_else(|| seconds(self.whole("elapsed")?)),
             submitted: self.time("submit").or_else(|| self.time("start")),
+            started: self.time("start"),
             ended: self.time("end"),
             label: ["comment", "submitline"]
                 .map(|column| self.get(column).unwrap_or_default())
@@ -324,6 +327,7 @@ impl Record {
             partition: fields.get("Partition").map(str::to_owned),
             elapsed: fields.get("RunTime").and_then(seconds),
             submitted: fields.get("SubmitTime").and_then(|time| time.parse().ok()),
+            started: fields.get("StartTime").and_then(|time| time.parse().ok()),
             ended: fields.get("EndTime").and_then(|time| time.parse().ok()),
             label: fields.get("Comment").unwrap_or_default().to_owned(),
             is_placeholder: false,

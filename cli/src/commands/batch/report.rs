@@ -1,0 +1,66 @@
+//! A chain as the report of a run, for `flow show --html` and its like. Each hop is an attempt.
+
+use flow_batch::{Chain, Ended, Hop, describe};
+use flow_engine::text::shell_line;
+use flow_engine::{Diagnostic, Problem, Report};
+use serde_json::{Value, json};
+
+use crate::failure::Failure;
+
+fn seconds(hop: &Hop) -> u64 {
+    let each = hop
+        .results
+        .iter()
+        .filter_map(|ended| ended.measured.elapsed_s);
+    each.max().unwrap_or(0)
+}
+
+/// How long the chain's hops ran, without their waits in the queue.
+pub(super) fn time_taken(chain: &Chain) -> u64 {
+    chain.hops().map(seconds).sum()
+}
+
+fn story(hop: &Hop) -> String {
+    let Some(worst) = Ended::worst(&hop.results) else {
+        return format!("hop {} did not run", hop.number);
+    };
+    let peak = hop
+        .results
+        .iter()
+        .filter_map(|ended| ended.measured.peak_mib)
+        .max();
+    let peak = peak.map(|peak| format!(" at a peak of {peak}"));
+    format!(
+        "{hop}: {}{}",
+        describe(worst.outcome),
+        peak.unwrap_or_default()
+    )
+}
+
+pub(super) fn of(chain: &Chain, view: &impl serde::Serialize) -> Result<Report, Failure> {
+    let id = &chain.id;
+    let (Some(end), Some(status)) = (&chain.progress.end, chain.status()) else {
+        return Err(
+            Diagnostic::new(format!("chain {id} has not ended, so it has no report yet"))
+                .with_hint(format!("`flow resume {id}` waits for its end"))
+                .into(),
+        );
+    };
+    let hops: Vec<String> = chain.hops().map(story).collect();
+    let command = [&[chain.job.name().to_owned()], &chain.job.args[..]].concat();
+    let step = json!({
+        "path": chain.job.name(), "status": status, "reason": end.stop.reason, "message": end.stop.message,
+        "duration_s": time_taken(chain), "outputs": view, "checks": [],
+    });
+    let report = json!({
+        "flow": 1, "run": id, "workflow": format!("submit {}", shell_line(&command)), "simulated": false,
+        "status": status, "reason": end.stop.reason, "message": hops.join("; "),
+        "cleanup": "clean", "leftovers": [],
+        "started_at": jiff::Timestamp::from_second(chain.created()).unwrap_or_default().to_string(),
+        "duration_s": time_taken(chain), "tasks": chain.hops().map(|hop| hop.results.len()).sum::<usize>(),
+        "coverage": flow_engine::Coverage::default(), "ran_on": {}, "steps": [step], "findings": [],
+        "outputs": Value::Null,
+    });
+    serde_json::from_value(report)
+        .map_err(|error| Problem::error("internal", error.to_string()).into())
+}
