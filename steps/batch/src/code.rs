@@ -65,6 +65,10 @@ impl Code {
         };
         let tree = Tree::read(slurm, &top, &commit).await?;
         let git_dir = read(slurm, &git(&top).args(["rev-parse", "--absolute-git-dir"])).await?;
+        // Lists of these folders are sent by line.
+        if top.contains('\n') || git_dir.trim_end().contains('\n') {
+            return Ok(None);
+        }
         let checksums = tree.files.into_iter();
         Ok(Some(Self {
             top,

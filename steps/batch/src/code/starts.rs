@@ -14,7 +14,7 @@ use crate::{Chain, Error};
 /// Prints the descriptions in each folder that standard input names.
 const READ_ALL: &str = r#"
 shopt -s nullglob
-while IFS= read -rd '' folder; do
+while IFS= read -r folder; do
     for file in "$folder"/start.*; do printf '%s\0' "$file"; done
 done | xargs -0r cat --
 "#;
@@ -45,7 +45,7 @@ pub(crate) struct Starts {
 fn folders<'a>(chains: impl IntoIterator<Item = &'a Chain>) -> String {
     let folder = |chain: &Chain| {
         let code = chain.code.as_ref().filter(|code| code.has_folder)?;
-        Some(code.folder(&chain.id) + "\0")
+        Some(code.folder(&chain.id) + "\n")
     };
     chains.into_iter().filter_map(folder).collect()
 }
@@ -152,7 +152,7 @@ impl Chain {
 pub(crate) async fn discard(slurm: &Slurm, chains: &[&Chain]) -> Result<(), Error> {
     let folders = folders(chains.iter().copied());
     if !folders.is_empty() {
-        let remove = Command::new("xargs").args(["-0", "rm", "-rf", "--"]);
+        let remove = Command::new("xargs").args(["-d", "\n", "rm", "-rf", "--"]);
         read(slurm, &remove.stdin(folders)).await?;
     }
     Ok(())

@@ -54,9 +54,9 @@ fn sbatchs_flags_may_follow_the_script_up_to_two_dashes() {
             .collect();
         assert_eq!(words.join(" "), want);
     }
-    dry_run(&sandbox, "job.sh --detach --time=1 -- --lr 3")
+    dry_run(&sandbox, "job.sh --detach -t 1 -- --lr 3")
         .exited(2)
-        .says("flow submit --detach --time=1 job.sh --lr 3");
+        .says("flow submit --detach -t 1 job.sh --lr 3");
     dry_run(&sandbox, "job.sh --time=1")
         .exited(0)
         .says("where cluv would give it to sbatch");
