@@ -1,4 +1,4 @@
-//! `flow submit`, `cancel`, `estimate` and `history`, and the chains that `flow show`, `runs` and
+//! `flow submit`, `logs`, `cancel`, `estimate` and `history`, and the chains that `flow show`, `runs` and
 //! `resume` also list.
 
 mod arguments;
@@ -8,6 +8,9 @@ mod cluv;
 mod estimate;
 mod history;
 mod listing;
+mod logs;
+mod names;
+mod prune;
 mod remote;
 mod repeat;
 mod report;
@@ -19,6 +22,7 @@ mod view;
 
 pub(crate) use flow_batch::Settings;
 use std::os::unix::process::CommandExt;
+use std::time::Duration;
 
 use flow_batch::{Chain, Circumstances, Error, Ledger, Occasion, Sidecar};
 use flow_engine::{Diagnostic, Exit, Problem, State};
@@ -37,6 +41,8 @@ use crate::global::{Global, block_on};
 pub(crate) enum Command {
     /// Submit a Slurm job, and resubmit it if it runs out of memory
     Submit(submit::Args),
+    /// Print the logs of a job from `flow submit`, across its resubmissions
+    Logs(logs::Args),
     /// End a job from `flow submit`, and its resubmissions
     Cancel(cancel::Args),
     /// Say how much memory a Slurm job should ask for, from its history
@@ -69,6 +75,7 @@ pub(crate) fn run(command: &Command, global: &Global) -> Result<Exit, Failure> {
     block_on(false, async {
         match command {
             Command::Submit(args) => submit::run(args, global).await,
+            Command::Logs(args) => logs::run(args, global).await,
             Command::Cancel(args) => cancel::run(args, global).await,
             Command::Estimate(args) => estimate::run(args, global).await,
             Command::History(args) => history::run(args, global).await,
@@ -184,14 +191,20 @@ pub(crate) fn summaries(global: &Global) -> Result<Vec<Summary>, Failure> {
 }
 
 /// A row of `flow runs` for each chain, after asking the clusters of those that had not ended.
-pub(crate) fn current_summaries(global: &Global) -> Result<Vec<Summary>, Failure> {
+/// With `prune`, those of that age that have ended are deleted first, and their number is given.
+pub(crate) fn current_summaries(
+    prune: Option<Duration>,
+    global: &Global,
+) -> Result<(Vec<Summary>, usize), Failure> {
     let state_dir = global.state_dir()?;
     let ledger = Ledger::of(&state_dir);
-    let seen = block_on(false, async {
-        Ok(catch_up(ledger.all(), &state_dir, Occasion::Listing).await)
-    })?;
-    Ok(seen
-        .into_iter()
-        .map(|seen| listing::summary(seen, &ledger))
-        .collect())
+    block_on(false, async {
+        let mut seen = catch_up(ledger.all(), &state_dir, Occasion::Listing).await;
+        let deleted = match prune {
+            Some(age) => prune::prune(&mut seen, age, &ledger).await?,
+            None => 0,
+        };
+        let summaries = seen.into_iter().map(|seen| listing::summary(seen, &ledger));
+        Ok((summaries.collect(), deleted))
+    })
 }

@@ -12,9 +12,14 @@ use crate::render::{Table, elapsed};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// First delete the records of runs older than this, such as 30d, unless they left something behind
+    /// First delete the runs and ended chains older than this, such as 30d, unless they left
+    /// something behind. Without an age: every ended chain with its snapshot, and no run
     #[arg(long, value_name = "AGE")]
-    prune: Option<Duration>,
+    #[expect(
+        clippy::option_option,
+        reason = "clap's way to say that the value is optional"
+    )]
+    prune: Option<Option<Duration>>,
 }
 
 /// One row of the list.
@@ -41,7 +46,12 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     let mut pruned = 0;
     for folder in global.store()?.list()? {
         match summarize(&folder) {
-            Ok(summary) if args.prune.is_some_and(|age| summary.is_spent(age)) => {
+            Ok(summary)
+                if args
+                    .prune
+                    .flatten()
+                    .is_some_and(|age| summary.is_spent(age)) =>
+            {
                 folder.delete()?;
                 pruned += 1;
             }
@@ -49,10 +59,21 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
             Err(error) => say(&format!("warning: {error}")),
         }
     }
-    if args.prune.is_some() {
-        say(&format!("deleted {}", count(pruned, "run")));
+    let age = args
+        .prune
+        .map(|age| age.map(|age| age.0).unwrap_or_default());
+    let (chains, pruned_chains) = super::batch::current_summaries(age, global)?;
+    runs.extend(chains);
+    match (
+        args.prune,
+        count(pruned, "run"),
+        count(pruned_chains, "chain"),
+    ) {
+        (None, ..) => {}
+        (Some(None), _, chains) => say(&format!("deleted {chains}")),
+        (_, runs, _) if pruned_chains == 0 => say(&format!("deleted {runs}")),
+        (_, runs, chains) => say(&format!("deleted {runs} and {chains}")),
     }
-    runs.extend(super::batch::current_summaries(global)?);
     runs.sort_by_cached_key(Summary::began);
     runs.reverse();
     global.emit(&json!({"runs": runs}), || text(&runs))?;

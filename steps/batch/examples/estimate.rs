@@ -186,6 +186,8 @@ fn play(case: &Case, seed: u64, estimating: bool) -> Vec<Submit> {
             key: run.commit.to_string(),
             family: Some("script".into()),
             shape: Some("N1".into()),
+            sweep: Some("script".into()),
+            script: Some("script".into()),
         };
         let subject = Subject {
             identity: identity.clone(),

@@ -52,6 +52,9 @@ pub struct Chain {
     /// up again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub interrupted: bool,
+    /// Whether another machine handed it over, and reads this record to learn how it ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub came_over_ssh: bool,
     /// What has happened.
     #[serde(flatten)]
     pub progress: Progress,
@@ -251,6 +254,7 @@ impl Chain {
             watcher: None,
             detached: false,
             interrupted: false,
+            came_over_ssh: false,
             progress,
         }
     }
@@ -288,6 +292,8 @@ impl Chain {
             Some(Sample {
                 identity: self.job.identity.clone(),
                 chain: Some(self.id.clone()),
+                // The arguments of a workflow's step may be secret.
+                command: self.circumstances.as_ref().map(|_| self.job.command()),
                 job: ended.id.clone(),
                 outcome: ended.outcome.filter(|_| self.job.parts() == 1)?,
                 measured: ended.measured.clone(),

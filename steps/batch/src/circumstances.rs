@@ -12,10 +12,10 @@ const OF_THE_LOGIN: &str = "_ COLORTERM COLUMNS DBUS_* DISPLAY FLOW_* GPG_TTY HO
     JOURNAL_STREAM KRB5CCNAME LINES MOTD_SHOWN NO_COLOR OLDPWD PWD SHLVL SSH_* STY TERM* TMUX* VSCODE_* WINDOW* \
     XAUTHORITY XDG_*";
 
-/// Parts of the names of variables that hold secrets.
-const SECRET: [&str; 9] = [
-    "TOKEN", "KEY", "SECRET", "PASS", "CRED", "AUTH", "JWT", "COOKIE", "PRIVATE",
-];
+/// How a word ends in the name of a variable that holds a secret, as in `HF_TOKEN` or `PGPASSWORD`.
+/// `MAX_TOKENS` is none.
+const SECRET: &str = "TOKEN KEY SECRET SECRETS PASS PASSWD PASSWORD PASSPHRASE PWD PAT CREDENTIAL CREDENTIALS \
+    CREDS AUTH AUTHORIZATION JWT COOKIE PRIVATE WEBHOOK";
 
 /// Digests, since an environment holds secrets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,10 +48,7 @@ impl Circumstances {
         let mut env = env.clone();
         env.retain(|name, value| {
             let has_password = value.contains("://") && value.contains('@');
-            let upper = name.to_uppercase();
-            !is_of_the_login(name)
-                && !has_password
-                && !SECRET.iter().any(|part| upper.contains(part))
+            !is_of_the_login(name) && !has_password && !names_a_secret(name)
         });
         env
     }
@@ -80,4 +77,13 @@ fn is_of_the_login(name: &str) -> bool {
             .strip_suffix('*')
             .map_or(pattern == name, |prefix| name.starts_with(prefix))
     })
+}
+
+fn names_a_secret(name: &str) -> bool {
+    let is_secret = |word: &str| {
+        SECRET
+            .split_whitespace()
+            .any(|ending| word.ends_with(ending))
+    };
+    name.to_uppercase().split('_').any(is_secret)
 }

@@ -5,6 +5,7 @@
 //! repository itself as it starts, and that is later compared with the one that was submitted.
 
 mod launch;
+mod snapshot;
 mod starts;
 mod tree;
 mod untracked;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use flow_slurm::{Command, Slurm};
 use serde::{Deserialize, Serialize};
 
+pub use snapshot::Snapshot;
 pub use starts::CodeAtStart;
 pub(crate) use starts::{Starts, discard};
 use tree::{Tree, git};
@@ -54,6 +56,9 @@ pub struct Code {
     bash_env: Option<String>,
     /// Whether the chain's folder in `git_dir` could be made.
     has_folder: bool,
+    /// Set if every hop runs a copy of these files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Snapshot>,
 }
 
 impl Code {
@@ -80,6 +85,7 @@ impl Code {
             git_dir: git_dir.trim_end_matches('\n').to_owned(),
             bash_env: place.env.get("BASH_ENV").cloned(),
             has_folder: false,
+            snapshot: None,
         }))
     }
 

@@ -6,7 +6,7 @@
 mod admission;
 mod facts;
 mod judge;
-mod log;
+pub(crate) mod log;
 mod lookout;
 mod overview;
 mod watcher;
@@ -164,7 +164,7 @@ impl<'a> Driver<'a> {
                     .tell(Event::Submitted(&self.chain.progress.current));
                 Ok(())
             }
-            Err(Error::Slurm(refusal @ flow_slurm::Error::Refused(_))) => {
+            Err(refusal @ (Error::Invalid(_) | Error::Slurm(flow_slurm::Error::Refused(_)))) => {
                 self.hop().gave_up = Some(Stop::new("refused", refusal.to_string()));
                 self.chain.close();
                 self.save_and_wrap_up().await
@@ -199,7 +199,7 @@ impl<'a> Driver<'a> {
             }
         }
         if number == 0 && !sent {
-            self.chain.make_folder(&self.slurm).await;
+            self.chain.make_folder(&self.slurm).await?;
         }
         self.chain.add_errands(&mut sbatch);
         // The first hop is tested before there is a chain, so that a refusal leaves nothing behind.

@@ -81,8 +81,8 @@ pub struct Estimate {
     pub reason: &'static str,
     /// The grounds, in words.
     pub message: String,
-    /// Set when the job has only ever run out of memory. Any request is raised to it, and none
-    /// is lowered.
+    /// Set when the job has only ever run out of memory, or is known only with other arguments.
+    /// Any request is raised to it, and none is lowered.
     pub at_least_mib: Option<Mib>,
     /// The jobs behind those runs, oldest first.
     pub runs: Vec<Sample>,
@@ -168,17 +168,44 @@ pub fn estimate(history: &[Sample], subject: &Subject, tuning: Tuning) -> Estima
         return own;
     }
     let earlier = from(&|sample| subject.has_key_of(sample) || subject.has_family_of(sample));
-    if earlier.samples <= own.samples || earlier.mem_mib.or(earlier.at_least_mib).is_none() {
-        return own;
+    let has_size = |found: &Estimate| found.mem_mib.or(found.at_least_mib).is_some();
+    let borrowed = |found: Estimate, reason, source: &str| Estimate {
+        confidence: found.confidence.min(Confidence::Low),
+        reason,
+        message: format!("from the same script {source}: {}", found.message),
+        ..found
+    };
+    let best = if earlier.samples > own.samples && has_size(&earlier) {
+        borrowed(
+            earlier.clone(),
+            "earlier_commit",
+            "at earlier commits or edits",
+        )
+    } else {
+        own
+    };
+    if best.mem_mib.is_some() {
+        return best;
+    }
+    let is_own = |sample: &Sample| subject.has_key_of(sample) || subject.has_family_of(sample);
+    let agree = |own: &Option<String>, other: &Option<String>| own.is_some() && own == other;
+    let Identity { sweep, script, .. } = &subject.identity;
+    let swept = from(&|sample| is_own(sample) || agree(sweep, &sample.identity.sweep));
+    if swept.samples > earlier.samples && has_size(&swept) {
+        return borrowed(swept, "other_arguments", "with other rates or seeds");
+    }
+    // Other arguments may mean a far larger or smaller model, so these runs lower no request.
+    let others = from(&|sample| agree(script, &sample.identity.script));
+    if swept.samples > 0 || !has_size(&others) {
+        return best;
     }
     Estimate {
-        confidence: earlier.confidence.min(Confidence::Low),
-        reason: "earlier_commit",
-        message: format!(
-            "from the same script at earlier commits or edits: {}",
-            earlier.message
-        ),
-        ..earlier
+        at_least_mib: others.mem_mib.or(others.at_least_mib),
+        ..borrowed(
+            others,
+            "other_arguments",
+            "with other arguments, which can only raise the request",
+        )
     }
 }
 

@@ -10,7 +10,7 @@ const OURS: &str = "flow:v1:";
 const CLUVS: &str = "cluv:v1:";
 
 /// The names under which a job's history is kept.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
     /// A hash of the script, its arguments and the commit.
     pub key: String,
@@ -20,6 +20,12 @@ pub struct Identity {
     /// The nodes and tasks asked for, such as `N2n8`. Runs of another shape need other memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shape: Option<String>,
+    /// A hash like the family's, without the values that have no bearing on memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<String>,
+    /// A hash of the script's place alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<String>,
 }
 
 impl Identity {
@@ -27,9 +33,22 @@ impl Identity {
     pub fn of_key(key: &str) -> Self {
         Self {
             key: key.strip_prefix(CLUVS).unwrap_or(key).to_owned(),
-            family: None,
-            shape: None,
+            ..Self::default()
         }
+    }
+
+    /// The identity of a job that the user has filed under `name`, with any others of that name.
+    pub fn named(&self, name: &str) -> Result<Self, String> {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        if !(1..=64).contains(&name.len()) || !name.chars().all(is_plain) {
+            return Err(format!(
+                "`{name}` is not a key: use up to 64 letters, digits, `-`, `_` and `.`"
+            ));
+        }
+        Ok(Self {
+            shape: self.shape.clone(),
+            ..Self::of_key(name)
+        })
     }
 
     /// The word for the comment of one hop of a chain.
@@ -38,7 +57,12 @@ impl Identity {
             self.family.as_deref().unwrap_or_default(),
             self.shape.as_deref().unwrap_or_default(),
         );
-        format!("{OURS}{}:{family}:{shape}:{chain}.h{hop}", self.key)
+        let token = format!("{OURS}{}:{family}:{shape}:{chain}.h{hop}", self.key);
+        [Some(&token), self.sweep.as_ref(), self.script.as_ref()]
+            .into_iter()
+            .map_while(|part| part.cloned())
+            .collect::<Vec<_>>()
+            .join(":")
     }
 
     /// The identity, and the chain if there is one, in a job's comment or command line.
@@ -58,16 +82,53 @@ impl Identity {
             .split(':')
             .map(|part| (!part.is_empty()).then(|| part.to_owned()));
         let mut next = || parts.next().flatten();
+        let (key, family, shape, hop) = (next()?, next(), next(), next());
         let identity = Self {
-            key: next()?,
-            family: next(),
-            shape: next(),
+            key,
+            family,
+            shape,
+            sweep: next(),
+            script: next(),
         };
         Some((
             identity,
-            next().and_then(|hop| Some(hop.split_once('.')?.0.to_owned())),
+            hop.and_then(|hop| Some(hop.split_once('.')?.0.to_owned())),
         ))
     }
+}
+
+/// The arguments without the values that a sweep varies and that take no memory: fractions, such as
+/// a learning rate, and whatever follows a name such as `--seed`. Any other whole number may be a size.
+pub(crate) fn without_swept_values<'a>(args: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+    const HARMLESS: [&str; 12] = [
+        "seed", "lr", "rate", "decay", "dropout", "momentum", "fold", "trial", "run", "name",
+        "tag", "id",
+    ];
+    let is_harmless = |name: &str| {
+        let last = name
+            .rsplit(['-', '_', '.'])
+            .next()
+            .unwrap_or_default()
+            .to_lowercase();
+        HARMLESS.contains(&last.as_str())
+            && !name.contains("model")
+            && !name.contains("config")
+            && !name.contains("data")
+    };
+    let is_fraction = |word: &str| word.parse::<f64>().is_ok() && word.parse::<i64>().is_err();
+    let (mut kept, mut name) = (Vec::new(), "");
+    for arg in args {
+        let (own_name, value) = arg
+            .split_once('=')
+            .map_or((None, arg), |(name, value)| (Some(name), value));
+        kept.extend(own_name);
+        let is_value = own_name.is_some() || !value.starts_with('-');
+        if !(is_fraction(value) || is_value && is_harmless(own_name.unwrap_or(name))) {
+            kept.push(value);
+        }
+        name = if is_value { "" } else { arg };
+    }
+    kept
 }
 
 /// 24 hex digits. Given a script's path, a commit and the arguments, this is cluv's key too.
@@ -96,6 +157,8 @@ mod tests {
             key: "k".into(),
             family: Some("f".into()),
             shape: Some("N2".into()),
+            sweep: Some("w".into()),
+            script: Some("s".into()),
         };
         let label = format!(
             "sbatch --comment=my note {} job.sh",
@@ -103,7 +166,7 @@ mod tests {
         );
         assert_eq!(
             label,
-            "sbatch --comment=my note flow:v1:k:f:N2:j-1.h2 job.sh"
+            "sbatch --comment=my note flow:v1:k:f:N2:j-1.h2:w:s job.sh"
         );
         assert_eq!(
             Identity::in_label(&label),
@@ -114,6 +177,26 @@ mod tests {
             Some((Identity::of_key("ab12"), None))
         );
         assert_eq!(Identity::in_label("flow:v1: other"), None);
+    }
+
+    #[test]
+    fn a_sweep_varies_rates_and_seeds_but_no_sizes() {
+        for (a, b, same) in [
+            ("--lr 0.1", "--lr 1", true),
+            ("--lr=1e-3 --seed 1", "--lr 0.2 --seed=2", true),
+            (
+                "optim.beta=0.9 run_name=a",
+                "optim.beta=0.99 run_name=b",
+                true,
+            ),
+            ("0.1", "0.2", true),
+            ("--batch 8", "--batch 64", false),
+            ("--model_name small", "--model_name large", false),
+            ("--dry-run --big", "--dry-run --small", false),
+        ] {
+            let kept = |line: &'static str| without_swept_values(line.split(' '));
+            assert_eq!(kept(a) == kept(b), same, "{a} and {b}");
+        }
     }
 
     #[test]

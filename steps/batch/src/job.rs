@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use flow_slurm::{Indices, Minutes, Slurm};
 use serde::{Deserialize, Serialize};
 
-use crate::identity::{Identity, hash};
+use crate::identity::{Identity, hash, without_swept_values};
 use crate::sbatch::{Form, Memory, Options, directives, option_of_variable};
 use crate::{Error, Workplace};
 
@@ -82,6 +82,15 @@ pub struct Resolved {
     pub cluv_key: Option<String>,
     /// Settings that were set aside, and why.
     pub notes: Vec<String>,
+}
+
+impl Resolved {
+    /// Files the job under `key`, with all other jobs of that key and with none of its script's.
+    pub fn file_under(&mut self, key: &str) -> Result<(), Error> {
+        self.job.identity = self.job.identity.named(key).map_err(Error::Invalid)?;
+        self.cluv_key = None;
+        Ok(())
+    }
 }
 
 impl Request {
@@ -221,6 +230,10 @@ impl Request {
             key: hash([in_repository, text, commit].into_iter().chain(args())),
             family: Some(hash([path, wrapped].into_iter().chain(args()))),
             shape: Some(shape),
+            sweep: Some(hash([path].into_iter().chain(without_swept_values(
+                wrapped.split_whitespace().chain(args()),
+            )))),
+            script: script.map(|(path, _)| hash([path.as_str()])),
         }
     }
 }
@@ -358,6 +371,16 @@ impl Job {
     pub fn script_name(&self) -> &str {
         let path = self.path.as_deref().map(file_name);
         path.or(self.option("wrap")).unwrap_or_else(|| self.name())
+    }
+
+    /// Its script and arguments, as they are shown to the user.
+    pub fn command(&self) -> String {
+        let line = format!(
+            "{} {}",
+            self.script_name(),
+            flow_engine::text::shell_line(&self.args)
+        );
+        line.trim_end().to_owned()
     }
 
     /// The cluster that `--clusters` sends it to, or else `slurm` itself.

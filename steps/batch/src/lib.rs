@@ -15,6 +15,7 @@ mod files;
 mod history;
 mod identity;
 mod job;
+mod logs;
 mod policy;
 mod sbatch;
 mod settings;
@@ -29,7 +30,7 @@ pub use chain::{
     Chain, Claim, End, Ended, Hop, Ledger, Progress, Sidecar, Stop, VERSION, Watcher, describe,
 };
 pub use circumstances::Circumstances;
-pub use code::{Code, CodeAtStart, Untracked};
+pub use code::{Code, CodeAtStart, Snapshot, Untracked};
 pub use dependency::Waits;
 pub use driver::{Doing, Driver, Event, Keeper, Occasion, Overview, UNREACHABLE_FOR};
 pub use error::Error;
@@ -37,6 +38,7 @@ pub use estimate::{Confidence, Estimate, Subject, Tuning, estimate};
 pub use history::{BACKFILL_WINDOW, Backfill, History, Measured, Sample, cluster_name};
 pub use identity::Identity;
 pub use job::{Job, Request, Resolved};
+pub use logs::{LastWords, Log, Shortage};
 pub use policy::{Policy, Rules};
 pub use sbatch::{Form, Memory, Options};
 pub use settings::{Cluv, EstimateSettings, FromCluv, Safety, Settings};

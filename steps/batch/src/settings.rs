@@ -35,6 +35,8 @@ pub struct Settings {
     pub max_hops: Option<u32>,
     /// How memory is estimated.
     pub estimate: EstimateSettings,
+    /// Whether every hop runs the tracked files as they were at submission. The default is false.
+    pub snapshot: Option<bool>,
     /// The folder to submit from under `--ssh`. The default is the home folder.
     pub remote_dir: Option<String>,
     /// The `flow` that a watcher job runs on the cluster's compute nodes.
@@ -152,6 +154,7 @@ impl Settings {
             on_node_fail: stronger.on_node_fail.or(self.on_node_fail),
             max_hops: stronger.max_hops.or(self.max_hops),
             estimate: self.estimate.under(stronger.estimate),
+            snapshot: stronger.snapshot.or(self.snapshot),
             remote_dir: stronger.remote_dir.or(self.remote_dir),
             remote_flow: stronger.remote_flow.or(self.remote_flow),
             remote_state_dir: stronger.remote_state_dir.or(self.remote_state_dir),

@@ -1,5 +1,6 @@
 //! `flow cancel`.
 
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -20,21 +21,34 @@ const FOR_ACCOUNTING: Duration = Duration::from_secs(15);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// A chain's id, the Slurm id of any of its jobs, or `last`
-    #[arg(required = true, value_name = "JOB")]
+    /// A chain's id, the Slurm id of any of its jobs, `last`, or a script for all its chains
+    #[arg(required_unless_present = "all", value_name = "JOB")]
     names: Vec<String>,
-    /// Not needed: a chain's record names its host
-    #[arg(long, hide = true)]
+    /// End every chain of `flow submit` that has not ended. Other Slurm jobs are left alone
+    #[arg(long, conflicts_with = "names")]
+    all: bool,
+    /// With --all or a script, only the chains on this host
+    #[arg(long, value_name = "HOST")]
     ssh: Option<String>,
 }
 
 pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
-    let mut chains = Vec::new();
+    let mut stored = Ledger::of(&global.state_dir()?).all();
+    stored.retain(|chain| args.ssh.is_none() || args.ssh == chain.job.host);
+    let live = stored
+        .iter()
+        .filter(|chain| args.all && chain.status().is_none());
+    let mut chains: Vec<Chain> = live.cloned().collect();
     for name in &args.names {
-        chains.push(super::search(name, global).await?.ok_or_else(|| {
-            Diagnostic::new(format!("`{name}` is no job of `flow submit`"))
-                .with_hint("`flow runs` lists them; scancel ends other jobs")
-        })?);
+        match super::search(name, global).await? {
+            Some(chain) => chains.push(chain),
+            None => chains.extend(of_script(&stored, name)?),
+        }
+    }
+    let mut named = HashSet::new();
+    chains.retain(|chain| named.insert(chain.id.clone()));
+    if chains.is_empty() {
+        note("there is nothing to cancel");
     }
     let all_ended = cancel(&mut chains, &global.state_dir()?).await?;
     let views: Vec<View<'_>> = chains.iter().map(|chain| View::of(chain, None)).collect();
@@ -46,6 +60,35 @@ pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     } else {
         Exit::Leaked
     })
+}
+
+/// The chains of a script that have not ended.
+fn of_script(all: &[Chain], name: &str) -> Result<Vec<Chain>, Diagnostic> {
+    let mut chains = super::names::of_script(all, name);
+    if chains.is_empty() {
+        return Err(
+            Diagnostic::new(format!("`{name}` is no job of `flow submit`"))
+                .with_hint("`flow runs` lists them; scancel ends other jobs"),
+        );
+    }
+    chains.retain(|chain| chain.status().is_none());
+    let by_path = chains
+        .iter()
+        .filter(|chain| chain.job.option("job-name") != Some(name));
+    let paths: BTreeSet<(&str, &str)> = by_path
+        .filter_map(|chain| Some((chain.job.cluster.as_str(), chain.job.path.as_deref()?)))
+        .collect();
+    if let Some(pair) = Vec::from_iter(&paths)
+        .windows(2)
+        .find(|pair| pair[0].0 == pair[1].0)
+    {
+        return Err(Diagnostic::new(format!(
+            "`{name}` could mean {} or {}",
+            pair[0].1, pair[1].1
+        ))
+        .with_hint("give the script's path"));
+    }
+    Ok(chains.into_iter().cloned().collect())
 }
 
 /// Gives false, having said why, if jobs may be left.
@@ -108,6 +151,9 @@ async fn record(slurm: &Slurm, chains: &mut [&mut Chain], state_dir: &Path) -> R
             **chain = stored;
         }
         chain.mark_cancelled();
+        if let Err(left) = chain.deliver(slurm).await? {
+            note(&left);
+        }
         claim.save(chain)?;
         for text in chain.serve_dependants(slurm).await {
             note(&text);

@@ -21,8 +21,8 @@ use crate::global::Global;
     override_usage = "flow estimate [OPTIONS] [SBATCH FLAGS] SCRIPT [ARGS]...\n       flow estimate [OPTIONS] --key KEY"
 )]
 pub(crate) struct Args {
-    /// Estimate for this key, in place of a script
-    #[arg(long, conflicts_with = "words")]
+    /// Estimate from the jobs of this key, with or without a script
+    #[arg(long)]
     key: Option<String>,
     #[command(flatten)]
     place: ClusterArgs,
@@ -90,7 +90,7 @@ pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
         setup.settings.estimate.backfill = Some(false);
     }
 
-    let (answer, request) = if let Some(key) = &args.key {
+    let (answer, request) = if let Some(key) = args.key.as_ref().filter(|_| args.words.is_empty()) {
         let history = History::of(&global.state_dir()?, &setup.cluster);
         let subject = Subject::of_key(key);
         let mut found = estimate(&history.samples()?, &subject, tuning);
@@ -110,7 +110,10 @@ pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
             words,
         )
     } else {
-        let (resolved, _) = setup.resolve(line).await?;
+        let (mut resolved, _) = setup.resolve(line).await?;
+        if let Some(key) = &args.key {
+            resolved.file_under(key)?;
+        }
         let sizing = size(
             &setup,
             &resolved,

@@ -1,16 +1,18 @@
 //! `flow history`.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use flow_batch::{Error, History, Identity, Sample, Settings, describe};
-use flow_engine::text::{count, printable};
+use flow_batch::{Error, History, Identity, Ledger, Sample, Settings, describe};
+use flow_engine::text::{count, printable, shorten};
 use flow_engine::{Diagnostic, Exit};
 use flow_slurm::{Mib, sacct};
 use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::json;
 
+use super::listing::LONGEST_COMMAND;
 use super::setup::{ClusterArgs, Setup, note};
 use crate::commands::inspect::{malformed, read};
 use crate::failure::Failure;
@@ -39,7 +41,7 @@ pub(crate) struct Args {
 enum Action {
     /// List the keys, or one key's runs
     List {
-        /// Only this key
+        /// Only this key, or the keys of this script
         #[arg(long)]
         key: Option<String>,
     },
@@ -100,6 +102,8 @@ pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
 struct Listed<'a> {
     cluster: &'a str,
     key: String,
+    /// The script and arguments of its latest run, where those are known.
+    command: Option<String>,
     runs: Vec<Sample>,
 }
 
@@ -109,21 +113,35 @@ fn list(
     key: Option<&str>,
     global: &Global,
 ) -> Result<(), Failure> {
+    // Runs that were stored without their command may still have a chain that knows it.
+    let chains = Ledger::of(state_dir).all().into_iter();
+    let commands: HashMap<String, String> = chains
+        .map(|chain| (chain.id.clone(), chain.job.command()))
+        .collect();
     let mut listed = Vec::new();
     for cluster in clusters {
         let mut by_key: IndexMap<String, Vec<Sample>> = IndexMap::new();
-        for sample in History::of(state_dir, cluster).samples()? {
+        for mut sample in History::of(state_dir, cluster).samples()? {
+            sample.command = sample
+                .command
+                .or_else(|| commands.get(sample.chain.as_ref()?).cloned());
             by_key
                 .entry(sample.identity.key.clone())
                 .or_default()
                 .push(sample);
         }
-        by_key.retain(|own, _| key.is_none_or(|key| key == own));
-        listed.extend(
-            by_key
-                .into_iter()
-                .map(|(key, runs)| Listed { cluster, key, runs }),
-        );
+        by_key.retain(|own, runs| {
+            let scripts = runs
+                .iter()
+                .filter_map(|run| run.command.as_ref()?.split(' ').next());
+            key.is_none_or(|key| scripts.chain([own.as_str()]).any(|name| name == key))
+        });
+        listed.extend(by_key.into_iter().map(|(key, runs)| Listed {
+            cluster,
+            key,
+            command: runs.iter().rev().find_map(|run| run.command.clone()),
+            runs,
+        }));
     }
     global.emit(&json!({ "history": listed }), || match key {
         _ if listed.is_empty() => "no history yet\n".to_owned(),
@@ -153,13 +171,20 @@ fn date(sample: &Sample) -> String {
 fn keys_table(listed: &[Listed<'_>]) -> String {
     let mut table = Table::headed([
         "CLUSTER",
-        "KEY",
+        "SCRIPT",
         "JOBS",
         "OOM",
         "HIGHEST PEAK",
         "LATEST (UTC)",
+        "KEY",
     ]);
-    for Listed { cluster, key, runs } in listed {
+    for Listed {
+        cluster,
+        key,
+        command,
+        runs,
+    } in listed
+    {
         let ooms = runs
             .iter()
             .filter(|run| run.outcome == sacct::Outcome::Oom)
@@ -167,18 +192,26 @@ fn keys_table(listed: &[Listed<'_>]) -> String {
         let peak = size(runs.iter().filter_map(|run| run.measured.peak_mib).max());
         table.row([
             *cluster,
-            key,
+            &shorten(command.as_deref().unwrap_or("-"), LONGEST_COMMAND),
             &runs.len().to_string(),
             &ooms.to_string(),
             &peak,
             &runs.last().map(date).unwrap_or_default(),
+            key,
         ]);
     }
     table.to_string()
 }
 
 pub(super) fn runs_table(runs: &[Sample]) -> String {
-    let mut table = Table::headed(["JOB", "SUBMITTED (UTC)", "REQUEST", "PEAK", "OUTCOME"]);
+    let mut table = Table::headed([
+        "JOB",
+        "SUBMITTED (UTC)",
+        "REQUEST",
+        "PEAK",
+        "OUTCOME",
+        "SCRIPT",
+    ]);
     let (earlier, latest) = runs.split_at(runs.len().saturating_sub(MOST_RUNS));
     if !earlier.is_empty() {
         table.row([&*format!("{} earlier", earlier.len())]);
@@ -190,6 +223,7 @@ pub(super) fn runs_table(runs: &[Sample]) -> String {
             &size(run.measured.request_mib),
             &size(run.measured.peak_mib),
             describe(Some(run.outcome)),
+            &shorten(run.command.as_deref().unwrap_or_default(), LONGEST_COMMAND),
         ]);
     }
     table.to_string()

@@ -14,7 +14,7 @@ use crate::commands::runs::Summary;
 use crate::render::{Table, elapsed};
 
 /// Arguments are cut to this length in the table. JSON has them whole.
-const LONGEST_COMMAND: usize = 60;
+pub(super) const LONGEST_COMMAND: usize = 60;
 
 /// What a row of `flow runs` has beyond a workflow's, if it is a chain.
 #[derive(Debug, Serialize)]
@@ -82,6 +82,15 @@ fn phase(seen: &Seen, is_followed: bool) -> (&'static str, String) {
     }
 }
 
+fn is_followed(chain: &Chain, ledger: &Ledger) -> bool {
+    chain.status().is_none() && matches!(ledger.try_claim(&chain.id), Ok(None))
+}
+
+/// Whether the chain has not ended, and will not without `flow resume`.
+pub(super) fn is_stalled(seen: &Seen, ledger: &Ledger) -> bool {
+    seen.chain.status().is_none() && phase(seen, is_followed(&seen.chain, ledger)).0 == "stalled"
+}
+
 fn remark_on_end(chain: &Chain) -> String {
     let Some(end) = &chain.progress.end else {
         return String::new();
@@ -104,7 +113,7 @@ fn remark_on_end(chain: &Chain) -> String {
 
 pub(super) fn summary(seen: Seen, ledger: &Ledger) -> Summary {
     let (chain, status) = (&seen.chain, seen.chain.status());
-    let is_followed = status.is_none() && matches!(ledger.try_claim(&chain.id), Ok(None));
+    let is_followed = is_followed(chain, ledger);
     let (phase, remark) = match status {
         None => phase(&seen, is_followed),
         Some(_) => ("", remark_on_end(chain)),

@@ -39,6 +39,9 @@ pub(super) struct Calls {
     /// Cancel these chains
     #[arg(long, hide = true, value_delimiter = ',')]
     call_off: Vec<String>,
+    /// Delete the records of those of these chains that have ended
+    #[arg(long, hide = true, value_delimiter = ',')]
+    forget: Vec<String>,
 }
 
 impl Calls {
@@ -72,6 +75,16 @@ impl Calls {
             if !super::cancel::cancel(&mut chains, &state_dir).await? {
                 return Ok(Some(Exit::Leaked));
             }
+        } else if !self.forget.is_empty() {
+            for id in &self.forget {
+                let ledger = Ledger::of(&far_side(id, global)?.state_dir()?);
+                if ledger
+                    .load(id)?
+                    .is_some_and(|chain| chain.status().is_some())
+                {
+                    ledger.delete(id)?;
+                }
+            }
         } else if self.take_over {
             take_over(global).await?;
         } else {
@@ -82,7 +95,7 @@ impl Calls {
 }
 
 fn protocol() -> String {
-    format!("flow watcher {VERSION}, with code and dependants")
+    format!("flow watcher {VERSION}, with snapshots and dependants")
 }
 
 /// Where this end keeps a chain that came over ssh. If both ends share a state folder, as with
@@ -123,7 +136,7 @@ async fn take_over(global: &Global) -> Result<(), Failure> {
         .job
         .option("clusters")
         .map_or_else(|| cluster_name(None), str::to_owned);
-    (offered.job.host, offered.detached) = (None, true);
+    (offered.job.host, offered.detached, offered.came_over_ssh) = (None, true, true);
     let global = &far_side(&offered.id, global)?;
     let mut session = open(&offered.id.clone(), Some(offered), global)?;
     session.save()?;
@@ -303,4 +316,9 @@ pub(super) async fn recall_all(
 /// Cancels those `chains` that were handed over, where their records are.
 pub(super) async fn cancel(slurm: &Slurm, chains: &[&Chain]) -> Result<(), Error> {
     call_for_all(slurm, "--call-off", chains).await.map(drop)
+}
+
+/// Deletes the cluster's records of those `chains` that were handed over.
+pub(super) async fn forget(slurm: &Slurm, chains: &[&Chain]) -> Result<(), Error> {
+    call_for_all(slurm, "--forget", chains).await.map(drop)
 }

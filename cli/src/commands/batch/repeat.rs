@@ -58,6 +58,9 @@ pub(super) async fn take_up<'a>(
         (old.circumstances.as_ref()).and_then(|earlier| place.circumstances().difference(earlier));
     let difference = match (circumstances, files.zip(earlier_files.as_ref())) {
         (Some(difference), _) => Difference::Some(difference.to_owned()),
+        _ if old.snapshot_folder().is_some() != new.snapshot_folder().is_some() => {
+            Difference::Some("another choice of --snapshot".to_owned())
+        }
         // A job that was never let run has read nothing.
         _ if old.hops().all(|hop| !hop.released) && old.watcher.is_none() => Difference::None,
         (None, Some((now, earlier))) => match now.changed_since(earlier, old) {

@@ -1,7 +1,6 @@
 //! A chain as the report of a run, for `flow show --html` and its like. Each hop is an attempt.
 
 use flow_batch::{Chain, Ended, Hop, describe};
-use flow_engine::text::shell_line;
 use flow_engine::{Diagnostic, Problem, Report};
 use serde_json::{Value, json};
 
@@ -47,13 +46,12 @@ pub(super) fn of(chain: &Chain, view: &impl serde::Serialize) -> Result<Report, 
         );
     };
     let hops: Vec<String> = chain.hops().map(story).collect();
-    let command = [&[chain.job.name().to_owned()], &chain.job.args[..]].concat();
     let step = json!({
         "path": chain.job.name(), "status": status, "reason": end.stop.reason, "message": end.stop.message,
         "duration_s": time_taken(chain), "outputs": view, "checks": [],
     });
     let report = json!({
-        "flow": 1, "run": id, "workflow": format!("submit {}", shell_line(&command)), "simulated": false,
+        "flow": 1, "run": id, "workflow": format!("submit {}", chain.job.command()), "simulated": false,
         "status": status, "reason": end.stop.reason, "message": hops.join("; "),
         "cleanup": "clean", "leftovers": [],
         "started_at": jiff::Timestamp::from_second(chain.created()).unwrap_or_default().to_string(),

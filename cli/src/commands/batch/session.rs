@@ -201,7 +201,7 @@ impl<'a> Session<'a> {
                 exit = signals.next() => Some(exit),
             };
         }
-        let exit = report(&chain, global)?;
+        let exit = report(&chain, global).await?;
         Ok(signalled.unwrap_or(exit))
     }
 
@@ -266,7 +266,7 @@ impl<'a> Session<'a> {
     }
 }
 
-fn report(chain: &Chain, global: &Global) -> Result<Exit, Failure> {
+async fn report(chain: &Chain, global: &Global) -> Result<Exit, Failure> {
     let id = &chain.id;
     if let Some(end) = chain
         .progress
@@ -276,7 +276,7 @@ fn report(chain: &Chain, global: &Global) -> Result<Exit, Failure> {
     {
         return Err(Diagnostic::new(&end.stop.message).into());
     }
-    let view = view::View::of(chain, None);
+    let view = view::View::with_log(chain, None).await;
     let Some(status) = chain.status() else {
         global.emit(&view, String::new)?;
         say(&match (&chain.watcher, chain.policy.can_retry()) {
@@ -292,6 +292,6 @@ fn report(chain: &Chain, global: &Global) -> Result<Exit, Failure> {
         });
         return Ok(Exit::Success);
     };
-    global.emit(&view, || view.text())?;
+    view.emit(global)?;
     Ok(status.into())
 }

@@ -10,7 +10,7 @@ use flow_engine::text::{printable, shell_line, some_of};
 use flow_engine::{Diagnostic, Exit};
 use serde_json::json;
 
-use super::arguments::JobLine;
+use super::arguments::{JobLine, own_flag};
 use super::catch_up::catch_up;
 use super::session::Session;
 use super::setup::{ClusterArgs, Setup, note};
@@ -47,6 +47,15 @@ pub(crate) struct Args {
     /// Do not, whatever the settings say
     #[arg(long)]
     no_estimate: bool,
+    /// Keep the job's history under this name, with every other job of that key
+    #[arg(long, value_name = "NAME")]
+    key: Option<String>,
+    /// Run every hop from a copy of the tracked files as they are now
+    #[arg(long, overrides_with = "no_snapshot")]
+    snapshot: bool,
+    /// Do not, whatever the settings say
+    #[arg(long)]
+    no_snapshot: bool,
     /// Return once the job is submitted, and leave the rules to a watcher job on the cluster
     #[arg(long)]
     detach: bool,
@@ -94,6 +103,7 @@ impl Args {
                 enabled,
                 ..EstimateSettings::default()
             },
+            snapshot: (self.snapshot || self.no_snapshot).then_some(self.snapshot),
             remote_flow: self.remote_flow.clone(),
             remote_dir: self.remote_dir.clone(),
             ..Settings::default()
@@ -138,6 +148,16 @@ pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
         return Ok(exit);
     }
     let line = JobLine::parse(&args.words)?;
+    if let Some(flag) = line
+        .args
+        .iter()
+        .find_map(|word| own_flag(word))
+        .filter(|_| !line.is_after_dashes)
+    {
+        note(&format!(
+            "{flag} follows the script, so it is the script's; put it before the script if it is meant for flow"
+        ));
+    }
     let setup = Setup::load(&args.cluster, line.flags.get("clusters"), args.settings()?)?;
     setup.settings.estimate.tuning().map_err(Diagnostic::new)?;
     let state_dir = global.state_dir()?;
@@ -165,6 +185,9 @@ pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
         }
     }
 
+    if let Some(text) = chain.job.check_logs(&setup.slurm).await? {
+        note(&text);
+    }
     chain.progress.current.memory = memory(&setup, &resolved, &state_dir).await?;
     chain.wait_for(&upstream(&chain, &state_dir).await)?;
     if args.dry_run {
@@ -228,8 +251,25 @@ async fn settle(
         }
         _ => {}
     }
+    if let Some(key) = &args.key {
+        resolved.file_under(key)?;
+    }
+    if setup.settings.snapshot == Some(true) {
+        let code = code.as_mut().ok_or_else(|| {
+            Diagnostic::new(format!(
+                "a snapshot holds the files that git tracks, and {} is in no git repository that has a commit",
+                resolved.job.workdir().display()
+            ))
+            .with_hint("commit the code there, or pass --no-snapshot")
+        })?;
+        let snapshot = code.plan_snapshot(slurm, &resolved.job, &place).await?;
+        snapshot.leaks.iter().for_each(|leak| note(leak));
+    }
     // Scripts written for cluv check out this commit.
-    if let Some(code) = code.as_ref().filter(|_| setup.is_cluv) {
+    if let Some(code) = code
+        .as_ref()
+        .filter(|code| setup.is_cluv || code.snapshot.is_some())
+    {
         let commit = code.exact_commit(slurm).await?;
         resolved.job.env.insert("GIT_COMMIT".to_owned(), commit);
     }

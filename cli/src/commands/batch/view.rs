@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use flow_batch::{Chain, Ended, Form, Hop, Ledger, describe};
+use flow_batch::{Chain, Ended, Form, Hop, LastWords, Ledger, describe};
 use flow_engine::text::{printable, shell_line, some_of};
 use flow_engine::{Exit, Status};
 use flow_slurm::sacct::Outcome;
@@ -14,8 +14,8 @@ use super::catch_up::{Seen, catch_up_on};
 use super::setup::note;
 use crate::export::Exports;
 use crate::failure::Failure;
-use crate::global::Global;
-use crate::render::{Table, elapsed, paint, style_of};
+use crate::global::{Global, say};
+use crate::render::{Table, elapsed, indent, paint, style_of};
 
 /// Rows shown for one hop of an array. Those that did not complete come first.
 const MOST_TASKS: usize = 10;
@@ -36,6 +36,10 @@ pub(super) struct View<'a> {
     reason: Option<&'a str>,
     message: Option<String>,
     watched: bool,
+    /// The folder with its copy of the tracked files.
+    snapshot: Option<String>,
+    #[serde(flatten)]
+    last_words: LastWords,
     hops: Vec<HopView<'a>>,
     /// That of the result which decides the outcome.
     #[serde(skip)]
@@ -167,9 +171,34 @@ impl<'a> View<'a> {
             reason: end.map(|end| end.stop.reason.as_str()),
             message: end.map(|end| end.stop.message.clone()).or(now),
             watched: chain.watcher.is_some(),
+            snapshot: chain.snapshot_folder(),
+            last_words: LastWords::default(),
             hops: chain.hops().map(|hop| HopView::of(hop, chain)).collect(),
             log: Ended::worst(chain.results()).and_then(|worst| worst.log.as_deref()),
         }
+    }
+
+    /// Like [`Self::of`], with the end of the log if the chain has failed.
+    pub(super) async fn with_log(chain: &'a Chain, now: Option<String>) -> Self {
+        let mut view = Self::of(chain, now);
+        let slurm = Slurm::at(chain.job.host.as_deref());
+        view.last_words = chain.last_words(&slurm).await.unwrap_or_default();
+        if let Some((message, cause)) = view.message.as_mut().zip(view.last_words.cause) {
+            let _ = write!(message, "; {}", cause.advice());
+        }
+        view
+    }
+
+    /// The end of a failed job's log goes to standard error, beside the job's other news.
+    pub(super) fn emit(&self, global: &Global) -> Result<(), Failure> {
+        if !self.last_words.log_tail.is_empty() {
+            let lines = self.last_words.log_tail.join("\n").replace('\t', "    ");
+            say(&format!(
+                "the log ends with:\n{}",
+                indent(&printable(&lines), "  | ").trim_end()
+            ));
+        }
+        global.emit(self, || self.text())
     }
 
     pub(super) fn text(&self) -> String {
@@ -204,6 +233,9 @@ impl<'a> View<'a> {
                 let _ = writeln!(text, "code{since}: {}", printable(&code));
             }
         }
+        if let Some(snapshot) = &self.snapshot {
+            let _ = writeln!(text, "snapshot: {}", printable(snapshot));
+        }
         if let Some(log) = self.log {
             let _ = writeln!(text, "log: {}", printable(log));
         }
@@ -234,11 +266,11 @@ pub(super) async fn show(
     } else {
         None
     };
-    let view = View::of(&chain, now);
+    let view = View::with_log(&chain, now).await;
     if serde_json::to_value(exports).ok() != serde_json::to_value(Exports::default()).ok() {
         exports.write(&super::report::of(&chain, &view)?, false)?;
     }
-    global.emit(&view, || view.text())?;
+    view.emit(global)?;
     Ok(Exit::Success)
 }
 

@@ -14,6 +14,15 @@ fn only_an_edit_before_the_start_counts_even_if_no_flow_saw_it() {
         &format!("#!/bin/bash\ncat model.py; echo \"${{BASH_ENV-unset}}\"; {own_path}\n"),
     );
     folder.write("sh.sh", "#!/bin/sh\n#SBATCH --export=NONE\ncat model.py\n");
+    // Any program of that name will do to see how a Python script is started.
+    folder.bash("ln -s /bin/sh python3");
+    folder.write(
+        "py.sh",
+        &format!(
+            "#!{} -e\n[ \"$1\" = 'a b' ]\n",
+            folder.path("python3").display()
+        ),
+    );
     folder.write("model.py", "one\n");
     commit(&folder, "*.sh model.py");
     let ssh = ["--ssh=lab", "--remote-dir=~/edited-while-queued"];
@@ -21,6 +30,7 @@ fn only_an_edit_before_the_start_counts_even_if_no_flow_saw_it() {
         [
             &["bash.sh"][..],
             &["sh.sh"],
+            &["py.sh", "a b"],
             &["--wrap=cat model.py"],
             &[ssh[0], ssh[1], "bash.sh", "far"],
         ]

@@ -3,7 +3,7 @@
 use flow_lab_slurm::{Cluster, wait_for};
 use serde_json::{Value, json};
 
-use crate::chain::{DOUBLING, WAITING, detach, ladder, left_the_queue, line};
+use crate::chain::{DOUBLING, WAITING, detach, end_of, ladder, left_the_queue, line, submit};
 
 #[test]
 fn the_list_shows_what_detached_jobs_are_doing_and_how_they_ended() {
@@ -33,7 +33,23 @@ fn the_list_shows_what_detached_jobs_are_doing_and_how_they_ended() {
     assert!(rows[0]["job_started_at"].is_null() && rows[1]["job_started_at"].is_string());
     assert!(rows[2]["peak_mib"].as_u64() > Some(50) && rows[2]["duration_s"].as_f64() >= Some(3.0));
 
-    folder.bash(&format!("flow cancel {} {}", jobs[0], jobs[1]));
+    let other = detach(&folder, &[far[0], far[1], DOUBLING, "--wrap=sleep 600"]);
+    let foreign = folder.bash("sbatch --parsable --hold --wrap=true");
+    let cancelled = |name: &str| {
+        let json = folder
+            .flow(&["cancel", name, "-o", "json"])
+            .succeeded()
+            .json();
+        let chains = json["chains"].as_array().unwrap().iter();
+        chains
+            .map(|chain| format!("{} {}", chain["job"], chain["status"]))
+            .collect::<Vec<_>>()
+    };
+    let want = |job: &String| format!("{job} \"cancelled\"");
+    assert_eq!(cancelled("job.sh"), [want(&jobs[0]), want(&jobs[1])]);
+    assert_eq!(cancelled("--all"), [want(&other)]);
+    let live = folder.bash(r#"squeue --me -h -o '%Z %i' | awk -v here="$PWD" '$1 == here { print $2 }' | xargs -t scancel 2>&1"#);
+    assert_eq!(live, format!("scancel {foreign}"));
 }
 
 #[test]
@@ -62,5 +78,40 @@ fn a_hop_that_ran_out_of_memory_stays_so_when_its_chain_is_cancelled() {
     assert_eq!(
         (ladder(&chain), &chain["status"]),
         ("100 oom".into(), &json!("cancelled"))
+    );
+}
+
+#[test]
+fn a_sweep_starts_from_what_its_first_run_needed() {
+    let folder = Cluster::shared().folder("sweep-of-rates");
+    folder.write("train.sh", "#!/bin/bash\n#SBATCH --mem=100M\nhog 150 3\n");
+    let keyed = detach(&folder, &[DOUBLING, "--key=big", "train.sh", "--size", "9"]);
+    let first = submit(&folder, &[DOUBLING, "train.sh", "--lr", "0.1"])
+        .succeeded()
+        .json();
+    assert_eq!(ladder(&first), "100 oom, 200 completed");
+    assert_eq!(end_of(&folder, &keyed)["key"], "big");
+
+    // All that is known then comes from accounting.
+    folder.bash("rm -r state");
+    for line in [
+        &["train.sh", "--lr", "0.2"][..],
+        &["--key=big", "--wrap=true"],
+    ] {
+        let asked = submit(&folder, &[&["--estimate", "--dry-run"], line].concat())
+            .succeeded()
+            .json();
+        let mib: u64 = asked["command"][1]
+            .as_str()
+            .unwrap()
+            .trim_matches(|c: char| !c.is_ascii_digit())
+            .parse()
+            .unwrap();
+        assert!((160..=200).contains(&mib), "{asked:#}");
+    }
+    let history = folder.flow(&["history", "list", "--key=train.sh"]).stdout;
+    assert!(
+        history.contains("train.sh --lr 0.1") && history.contains("train.sh --size 9"),
+        "{history}"
     );
 }

@@ -140,7 +140,7 @@ impl Ledger {
             return Ok(self.all().pop());
         }
         let Ok(job) = name.parse::<u64>() else {
-            return if name.starts_with("j-") {
+            return if name.starts_with("j-") && !name.contains(['.', '/']) {
                 self.load(name)
             } else {
                 Ok(None)
@@ -208,6 +208,27 @@ impl Ledger {
     pub fn sidecar<T: DeserializeOwned>(&self, id: &str, which: Sidecar) -> Option<T> {
         let text = fs::read_to_string(self.file(id, which.extension()).ok()?).ok()?;
         serde_json::from_str(&text).ok()
+    }
+
+    /// Deletes a chain's record and all beside it, unless a live process has the chain.
+    pub fn delete(&self, id: &str) -> Result<bool, Error> {
+        let Some(_claim) = self.try_claim(id)? else {
+            return Ok(false);
+        };
+        let sidecars = [Sidecar::Untracked, Sidecar::Environment].map(Sidecar::extension);
+        for extension in sidecars
+            .into_iter()
+            .chain(["log", "json", "cancel", "lock"])
+        {
+            let path = self.file(id, extension)?;
+            match fs::remove_file(&path) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    return Err(Error::store(&path, error));
+                }
+                _ => {}
+            }
+        }
+        Ok(true)
     }
 
     /// Whether `flow cancel` was called for the chain.

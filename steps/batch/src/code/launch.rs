@@ -1,14 +1,16 @@
 //! Has a job do `flow`'s errands before its first command, and changes as little of it as it can.
 //!
-//! The errands are to describe the repository and, in a later hop of an array, to put back the
-//! variables that tell the array's size.
+//! The errands are to describe the repository, to enter its snapshot and, in a later hop of an
+//! array, to put back the variables that tell the array's size.
 
 use std::fmt::Write;
 
-use flow_slurm::{Sbatch, Script, Slurm, quote};
+use flow_slurm::{Command, Sbatch, Script, Slurm, quote};
 
-use super::{Code, bash, read, tree};
-use crate::Chain;
+use super::snapshot::{self, FOR_THE_FILES};
+use super::starts::FROZEN;
+use super::{Code, read, tree};
+use crate::{Chain, Error};
 
 /// Older kernels cut a `#!` line at this length.
 const LONGEST_FIRST_LINE: usize = 127;
@@ -54,14 +56,16 @@ impl<'a> Interpreter<'a> {
     }
 }
 
+/// The comments before a script's first command, among which are its `#SBATCH` lines, and the rest.
+fn split_header(text: &str) -> (&str, &str) {
+    let lines = text.split_inclusive('\n');
+    let header = lines.take_while(|line| line.trim().is_empty() || line.trim().starts_with('#'));
+    text.split_at(header.map(str::len).sum())
+}
+
 /// Puts `command` on the line of the script's first command, so that no line number moves.
 fn before_first_command(text: &str, command: &str) -> String {
-    let header: usize = text
-        .split_inclusive('\n')
-        .take_while(|line| line.trim().is_empty() || line.trim().starts_with('#'))
-        .map(str::len)
-        .sum();
-    match text.split_at(header) {
+    match split_header(text) {
         (header, "") => format!("{header}\n{command}\n"),
         (header, rest) => format!("{header}{command}; {rest}"),
     }
@@ -150,15 +154,56 @@ impl Chain {
         ]
     }
 
-    /// Makes the chain's folder on the cluster. A repository that cannot be written to is no
-    /// obstacle: its files are then compared when the job has ended.
-    pub(crate) async fn make_folder(&mut self, slurm: &Slurm) {
-        let Some(code) = &self.code else { return };
-        let script = write_files(&code.folder(&self.id), &self.folder_files(code));
-        let made = read(slurm, &bash(&script)).await.is_ok();
+    /// Makes the chain's folder on the cluster. Without a snapshot, a repository that cannot be
+    /// written to is no obstacle: its files are then compared when the job has ended.
+    pub(crate) async fn make_folder(&mut self, slurm: &Slurm) -> Result<(), Error> {
+        let Some(code) = &self.code else {
+            return Ok(());
+        };
+        let (mut files, mut freeze) = (self.folder_files(code), String::new());
+        if let Some(snapshot) = &code.snapshot {
+            files.push(("snapshot.sh", snapshot::SCRIPT.to_owned()));
+            files.push(("script", self.script_text()));
+            freeze = format!(
+                "{} {} {} </dev/null\nFLOW_HOP={FROZEN} bash record </dev/null\n",
+                code.snapshot_command(&self.id, "freeze"),
+                quote(&self.job.workdir().to_string_lossy()),
+                quote(&snapshot.commit)
+            );
+        }
+        let script = write_files(&code.folder(&self.id), &files) + &freeze;
+        let make = Command::new("bash").without("BASH_ENV").stdin(script);
+        let made = match read(slurm, &make.limit(FOR_THE_FILES)).await {
+            Err(error) if error.is_transient() => return Err(error.into()),
+            Err(error) if code.snapshot.is_some() => {
+                return Err(Error::Invalid(format!(
+                    "the snapshot cannot be made: {error}"
+                )));
+            }
+            made => made.is_ok(),
+        };
         if let Some(code) = &mut self.code {
             code.has_folder = made;
         }
+        Ok(())
+    }
+
+    /// A script with the options of the user's, which runs that one from the snapshot.
+    fn snapshot_script(&self, array: Option<&str>) -> Option<String> {
+        let (code, text) = (self.code.as_ref()?, self.script_text());
+        let (snapshot, folder) = (code.snapshot.as_ref()?, code.folder(&self.id));
+        let lines = [
+            Some(with_first_line(split_header(&text).0, "#!/bin/bash")),
+            (!snapshot.leaks.is_empty()).then(|| record_command(&folder)),
+            array.map(|variables| format!("export {variables}")),
+            Some(format!(
+                "exec {} {} {} \"$@\"\n",
+                code.snapshot_command(&self.id, "run"),
+                Interpreter::of(&text).command(),
+                quote(&format!("{folder}/script"))
+            )),
+        ];
+        Some(lines.into_iter().flatten().collect::<Vec<_>>().join("\n"))
     }
 
     /// Adds the errands to the current hop's submission.
@@ -168,6 +213,9 @@ impl Chain {
         let array = self
             .array_variables()
             .filter(|_| self.progress.current.number > 0);
+        if let Some(script) = self.snapshot_script(array.as_deref()) {
+            return self.submit_as_text(sbatch, script);
+        }
         let code = self.code.as_ref().filter(|code| code.has_folder);
         let mut folder = code.map(|code| code.folder(&self.id));
         // Only this way leaves the script's path in Slurm's `Command`, where scripts look it up.

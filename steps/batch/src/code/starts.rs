@@ -1,7 +1,7 @@
 //! What jobs found in their repositories as they started, beside what was submitted.
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use flow_engine::text::some_of;
 use flow_slurm::{Command, Slurm};
@@ -11,13 +11,21 @@ use super::tree::Tree;
 use super::{Code, bash, read};
 use crate::{Chain, Error};
 
-/// Prints the descriptions in each folder that standard input names.
+/// Prints the descriptions in each folder that standard input names, and `work FOLDER` for each
+/// that still holds a job's copy of a snapshot.
 const READ_ALL: &str = r#"
 shopt -s nullglob
-while IFS= read -r folder; do
+mapfile -t folders
+for folder in "${folders[@]}"; do
+    for _ in "$folder"/work/*; do printf 'work %s\0' "$folder"; break; done
+done
+for folder in "${folders[@]}"; do
     for file in "$folder"/start.*; do printf '%s\0' "$file"; done
 done | xargs -0r cat --
 "#;
+
+/// Stands for the hop in the description that is written when a snapshot is made.
+pub(super) const FROZEN: &str = "frozen";
 
 /// Files that a message names.
 const MOST_NAMES: usize = 10;
@@ -38,6 +46,8 @@ pub struct CodeAtStart {
 /// The descriptions that the jobs of some chains wrote.
 pub(crate) struct Starts {
     by_hop: HashMap<String, Vec<Tree>>,
+    /// The folders in which a job left files behind.
+    undelivered: HashSet<String>,
     /// Repositories as they are now, by their top and the commit that they are compared with.
     now: RefCell<HashMap<(String, String), Option<Tree>>>,
 }
@@ -55,15 +65,29 @@ impl Starts {
     pub(crate) async fn read(slurm: &Slurm, chains: &[&Chain]) -> Result<Self, Error> {
         let mut by_hop: HashMap<String, Vec<Tree>> = HashMap::new();
         let folders = folders(chains.iter().copied());
+        let mut undelivered = HashSet::new();
         if !folders.is_empty() {
-            for tree in Tree::parse_all(&read(slurm, &bash(READ_ALL).stdin(folders)).await?) {
+            let text = read(slurm, &bash(READ_ALL).stdin(folders)).await?;
+            let records = text
+                .split('\0')
+                .filter_map(|record| record.strip_prefix("work "));
+            undelivered.extend(records.map(str::to_owned));
+            for tree in Tree::parse_all(&text) {
                 by_hop.entry(tree.label.clone()).or_default().push(tree);
             }
         }
         Ok(Self {
             by_hop,
+            undelivered,
             now: RefCell::default(),
         })
+    }
+
+    /// Whether a job of the chain was killed before it had moved its results out of the snapshot.
+    pub(crate) fn has_undelivered(&self, chain: &Chain) -> bool {
+        chain
+            .snapshot_folder()
+            .is_some_and(|folder| self.undelivered.contains(&folder))
     }
 
     /// What the chain's current hop, which has ended, ran. None if it never started.
@@ -77,7 +101,11 @@ impl Starts {
             changed.retain(|path| Some(path.as_str()) != script);
             changed
         };
-        if let Some(trees) = self.by_hop.get(&format!("{}.{}", chain.id, hop.number)) {
+        let label = match &code.snapshot {
+            Some(snapshot) if snapshot.leaks.is_empty() => format!("{}.{FROZEN}", chain.id),
+            _ => format!("{}.{}", chain.id, hop.number),
+        };
+        if let Some(trees) = self.by_hop.get(&label) {
             let last = trees.iter().max_by_key(|tree| tree.read_at)?;
             return Some(CodeAtStart {
                 commit: last.head.clone(),
@@ -148,9 +176,14 @@ impl Chain {
     }
 }
 
-/// Removes the folders of chains whose records hold all that was in them.
+/// Removes the folders of chains whose records hold all that was in them. A snapshot stays.
 pub(crate) async fn discard(slurm: &Slurm, chains: &[&Chain]) -> Result<(), Error> {
-    let folders = folders(chains.iter().copied());
+    let folders = folders(
+        chains
+            .iter()
+            .copied()
+            .filter(|chain| chain.snapshot_folder().is_none()),
+    );
     if !folders.is_empty() {
         let remove = Command::new("xargs").args(["-d", "\n", "rm", "-rf", "--"]);
         read(slurm, &remove.stdin(folders)).await?;
@@ -174,6 +207,7 @@ mod tests {
             git_dir: "/w/.git".into(),
             bash_env: None,
             has_folder: true,
+            snapshot: None,
         };
         let trees = Tree::parse_all(
             "tree j-1.0 c2 200\0file M 50 50 k kept.py\0file M 150 150 b again.py\0\

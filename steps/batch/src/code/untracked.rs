@@ -12,19 +12,24 @@ use crate::{Chain, Job};
 
 /// Listing more would make every submission slow on a network file system.
 const MOST_FILES: usize = 10_000;
+/// Paths from the script and its arguments, which travel on a command line.
+const MOST_NAMED: usize = 200;
 
-/// `$1` is the folder, `$2` the most files, and the rest are further files. Hidden folders,
-/// installed packages and Slurm's logs are left out. `end` follows a list that is whole.
+/// `$1` is the folder, `$2` the most files, and the rest are further files. Caches, installed
+/// packages and Slurm's logs are left out. `end` follows a list that is whole.
 const LIST: &str = r#"
 folder=$1 most=$2
 shift 2
+for name in .git .venv .local .conda .pixi .ssh '.*cache' '.vscode*' .ipynb_checkpoints __pycache__ site-packages node_modules; do
+    for_git+=(-x "$name/") for_find+=(-name "$name" -o)
+done
 names() {
     for word; do [[ ! -f $word ]] || realpath -sz -- "$word"; done
     if git -C "$folder" rev-parse -q --verify HEAD >/dev/null 2>&1; then
-        timeout 20 git -C "$folder" ls-files -zo -x '.*/' -x __pycache__/ -x site-packages/ -x node_modules/ -x 'slurm-*.out'
+        timeout 20 git -C "$folder" ls-files -zo "${for_git[@]}" -x 'slurm-*.out'
     else
-        cd -- "$folder" && timeout 20 find . -mindepth 1 -type d \( -name '.*' -o -name __pycache__ -o -name site-packages \
-            -o -name node_modules -o ! -readable \) -prune -o ! -type d ! -name 'slurm-*.out' -printf '%P\0'
+        cd -- "$folder" && timeout 20 find . -mindepth 1 -type d \( "${for_find[@]}" ! -readable \) -prune \
+            -o ! -type d ! -name 'slurm-*.out' -printf '%P\0'
     fi
 }
 names "$@" | head -zn "$most" | (cd -- "$folder" && xargs -0r stat -L --printf '%f %.9Y %s %n\0' -- 2>/dev/null)
@@ -47,7 +52,7 @@ pub struct Untracked {
 
 impl Untracked {
     /// Lists the repository at `top` or else the job's folder, and the files that the job's
-    /// arguments name. None if they are too many or cannot be listed.
+    /// script and arguments name. None if they are too many or cannot be listed.
     pub async fn list(
         slurm: &Slurm,
         job: &Job,
@@ -56,10 +61,19 @@ impl Untracked {
     ) -> Option<Self> {
         let workdir = job.workdir();
         let folder = top.map_or(workdir.as_path(), Path::new);
-        let wrapped = job.option("wrap").unwrap_or_default().split_whitespace();
-        let named = (job.args.iter().map(String::as_str).chain(wrapped))
-            .filter_map(|word| word.rsplit('=').next())
-            .filter(|word| word.starts_with('/') || word.starts_with(".."));
+        let script = job
+            .text
+            .as_deref()
+            .or(job.option("wrap"))
+            .unwrap_or_default();
+        let named = (job
+            .args
+            .iter()
+            .map(String::as_str)
+            .chain(script.split_whitespace()))
+        .filter_map(|word| Some(word.rsplit('=').next()?.trim_matches(['"', '\'', ';'])))
+        .filter(|word| word.starts_with('/') || word.starts_with(".."))
+        .take(MOST_NAMED);
         let list = bash(LIST)
             .args([folder.to_str()?, &(MOST_FILES + 1).to_string()])
             .args(named)

@@ -19,6 +19,13 @@ pub(super) async fn judge(
 ) -> Result<(), Error> {
     chain.progress.current.results = finished.iter().map(|one| one.ended.clone()).collect();
     chain.progress.current.code = starts.of(slurm, chain).await;
+    // Before the next hop, which may go on from this one's checkpoint.
+    if starts.has_undelivered(chain)
+        && let Err(left) = chain.deliver(slurm).await?
+        && let Some(first) = chain.progress.current.results.first_mut()
+    {
+        first.warning = Some(left);
+    }
     let Next { hop, gave_up } = if chain.covered().is_empty() {
         Next::default()
     } else if cancelled {

@@ -9,7 +9,7 @@ use crate::Job;
 const NO_TASK: u32 = 4_294_967_294;
 
 /// The file that `--output` or `--error` names for this record. None if the job never started.
-pub(super) fn path(job: &Job, option: &str, record: &Record) -> Option<String> {
+pub(crate) fn path(job: &Job, option: &str, record: &Record) -> Option<String> {
     let first_node = record.nodes.first()?;
     let task = match record.id {
         JobId::Task(_, task) => Some(task),

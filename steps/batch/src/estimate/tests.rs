@@ -8,6 +8,7 @@ fn history(runs: &[(Outcome, u64, u64)]) -> Vec<Sample> {
     let sample = |(job, &(outcome, request, peak)): (usize, &(Outcome, u64, u64))| Sample {
         identity: Identity::of_key("k"),
         chain: None,
+        command: None,
         job: job.to_string(),
         outcome,
         measured: Measured {
@@ -145,6 +146,7 @@ fn a_new_commit_starts_from_its_family_and_another_shape_from_nothing() {
         key: key.into(),
         family: Some("f".into()),
         shape: Some(shape.into()),
+        ..Identity::default()
     };
     let mut runs = history(&[(Completed, 8000, 1000); 3]);
     for run in &mut runs {
@@ -165,6 +167,43 @@ fn a_new_commit_starts_from_its_family_and_another_shape_from_nothing() {
     assert_eq!(sized("old", "N1"), (Some(Mib(1200)), Confidence::Medium));
     assert_eq!(sized("new", "N1"), (Some(Mib(1200)), Confidence::Low));
     assert_eq!(sized("old", "N1n8"), (None, Confidence::None));
+}
+
+#[test]
+fn a_sweep_shares_its_runs_and_other_arguments_only_raise() {
+    let identity = |args: &str, sweep: &str, script: &str| Identity {
+        key: args.into(),
+        family: Some(args.into()),
+        shape: Some("N1".into()),
+        sweep: Some(sweep.into()),
+        script: Some(script.into()),
+    };
+    let mut runs = history(&[(Completed, 8000, 1000); 3]);
+    for (run, rate) in runs.iter_mut().zip(["0.1", "0.2", "0.3"]) {
+        run.identity = identity(rate, "lr", "train");
+    }
+    let sized = |identity| {
+        let subject = Subject {
+            identity,
+            alias: None,
+            nodes: None,
+        };
+        let found = estimate(&runs, &subject, Tuning::default());
+        (found.mem_mib, found.at_least_mib, found.reason)
+    };
+    let size = Some(Mib(1200));
+    assert_eq!(
+        sized(identity("0.4", "lr", "train")),
+        (size, None, "other_arguments")
+    );
+    assert_eq!(
+        sized(identity("large", "large", "train")),
+        (size, size, "other_arguments")
+    );
+    assert_eq!(
+        sized(identity("0.4", "eval", "eval")),
+        (None, None, "no_history")
+    );
 }
 
 #[test]

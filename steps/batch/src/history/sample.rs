@@ -77,6 +77,9 @@ pub struct Sample {
     /// The chain that it was a hop of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chain: Option<String>,
+    /// Its script and arguments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
     /// Its id in Slurm.
     pub job: String,
     /// How it ended.
@@ -94,6 +97,7 @@ impl Sample {
         counts.then(|| Self {
             identity,
             chain,
+            command: None,
             job: record.id.to_string(),
             outcome,
             measured: Measured::of(record),
@@ -107,6 +111,7 @@ impl Sample {
             (
                 sample.outcome == Outcome::Oom,
                 sample.measured.peak_mib.is_some(),
+                sample.command.is_some(),
             )
         };
         worth(self) > worth(held)

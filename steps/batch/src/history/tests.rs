@@ -11,6 +11,7 @@ fn sample(key: &str, job: u32) -> Sample {
     Sample {
         identity: Identity::of_key(key),
         chain: None,
+        command: None,
         job: job.to_string(),
         outcome: Outcome::Completed,
         measured,

@@ -4,14 +4,14 @@ use serde_json::Value;
 
 use crate::sandbox::{Ran, Sandbox};
 
-fn git(sandbox: &Sandbox, arguments: &[&str]) -> String {
+pub(super) fn git(sandbox: &Sandbox, arguments: &[&str]) -> String {
     let mut git = std::process::Command::new("git");
     git.args(arguments).current_dir(sandbox.path(""));
     let ran: Ran = git.env("HOME", sandbox.path("")).output().unwrap().into();
     ran.exited(0).stdout.trim().to_owned()
 }
 
-fn project() -> Sandbox {
+pub(super) fn project() -> Sandbox {
     let sandbox = Sandbox::with_file("job.sh", "#!/bin/sh\n./train \"$@\"\n");
     sandbox.write(
         "pyproject.toml",
@@ -25,7 +25,7 @@ fn project() -> Sandbox {
     sandbox
 }
 
-fn dry_run(sandbox: &Sandbox, line: &str) -> Ran {
+pub(super) fn dry_run(sandbox: &Sandbox, line: &str) -> Ran {
     let words: Vec<&str> = line.split(' ').collect();
     sandbox.flow(&[&["submit", "--dry-run", "--format=json"], &words[..]].concat())
 }

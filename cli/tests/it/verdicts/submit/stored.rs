@@ -122,3 +122,33 @@ fn a_chain_has_the_reports_of_a_run() {
         .exited(2)
         .says("only a workflow's run has a bundle");
 }
+
+#[test]
+fn a_stored_chain_has_logs_and_can_be_pruned() {
+    let sandbox = Sandbox::new();
+    store(&sandbox, "j-1", 44);
+    accounting(&sandbox, 44..45, "FAILED");
+    for task in ["41_0", "41_1", "44_1"] {
+        sandbox.write(&format!("slurm-{task}.out"), format!("{task}\n"));
+    }
+    for (name, want) in [("job.sh", "41_0\n41_1\n44_1\n"), ("41_1", "41_1\n44_1\n")] {
+        assert_eq!(flow(&sandbox, &["logs", "-f", name]).exited(0).stdout, want);
+    }
+    flow(&sandbox, &["history", "list"])
+        .exited(0)
+        .says("job.sh --epochs 3");
+    flow(&sandbox, &["cancel", "job.sh"])
+        .exited(0)
+        .says("nothing to cancel");
+    flow(&sandbox, &["runs", "--prune"])
+        .exited(0)
+        .says("deleted 1 chain");
+    assert_eq!(
+        std::fs::read_dir(sandbox.path("state/jobs"))
+            .unwrap()
+            .count(),
+        0
+    );
+    flow(&sandbox, &["history", "list"]).exited(0).says("k1");
+    assert_eq!(sandbox.read("slurm-44_1.out"), "44_1\n");
+}

@@ -1,0 +1,165 @@
+//! `--snapshot`: every hop runs the tracked files as they were submitted. `snapshot.sh` does the
+//! work, on the login node and inside the job.
+
+use std::time::Duration;
+
+use flow_slurm::{Slurm, quote};
+use serde::{Deserialize, Serialize};
+
+use super::{Code, bash, read};
+use crate::{Chain, Error, Job, Workplace};
+
+pub(super) const SCRIPT: &str = include_str!("snapshot.sh");
+
+/// Copying a repository, or moving a job's results, may take this long.
+pub(super) const FOR_THE_FILES: Duration = Duration::from_mins(30);
+
+/// `$1` is the repository, `$2` lists further Python environments by line, and the rest are paths in
+/// the repository. Prints `editable FILE` for each install that imports from the repository, and
+/// `named PATH` for each path that holds tracked files.
+const FIND_LEAKS: &str = r#"
+shopt -s nullglob dotglob
+top=$1
+mapfile -t named <<<"$2"
+shift 2
+python=$(command -v python3 || command -v python)
+for prefix in "${named[@]}" "$VIRTUAL_ENV" "$CONDA_PREFIX" "${python%/bin/*}" "$top"/* "$top"/.pixi/envs/* ~/.local \
+    ~/.conda/envs/* ~/{mini,ana}{conda,forge}*/envs/* ~/micromamba/envs/* ~/.virtualenvs/* ~/.cache/pypoetry/virtualenvs/*; do
+    [[ -n $prefix ]] || continue
+    for file in "$prefix"/lib/python*/{site,dist}-packages/{*.pth,*.egg-link,*editable*.py}; do printf '%s\0' "$file"; done
+done | sort -zu | xargs -0r awk 'index($0 "/", ENVIRON["TOP"] "/") || index($0, ENVIRON["TOP"] "\047") { print "editable " FILENAME; nextfile }'
+for path; do
+    [[ -z $(git -C "$top" ls-files -- "${path:-.}" 2>/dev/null | grep -v '/[.]git' | head -n 1) ]] || echo "named $top${path:+/$path}"
+done
+"#;
+
+/// For each folder on standard input, after its repository: delivers what is left in it and removes
+/// it. Prints those that had to stay.
+const REMOVE: &str = r#"
+while IFS= read -r top && IFS= read -r folder; do
+    { [[ ! -d $folder/work ]] || bash "$folder/snapshot.sh" deliver "$folder" "$top" </dev/null; } && rm -rf -- "$folder" ||
+        printf '%s\0' "$folder"
+done
+"#;
+
+/// A chain's copy of its tracked files.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// A commit that holds those files.
+    pub commit: String,
+    /// The ways in which the job may reach the user's own files all the same, in words.
+    pub leaks: Vec<String>,
+}
+
+impl Code {
+    /// Has the job run from a snapshot, which is made when it is submitted.
+    pub async fn plan_snapshot(
+        &mut self,
+        slurm: &Slurm,
+        job: &Job,
+        place: &Workplace,
+    ) -> Result<&Snapshot, Error> {
+        let script = job
+            .text
+            .as_deref()
+            .or(job.option("wrap"))
+            .unwrap_or_default();
+        let commands = script
+            .lines()
+            .filter(|line| !line.trim_start().starts_with('#'));
+        let words: Vec<String> = (commands.chain(job.args.iter().map(String::as_str)))
+            .flat_map(|line| line.split([' ', '\t', '=', ';', ':', '&', '(', ')']))
+            .map(|word| place.expand(&word.replace(['"', '\''], "")))
+            .collect();
+        let environments = (words.iter())
+            .filter_map(|word| Some(job.workdir().join(word.rsplit_once("/bin/")?.0)))
+            .map(|path| path.to_string_lossy().into_owned());
+        let mut named: Vec<&str> = (words.iter())
+            .filter_map(|word| word.strip_prefix(&self.top))
+            .filter(|rest| rest.is_empty() || rest.starts_with('/'))
+            .map(|rest| rest.trim_matches('/'))
+            .collect();
+        named.dedup();
+        let find = bash(FIND_LEAKS)
+            .args([&self.top, &environments.collect::<Vec<_>>().join("\n")])
+            .args(named)
+            .env("TOP", &self.top);
+        let leak = |line: &str| match line.split_once(' ')? {
+            ("editable", file) => Some(format!(
+                "an editable install would defeat the snapshot: {file} makes Python import from {}; install the package without -e, or put its folder on PYTHONPATH",
+                self.top
+            )),
+            ("named", path) => Some(format!(
+                "the job names {path} by its full path, which defeats the snapshot; use a relative path or $SLURM_SUBMIT_DIR"
+            )),
+            _ => None,
+        };
+        let snapshot = Snapshot {
+            leaks: read(slurm, &find).await?.lines().filter_map(leak).collect(),
+            commit: self.exact_commit(slurm).await?,
+        };
+        Ok(self.snapshot.insert(snapshot))
+    }
+
+    /// The start of a shell command that calls `snapshot.sh` for a chain.
+    pub(super) fn snapshot_command(&self, chain: &str, action: &str) -> String {
+        let folder = self.folder(chain);
+        let script = format!("{folder}/snapshot.sh");
+        ["bash", &script, action, &folder, &self.top]
+            .map(quote)
+            .join(" ")
+    }
+}
+
+impl Chain {
+    /// The folder with its copy of the tracked files, if it runs from one.
+    pub fn snapshot_folder(&self) -> Option<String> {
+        let code = self.code.as_ref().filter(|code| code.snapshot.is_some())?;
+        Some(code.folder(&self.id))
+    }
+
+    /// Moves to the user's folder what jobs wrote and were killed before they could move. All its
+    /// jobs must have ended. The inner error says what is still in the snapshot.
+    pub async fn deliver(&self, slurm: &Slurm) -> Result<Result<(), String>, Error> {
+        let Some(code) = self
+            .code
+            .as_ref()
+            .filter(|code| code.snapshot.is_some() && code.has_folder)
+        else {
+            return Ok(Ok(()));
+        };
+        let deliver = bash(&code.snapshot_command(&self.id, "deliver")).limit(FOR_THE_FILES);
+        match read(slurm, &deliver).await {
+            Err(flow_slurm::Error::Failed { message, .. }) => Ok(Err(message)),
+            answer => Ok(answer.map(|_| Ok(()))?),
+        }
+    }
+
+    /// Removes all that `chains`, which have ended, keep on the cluster. Gives the ids of those
+    /// whose results could not be moved out first, and which therefore keep their folders.
+    pub async fn remove_folders(slurm: &Slurm, chains: &[&Self]) -> Result<Vec<String>, Error> {
+        let folders = || {
+            chains
+                .iter()
+                .filter_map(|chain| Some((&chain.id, chain.code.as_ref()?)))
+        };
+        let list: String = folders()
+            .flat_map(|(id, code)| [code.top.clone(), code.folder(id)].map(|path| path + "\n"))
+            .collect();
+        if list.is_empty() {
+            return Ok(Vec::new());
+        }
+        let kept = slurm
+            .read(&bash(REMOVE).stdin(list).limit(FOR_THE_FILES))
+            .await?;
+        let was_kept =
+            |(id, code): &(&String, &Code)| kept.split('\0').any(|kept| kept == code.folder(id));
+        Ok(folders()
+            .filter(was_kept)
+            .map(|(id, _)| id.clone())
+            .collect())
+    }
+}
+
+#[cfg(test)]
+mod tests;
