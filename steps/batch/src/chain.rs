@@ -121,6 +121,9 @@ pub struct Ended {
     pub id: String,
     /// None if Slurm forgot it before it was seen to end.
     pub outcome: Option<Outcome>,
+    /// Whether it ended by a cancel. It may have run out of memory before that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cancelled: bool,
     /// The grounds for the outcome.
     pub evidence: String,
     /// Something odd that does not change the outcome.

@@ -36,6 +36,7 @@ impl Chain {
     /// The current hop's results for which the policy has a rule.
     pub(crate) fn covered(&self) -> Vec<&Ended> {
         let has_rule = |ended: &&Ended| match ended.outcome {
+            _ if ended.cancelled => false,
             Some(Outcome::Oom) => !self.policy.on_oom.0.is_empty(),
             Some(Outcome::Timeout) => !self.policy.on_timeout.0.is_empty(),
             Some(Outcome::NodeFail) => !self.policy.on_node_fail.0.is_empty(),

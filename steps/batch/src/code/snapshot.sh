@@ -11,7 +11,7 @@ shopt -s dotglob nullglob
 action=$1 folder=$2 top=$3
 shift 3
 
-# What another job has left since submission is copied and not linked, within these limits, so
+# What another job has left is copied and not linked, within these limits, so
 # that a job which writes the same name does not overwrite it.
 copies_left=1000 largest_copy=$((16 << 20))
 
@@ -89,12 +89,15 @@ redirected() {
 }
 
 prepare() {
-    local path
+    local path list own=$folder/delivered.${SLURM_ARRAY_TASK_ID:-}
     local -A shared=()
     mkdir -p -- "$root${top%/*}" && echo "${SLURM_ARRAY_TASK_ID:-}" >"$work/task" &&
         cp -a --reflink=auto -- "$folder/tree" "$root$top" && mkdir -p -- "$root$here" || return
-    while IFS= read -rd '' path; do shared[$path]=1; done < <(
-        cat -- "$folder/existing" "$folder/delivered.${SLURM_ARRAY_TASK_ID:-}" 2>/dev/null)
+    while IFS= read -rd '' path; do shared[$path]=1; done < <(cat -- "$folder/existing" "$own" 2>/dev/null)
+    # Another job's result is not this one's to overwrite, however long it has been there.
+    for list in "${folder%/*}"/*/delivered.*; do
+        [[ $list == "$own" ]] || while IFS= read -rd '' path; do shared[$path]=; done <"$list"
+    done
     mirror "" && inventory >"$work/inventory.new" && mv -- "$work/inventory.new" "$work/inventory"
 }
 

@@ -52,7 +52,7 @@ pub(super) async fn gather(slurm: &Slurm, chain: &Chain, finished: &[Finished]) 
             .flat_map(|one| to_blame(&one.ended.node_list, &nodes))
             .collect(),
         cancelled: (finished.iter())
-            .any(|one| one.was_cancelled && (one.at.is_none() || one.at == last_end)),
+            .any(|one| one.ended.cancelled && (one.at.is_none() || one.at == last_end)),
     }
 }
 

@@ -44,9 +44,12 @@ pub(super) async fn judge(
         return Ok(());
     }
     chain.close();
-    // The hop ran out of memory, but it is the cancel that ended the chain.
+    // A hop may have run out of memory, and still it is the cancel that ended the chain.
+    let only_cancels = (chain.results().iter())
+        .all(|ended| ended.cancelled || ended.outcome == Some(Outcome::Completed));
     if let Some(end) = &mut chain.progress.end
-        && (finished.iter()).any(|one| one.was_cancelled && one.ended.outcome == Some(Outcome::Oom))
+        && only_cancels
+        && end.outcome == Some(Outcome::Oom)
     {
         end.outcome = Some(Outcome::Cancelled);
         end.stop = Stop::new("cancelled", &end.stop.message);

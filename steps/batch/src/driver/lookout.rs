@@ -34,8 +34,6 @@ pub(super) struct Finished {
     pub(super) at: Option<i64>,
     pub(super) time_limit: Option<Minutes>,
     pub(super) partition: Option<String>,
-    /// Whether it ended by a cancel. It may have run out of memory before that.
-    pub(super) was_cancelled: bool,
     /// Why its dependency failed, if that is what cancelled it.
     pub(super) unmet: Option<String>,
 }
@@ -46,6 +44,7 @@ impl Finished {
             ended: Ended {
                 id: id.to_string(),
                 outcome: None,
+                cancelled: false,
                 evidence: evidence.to_owned(),
                 warning: None,
                 exit_code: None,
@@ -58,7 +57,6 @@ impl Finished {
             at: None,
             time_limit: None,
             partition: None,
-            was_cancelled: false,
             unmet: None,
         }
     }
@@ -69,7 +67,7 @@ impl Finished {
             "Slurm has no record of it, as when a task is cancelled before it starts",
         );
         task.ended.outcome = Some(Outcome::Cancelled);
-        task.was_cancelled = true;
+        task.ended.cancelled = true;
         // It counts as the first to end, because the rest of its array went on.
         task.at = Some(i64::MIN);
         task
@@ -341,9 +339,9 @@ async fn finish(
         return Ok(forgotten);
     };
     let mut ended = forgotten.ended;
-    let was_cancelled = verdict.outcome == Outcome::Cancelled;
+    ended.cancelled = verdict.outcome == Outcome::Cancelled;
     // The other ranks may hang after one has run out of memory, until somebody cancels the job.
-    let before_cancel = was_cancelled.then(|| {
+    let before_cancel = ended.cancelled.then(|| {
         let mut record = record.clone();
         record.state = Some(State::parse("FAILED"));
         record.verdict()
@@ -382,7 +380,6 @@ async fn finish(
     }
     Ok(Finished {
         ended,
-        was_cancelled,
         unmet: None,
         at: record.ended,
         time_limit: record.time_limit,

@@ -173,6 +173,24 @@ async fn a_cancelled_array_is_not_retried_for_an_earlier_oom() {
     );
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_task_that_ran_out_and_was_then_cancelled_is_not_retried() {
+    const ROWS: &str = "JobID|State|End\n1_0|CANCELLED by 2001|10\n1_0.0|OUT_OF_MEMORY|5\n1_1|COMPLETED|99\n1_1.batch|COMPLETED|99\n";
+    let lab = Lab::needing(100).with(|call| {
+        if call.starts_with("sacct") {
+            Fate::Says(0, ROWS)
+        } else {
+            Fate::Answered
+        }
+    });
+    let chain = lab.follow(chain("--mem=2G --array=0-1")).await;
+    let first = crate::describe(chain.results()[0].outcome);
+    assert_eq!(
+        (&*requests(&chain), first, reason(&chain)),
+        ("--mem=2G", "ran out of memory", "cancelled")
+    );
+}
+
 /// How many calls a ladder makes when nothing goes wrong.
 async fn calls_of_a_ladder() -> usize {
     let lab = Lab::needing(6144);

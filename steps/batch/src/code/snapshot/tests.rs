@@ -101,6 +101,10 @@ fn what_a_job_writes_reaches_the_user_and_overwrites_nobody() {
             "b a",
         ),
         ("echo a >log; job 1 'echo b >>log'; cat log*", "a b"),
+        (
+            "job 1 'echo a >out'; folder=$top/.git/flow/j-2; mkdir \"$folder\"; snapshot freeze \"$top\" $(git rev-parse HEAD); job 2 'echo b >out'; cat out out.before-2",
+            "b a",
+        ),
         // A later hop writes over its own checkpoint.
         (
             "job 1 'echo a >state'; job 2 'echo b >state'; cat state*",
