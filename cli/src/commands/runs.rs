@@ -12,9 +12,14 @@ use crate::render::{Table, elapsed};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// First delete the records of runs older than this, such as 30d, unless they left something behind
+    /// First delete the runs and ended chains older than this, such as 30d, unless they left
+    /// something behind. Without an age: every ended chain with its snapshot, and no run
     #[arg(long, value_name = "AGE")]
-    prune: Option<Duration>,
+    #[expect(
+        clippy::option_option,
+        reason = "clap's way to say that the value is optional"
+    )]
+    prune: Option<Option<Duration>>,
 }
 
 /// One row of the list.
@@ -31,9 +36,9 @@ pub(crate) struct Summary {
     pub(crate) simulated: bool,
     /// How many things it made and has not removed.
     pub(crate) leftovers: usize,
-    /// Whether it goes on elsewhere, and so may have ended since its record was written.
-    #[serde(skip)]
-    pub(crate) detached: bool,
+    /// Set if it is a chain of `flow submit`.
+    #[serde(flatten)]
+    pub(crate) chain: Option<super::batch::Details>,
 }
 
 pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
@@ -41,7 +46,12 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     let mut pruned = 0;
     for folder in global.store()?.list()? {
         match summarize(&folder) {
-            Ok(summary) if args.prune.is_some_and(|age| summary.is_spent(age)) => {
+            Ok(summary)
+                if args
+                    .prune
+                    .flatten()
+                    .is_some_and(|age| summary.is_spent(age)) =>
+            {
                 folder.delete()?;
                 pruned += 1;
             }
@@ -49,11 +59,22 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
             Err(error) => say(&format!("warning: {error}")),
         }
     }
-    if args.prune.is_some() {
-        say(&format!("deleted {}", count(pruned, "run")));
+    let age = args
+        .prune
+        .map(|age| age.map(|age| age.0).unwrap_or_default());
+    let (chains, pruned_chains) = super::batch::current_summaries(age, global)?;
+    runs.extend(chains);
+    match (
+        args.prune,
+        count(pruned, "run"),
+        count(pruned_chains, "chain"),
+    ) {
+        (None, ..) => {}
+        (Some(None), _, chains) => say(&format!("deleted {chains}")),
+        (_, runs, _) if pruned_chains == 0 => say(&format!("deleted {runs}")),
+        (_, runs, chains) => say(&format!("deleted {runs} and {chains}")),
     }
-    runs.extend(super::batch::summaries(global)?);
-    runs.sort_by_key(Summary::began);
+    runs.sort_by_cached_key(Summary::began);
     runs.reverse();
     global.emit(&json!({"runs": runs}), || text(&runs))?;
     Ok(Exit::Success)
@@ -104,16 +125,23 @@ fn summarize(folder: &RunFolder) -> Result<Summary, StoreError> {
         duration_s: over.then_some(report.duration_s),
         simulated: report.simulated,
         leftovers: history.held().len(),
-        detached: false,
+        chain: None,
     })
 }
 
 fn text(runs: &[Summary]) -> String {
-    if runs.is_empty() {
-        return "no runs yet\n".to_owned();
+    let chains = runs.iter().filter(|run| run.chain.is_some()).count();
+    match (runs.len() - chains, chains) {
+        (0, 0) => "no runs yet\n".to_owned(),
+        (_, 0) => workflows_table(runs),
+        (0, _) => super::batch::table(runs),
+        _ => format!("{}\n{}", workflows_table(runs), super::batch::table(runs)),
     }
+}
+
+fn workflows_table(runs: &[Summary]) -> String {
     let mut table = Table::headed(["RUN", "WORKFLOW", "STATUS", "TOOK", "NOTE"]);
-    for run in runs {
+    for run in runs.iter().filter(|run| run.chain.is_none()) {
         let status = match (run.state, run.status) {
             (State::Live, _) => "running",
             (State::Interrupted, _) => "interrupted",
@@ -127,10 +155,6 @@ fn text(runs: &[Summary]) -> String {
             .then(|| "SIMULATED".to_owned())
             .into_iter()
             .chain(left)
-            .chain(
-                run.detached
-                    .then(|| "as last seen; `flow show` asks the cluster".to_owned()),
-            )
             .collect();
         table.row([
             &run.run,

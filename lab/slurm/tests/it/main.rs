@@ -2,10 +2,16 @@
 
 mod cgroup;
 mod chain;
+mod code;
+mod dependants;
 mod faults;
 mod hostlist;
+mod listing;
+mod logs;
 mod nccl;
+mod repeat;
 mod sbatch_step;
+mod snapshot;
 mod submit;
 mod sweep;
 mod tasks;
