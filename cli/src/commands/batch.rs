@@ -74,7 +74,7 @@ impl From<Error> for Failure {
 pub(crate) fn run(command: &Command, global: &Global) -> Result<Exit, Failure> {
     block_on(false, async {
         match command {
-            Command::Submit(args) => submit::run(args, global).await,
+            Command::Submit(args) => Box::pin(submit::run(args, global)).await,
             Command::Logs(args) => logs::run(args, global).await,
             Command::Cancel(args) => cancel::run(args, global).await,
             Command::Estimate(args) => estimate::run(args, global).await,

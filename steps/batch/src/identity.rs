@@ -60,7 +60,7 @@ impl Identity {
         let token = format!("{OURS}{}:{family}:{shape}:{chain}.h{hop}", self.key);
         [Some(&token), self.sweep.as_ref(), self.script.as_ref()]
             .into_iter()
-            .map_while(|part| part.cloned())
+            .map_while(Option::cloned)
             .collect::<Vec<_>>()
             .join(":")
     }

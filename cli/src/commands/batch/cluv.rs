@@ -44,7 +44,12 @@ pub(super) fn reorder(line: &mut JobLine, has_default: bool) -> Result<(), Diagn
         line.flags = line.flags.under(&flags);
         line.args.drain(..=dashes);
     } else if taken > 0 && (known > 0 || before.iter().any(|word| own_flag(word).is_some())) {
-        let spelt = [before, &[script.clone()], &line.args[dashes + 1..]].concat();
+        let spelt = [
+            before,
+            std::slice::from_ref(&script),
+            &line.args[dashes + 1..],
+        ]
+        .concat();
         return Err(Diagnostic::new(format!(
             "in cluv's order, only sbatch's flags may stand between {script} and `--`"
         ))

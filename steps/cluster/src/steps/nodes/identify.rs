@@ -103,9 +103,9 @@ pub(super) fn identify(
         node.hardware = hardware
             .map(|hardware| hardware.name.clone())
             .or(node.hardware.take());
-        node.service = shown_service(site, &platforms, labels)
+        shown_service(site, &platforms, labels)
             .unwrap_or(ANY_SERVICE)
-            .to_owned();
+            .clone_into(&mut node.service);
         // A board with an NVSwitch of its own can report a clique that joins it to nothing.
         node.clique
             .take_if(|_| hardware.is_some_and(|hardware| hardware.gpu_links.rack.is_none()));
