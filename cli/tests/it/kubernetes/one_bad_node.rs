@@ -55,6 +55,17 @@ fn among_three_nodes_or_more_the_slow_one_is_named() {
 }
 
 #[test]
+fn of_three_nodes_the_bad_one_is_named_wherever_it_stands() {
+    for kind in ["slow_nic, factor: 0.65", "wrong_results", "hang"] {
+        for node in ["gpu-0", "gpu-1", "gpu-2"] {
+            let fault = format!("{{node: {node}, kind: {kind}}}");
+            let ran = rehearse(&cluster(GB200, 3, &fault), &["gb200-eks"]).exited(1);
+            assert_eq!(blamed(&ran), [node.to_owned()].into(), "{fault}");
+        }
+    }
+}
+
+#[test]
 fn one_visit_to_72_nodes_finds_a_missing_flag_a_missing_gpu_and_a_slow_node() {
     let faults = "{kind: nvreg_unset, node: gpu-40}, {kind: gpu_missing, node: gpu-7}, {kind: slow_nic, node: gpu-55, factor: 0.65}";
     let ran = rehearse(&cluster(GB200, 72, faults), &["gb200-eks"]).exited(1);

@@ -93,7 +93,9 @@ impl StepType for Split {
             Roll::of(&params.nodes, &[]),
             Switches::new(&params.switches),
         );
-        let campaign = |members| {
+        let campaign = |members: Vec<_>| {
+            // Three nodes cannot be split, and only one of their three pairs is free of a bad node.
+            let tries_every_pair = members.len() == 3;
             let mut campaign = Campaign::new(
                 members,
                 vec![MEASURE],
@@ -102,11 +104,13 @@ impl StepType for Split {
                     from: 0,
                     to: 0,
                 }],
-                Pattern::Pairwise,
+                Pattern::Ring,
                 &switches,
             );
             campaign.subject = Subject::Nodes;
-            campaign.survey.skip_pattern();
+            if !tries_every_pair {
+                campaign.survey.skip_pattern();
+            }
             campaign
         };
         let groups = roll.by_node(&switches, |node| {
