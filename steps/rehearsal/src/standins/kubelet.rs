@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 
-use super::{StandIns, programs};
+use super::StandIns;
+use super::programs::{self, DoneJobs};
 use crate::control::{Controller, EPOCH};
 
 pub(super) struct Kubelets {
@@ -18,6 +19,7 @@ pub(super) struct Kubelets {
     pods: HashMap<String, (String, AbortHandle)>,
     tasks: JoinSet<()>,
     epoch: Instant,
+    done: DoneJobs,
 }
 
 impl Kubelets {
@@ -27,6 +29,7 @@ impl Kubelets {
             pods: HashMap::new(),
             tasks: JoinSet::new(),
             epoch: Instant::now(),
+            done: DoneJobs::default(),
         }
     }
 }
@@ -62,10 +65,10 @@ impl Controller for Kubelets {
                 .await?;
             } else if !pod.has_ended() && !self.pods.contains_key(pod.uid()) {
                 let (world, api, own) = (Arc::clone(&self.world), api.clone(), pod.clone());
-                let epoch = self.epoch;
+                let (epoch, done) = (self.epoch, self.done.clone());
                 let task = self.tasks.spawn(async move {
                     if let Some(node) = world.model.node(own.node())
-                        && let Err(error) = run(&world, &api, epoch, node, &own).await
+                        && let Err(error) = run(&world, &api, epoch, node, &own, &done).await
                     {
                         tracing::debug!(%error, pod = own.name(), "the pod is no longer played");
                     }
@@ -84,6 +87,7 @@ async fn run(
     epoch: Instant,
     node: &Node,
     pod: &Object,
+    done: &DoneJobs,
 ) -> Result<(), ApiError> {
     let address = Kind::POD.of(pod);
     let report = async |phase, state| {
@@ -110,7 +114,7 @@ async fn run(
     }
     let output = world.logs.begin(pod.name());
     report("Running", json!({"running": {"startedAt": EPOCH}})).await?;
-    let code = programs::run(world, api, epoch, node, pod, output).await?;
+    let code = programs::run(world, api, epoch, node, pod, output, done).await?;
     let (phase, reason) = if code == 0 {
         ("Succeeded", "Completed")
     } else {

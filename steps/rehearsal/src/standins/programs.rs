@@ -1,5 +1,6 @@
 //! Reads a pod's command, and prints what the hardware model says that it would.
 
+use std::collections::HashSet;
 use std::future::pending;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use flow_hardware::Fabric;
 use flow_kube::{Api, ApiError, Json, Kind, Mirror, Object};
 use flow_model::{Host, Launch, Node};
 use serde_json::Value;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::jobset::{NAME_LABEL, ROLE_LABEL};
@@ -17,6 +19,9 @@ use crate::task::MARK;
 const INDEX: &str = "batch.kubernetes.io/job-completion-index";
 const JOB_LABEL: &str = "batch.kubernetes.io/job-name";
 
+/// The uids of the Jobs whose launcher has told its workers that it is done.
+pub(super) type DoneJobs = watch::Sender<HashSet<String>>;
+
 /// Gives the exit code. What it does not know, such as `sshd`, runs until the pod is deleted.
 pub(super) async fn run(
     world: &StandIns,
@@ -25,6 +30,7 @@ pub(super) async fn run(
     node: &Node,
     pod: &Object,
     output: Output,
+    done: &DoneJobs,
 ) -> Result<i32, ApiError> {
     let container = &pod["spec"]["containers"][0];
     let words = container["command"]
@@ -43,7 +49,17 @@ pub(super) async fn run(
         .iter()
         .position(|word| word.rsplit('/').next() == Some("mpirun"))
     {
-        return mpi(world, api, pod, &argv[start..], &output).await;
+        let job = pod["metadata"]["ownerReferences"][0]["uid"].text();
+        // In a plain Job every pod has the command line. Pod 0 runs it, and the others wait for that.
+        if index(pod) != 0 {
+            let _ = done.subscribe().wait_for(|jobs| jobs.contains(job)).await;
+            return Ok(0);
+        }
+        let code = mpi(world, api, pod, &argv[start..], &output).await?;
+        if code == 0 {
+            done.send_if_modified(|jobs| jobs.insert(job.to_owned()));
+        }
+        return Ok(code);
     }
     match argv.as_slice() {
         [program, seconds]
@@ -57,6 +73,11 @@ pub(super) async fn run(
     Ok(0)
 }
 
+fn index(pod: &Object) -> u32 {
+    let index = pod["metadata"]["annotations"][INDEX].text();
+    index.parse().unwrap_or(0)
+}
+
 async fn mpi(
     world: &StandIns,
     api: &Api,
@@ -64,16 +85,6 @@ async fn mpi(
     argv: &[String],
     output: &Output,
 ) -> Result<i32, ApiError> {
-    let index = |pod: &Object| {
-        pod["metadata"]["annotations"][INDEX]
-            .text()
-            .parse::<u32>()
-            .unwrap_or(0)
-    };
-    // In a plain Job every pod has the command line, and only pod 0 runs it.
-    if index(pod) != 0 {
-        return pending().await;
-    }
     let after = |flag: &'static str| {
         argv.windows(2)
             .filter(move |pair| pair[0] == flag)

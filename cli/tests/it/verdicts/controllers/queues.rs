@@ -211,6 +211,15 @@ fn no_jobs_time_in_the_queue_counts_against_the_timeout() {
 }
 
 #[test]
+fn cliques_take_turns_in_a_queue_with_room_for_one() {
+    let sandbox = site(CLIQUES, &one_flavor(MAPPING));
+    for carrier in CARRIERS {
+        let ran = run(&sandbox, &["nccl", "--only", "nvls", "--set", carrier]).exited(0);
+        assert_eq!(ran.json()["coverage"]["tested"], 8, "{carrier}");
+    }
+}
+
+#[test]
 fn a_job_that_hangs_gives_its_quota_to_the_others() {
     let nodes = format!("{CLIQUES}\nfaults: [{{kind: hang, node: gpu-0}}]");
     let sandbox = site(&nodes, &one_flavor(MAPPING));
