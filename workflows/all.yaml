@@ -215,9 +215,10 @@ steps:
           slurm: ${{ inputs.slurm }}
           defer_verdict: true
       verify:
+        after: launch # what did run is judged, even if other nodes' job did not
         uses: nccl.verify
         with:
-          job: ${{ steps.launch.outputs.job }}
+          job: '${{ steps.launch.outputs.job | default({"launches": []}) }}'
           transport: net
           min_busbw: ${{ inputs.net_min }}
 
@@ -239,9 +240,10 @@ steps:
           slurm: ${{ inputs.slurm }}
           defer_verdict: true
       verify:
+        after: launch # what did run is judged, even if other nodes' job did not
         uses: nccl.verify
         with:
-          job: ${{ steps.launch.outputs.job }}
+          job: '${{ steps.launch.outputs.job | default({"launches": []}) }}'
           transport: net
 
   split:
@@ -276,17 +278,34 @@ steps:
           slurm: ${{ inputs.slurm }}
           defer_verdict: true
       verify:
+        after: launch # what did run is judged, even if other nodes' job did not
         uses: nccl.verify
         with:
-          job: ${{ steps.launch.outputs.job }}
+          job: '${{ steps.launch.outputs.job | default({"launches": []}) }}'
           transport: nvls
           min_busbw: ${{ inputs.nvls_min }}
     outputs:
       good: ${{ steps.verify.outputs.good }}
       bad: ${{ steps.verify.outputs.bad }}
+      suspects: >- # the nodes of the cliques whose run was slow, wrong or hung
+        ${{ steps.launch.outputs.nodes | rejectattr("name", "in", steps.verify.outputs.good | default([]))
+          if steps.verify.status in ["fail", "error"] or steps.launch.outputs.cut_short | default(false) else [] }}
+
+  split-nvls:
+    after: nvls
+    when: steps.nvls.outputs.suspects | default([]) | length >= 3
+    uses: nccl.split
+    with:
+      nodes: ${{ steps.nvls.outputs.suspects }}
+      run:
+        variant: nvls
+        max_bytes: ${{ inputs.max_bytes }}
+        env: ${{ inputs.env }}
+        image: ${{ inputs.nccl_image }}
+        slurm: ${{ inputs.slurm }}
 
   roster:
-    after: [gpu, nics, ping, tcp, rdma, nvreg, nccl, all-gather, split, nvls]
+    after: [gpu, nics, ping, tcp, rdma, nvreg, nccl, all-gather, split, nvls, split-nvls]
     uses: fabric.roster
     with:
       nodes: ${{ steps.nodes.outputs.selected }}
@@ -336,7 +355,7 @@ steps:
           good: ${{ steps.split.outputs.good | default(none) }}
         - status: ${{ steps.nvls.status }}
           good: ${{ steps.nvls.outputs.good | default(none) }}
-          bad: ${{ steps.nvls.outputs.bad | default(none) }}
+          bad: ${{ steps.nvls.outputs.bad | default([]) + steps["split-nvls"].outputs.bad | default([]) }}
 
   mark:
     if: inputs.mark != "none"

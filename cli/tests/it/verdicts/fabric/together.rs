@@ -65,3 +65,31 @@ fn one_node_without_the_driver_flag_holds_back_no_other() {
         );
     }
 }
+
+#[test]
+fn a_node_that_spoils_only_nvlink_is_bad_and_its_clique_unproven() {
+    for kind in ["slow_nvlink, factor: 0.6", "imex_down"] {
+        let nodes = format!(
+            "cluster: 1\nnodes: [{{ name: n, count: 6, type: nvl72-gb200-ib, nodes_per_clique: 3 }}]\n\
+             faults: [{{ node: n-3, kind: {kind} }}]"
+        );
+        let ran = rehearse("all", &nodes, &["tests=[]"]).exited(1);
+        assert_eq!(ran.step("nvls")["status"], "fail");
+        let outputs = &ran.json()["outputs"];
+        assert_eq!(
+            (&outputs["good_list"], &outputs["bad_list"]),
+            (&json!("n-0,n-1,n-2"), &json!("n-3")),
+            "{kind}"
+        );
+    }
+}
+
+#[test]
+fn a_job_that_ran_is_judged_although_another_types_job_could_not_start() {
+    let nodes = "cluster: 1\n\
+        nodes: [{ name: n, count: 2, type: hgx-h100-ib }, { name: b, count: 2, type: BM.GPU.B200.8 }]\n\
+        faults: [{ node: b-0, kind: unschedulable }, { node: n-1, kind: wrong_results }]";
+    let ran = rehearse("all", nodes, &["tests=[]"]).exited(1);
+    assert_eq!(ran.step("nccl/launch")["reason"], "unschedulable");
+    assert_eq!(ran.step("nccl/verify")["reason"], "wrong_results");
+}
