@@ -244,6 +244,7 @@ mod tests {
             ("PHP's json", r#"k9 \"\u00e9\/<'$&\\k9"#),
             ("JSON in JSON", r#"k9 \\\"é/<'$&\\\\k9"#),
             ("Python's repr", r#"k9 "é/<\'$&\\k9"#),
+            ("Python's bytes", r#"k9 "\xc3\xa9/<\'$&\\k9"#),
             ("printf %q", r#"k9\ \"é/\<\'\$\&\\k9"#),
             ("declare -p", r#"k9 \"é/<'\$&\\k9"#),
             ("a form", "k9+%22%C3%A9%2F%3C%27%24%26%5Ck9"),

@@ -103,6 +103,8 @@ fn in_quotes(text: &str) -> Vec<String> {
             _ => special.contains(c).then(|| format!("\\{c}")),
         })
     };
+    let bytes = text.as_bytes().escape_ascii().to_string();
+    let bytes = bytes.replace("\\\"", "\"");
     vec![
         // Shells: `set -x`, Python's shlex, `declare -p` and `printf %q`.
         text.replace('\'', r"'\''"),
@@ -119,6 +121,9 @@ fn in_quotes(text: &str) -> Vec<String> {
         // Our own tables and messages.
         text.escape_debug().to_string(),
         crate::text::printable(text).into_owned(),
+        // Python's repr of bytes, in either kind of quotes.
+        bytes.clone(),
+        bytes.replace(r"\'", "'"),
     ]
 }
 
