@@ -11,6 +11,9 @@ use crate::gpu::Gpu;
 /// What the temperature's register reads as, in degrees, when the GPU has left the bus.
 const ALL_BITS_SET: u64 = 511;
 
+/// The compute modes in which one GPU shows as several.
+const SPLIT_MODES: [&str; 4] = ["DPX", "TPX", "QPX", "CPX"];
+
 /// `rocm-smi`. Its columns differ in every release, so each value is known by its unit.
 pub(crate) fn concise(text: &str) -> Option<Vec<Gpu>> {
     let is_header = |line: &str| {
@@ -34,7 +37,10 @@ pub(crate) fn concise(text: &str) -> Option<Vec<Gpu>> {
             clockless.insert(gpu.index);
         }
     }
-    let mut gpus = devices(gpus);
+    // Where no GPU is split, a silent row is a GPU of its own, however regular such rows are.
+    if SPLIT_MODES.iter().any(|mode| text.contains(mode)) {
+        gpus = devices(gpus);
+    }
     // The guest of a virtual function sees no sensor on any GPU.
     let some_answer = gpus.iter().any(|gpu| gpu.clocks.temperature.is_some());
     for gpu in &mut gpus {

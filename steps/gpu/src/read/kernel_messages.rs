@@ -58,7 +58,14 @@ const fn message(
 
 /// It stands first, because its lines start with the name of the device's own driver.
 static PCIE: Source = Source {
-    marks: &["AER", "DPC", "PCIe Bus Error", "pciehp", "power state"],
+    marks: &[
+        "AER",
+        "DPC",
+        "PCIe Bus Error",
+        "pciehp",
+        "power state",
+        "giving up",
+    ],
     component: Component::Node,
     messages: &[
         message(
@@ -80,7 +87,7 @@ static PCIE: Source = Source {
             "pcie_error",
             "the device does not answer on the PCIe bus",
             CHECK_SLOT,
-            "(nvidia|amdgpu|mlx5_core|vfio-pci) .*change power state.*inaccessible",
+            "(nvidia|amdgpu|mlx5_core|vfio-pci) .*(change power state.*inaccessible|not ready [0-9]+ms after .*giving up)",
         ),
         message(
             Warn,
@@ -143,7 +150,7 @@ static NVIDIA: Source = Source {
             "gpu_init_failed",
             "the driver could not start the GPU",
             POWER_CYCLE,
-            "RmInitAdapter failed|rm_init_adapter failed|Cannot initialize GSP|WPR2 already up|failed to wait for GFW|No interrupts of any type",
+            "RmInitAdapter failed|rm_init_adapter failed|Cannot initialize GSP|WPR2 already up|failed to wait for GFW|No interrupts of any type|Failed to copy vbios|Max GSP-RM boot attempts exceeded",
         ),
         message(
             Fail,
@@ -151,6 +158,13 @@ static NVIDIA: Source = Source {
             "the driver could not take the GPU",
             "read the NVRM lines before this one: the BIOS may give the GPU no address space, or the driver may not support it",
             "nvidia(: probe of| [0-9a-f:.]+: probe with).* failed|NVIDIA probe routine failed|I/O region assigned to your NVIDIA device is invalid|None of the NVIDIA devices were initialized",
+        ),
+        message(
+            Fail,
+            "gpu_init_failed",
+            "the GPU does not work with NVIDIA's proprietary kernel modules",
+            "install the open kernel modules of the NVIDIA driver",
+            "requires use of the NVIDIA open kernel modules",
         ),
         message(
             Fail,
@@ -196,6 +210,13 @@ static NVIDIA: Source = Source {
         ),
         message(
             Warn,
+            "gpu_hung",
+            "the GPU hung, which an application can cause too",
+            WATCH,
+            "GPU is probably locked|Error while waiting for GPU progress",
+        ),
+        message(
+            Warn,
             "driver_not_bound",
             "the NVIDIA driver was given no GPU, or not all",
             "see which driver holds them with `lspci -k`",
@@ -227,14 +248,14 @@ static AMDGPU: Source = Source {
             "reset_failed",
             "a reset of the GPU failed",
             POWER_CYCLE,
-            "(GPU|ASIC|[Mm]ode ?[12]) reset([(][0-9]+[)])? failed|GPU Recovery Failed|GPU reset end with ret = -|resume of IP block .*failed",
+            "(GPU|ASIC|[Mm]ode ?[12]) reset([(][0-9]+[)])? failed|GPU Recovery Failed|GPU reset end with ret = -|resume of IP block .*failed|amdgpu_device_ip_resume failed|PSP resume failed",
         ),
         message(
             Fail,
             "gpu_init_failed",
             "the driver could not start the GPU",
             POWER_CYCLE,
-            "Fatal error during GPU init|_init of IP block .*failed|amdgpu_device_ip_init failed|amdgpu.*probe .*failed with error",
+            "Fatal error during GPU init|_init of IP block .*failed|amdgpu_device_ip_init failed|amdgpu.*probe .*failed with error|PSP (load [a-z_]+|firmware loading) failed|kfd.*NOT added due to errors",
         ),
         message(
             Fail,
@@ -269,7 +290,7 @@ static AMDGPU: Source = Source {
             "gpu_hung",
             "the GPU hung or was reset, which an application can cause too",
             WATCH,
-            "ring [^ ]+ (timeout|test failed)|GPU reset begin|MES failed to respon|qcm fence wait loop timeout",
+            "ring [^ ]+ (timeout|test failed)|GPU reset begin|MES failed to respon|qcm fence wait loop timeout|ib ring test failed|IB test failed on|might be in (an )?unrecoverable state",
         ),
         message(
             Warn,
@@ -337,8 +358,21 @@ static MLX5: Source = Source {
     ],
 };
 
+/// These only warn, because such a NIC often serves the host and is no rail.
+static OTHER_NICS: Source = Source {
+    marks: &["bnxt", "mlx4"],
+    component: Component::Nic,
+    messages: &[message(
+        Warn,
+        "nic_failed",
+        "the NIC's firmware crashed or stopped answering",
+        RESET_NIC,
+        "bnxt.*(FW STALL Detected|Fatal firmware reset event)|mlx4_core.*Internal error detected",
+    )],
+};
+
 static HOST: Source = Source {
-    marks: &["Hardware Error", "EDAC", "Kernel panic", "mce: "],
+    marks: &["Hardware Error", "EDAC", "Kernel panic", "mce: ", "BUG"],
     component: Component::Node,
     messages: &[
         message(
@@ -362,13 +396,28 @@ static HOST: Source = Source {
             READ_BMC,
             "event severity: recoverable",
         ),
+        message(
+            Warn,
+            "kernel_oops",
+            "the kernel or a driver crashed, and the node kept running",
+            "reboot the node; the call trace after this line names the driver",
+            "BUG: (kernel NULL pointer|unable to handle)|kernel BUG at ",
+        ),
     ],
 };
 
-static SOURCES: [&Source; 6] = [&PCIE, &NVSWITCH, &NVIDIA, &AMDGPU, &MLX5, &HOST];
+static SOURCES: [&Source; 7] = [
+    &PCIE,
+    &NVSWITCH,
+    &NVIDIA,
+    &AMDGPU,
+    &MLX5,
+    &OTHER_NICS,
+    &HOST,
+];
 
 /// The patterns of each of [`SOURCES`], compiled.
-static SETS: LazyLock<[RegexSet; 6]> = LazyLock::new(|| {
+static SETS: LazyLock<[RegexSet; 7]> = LazyLock::new(|| {
     SOURCES.map(|source| RegexSet::new(source.patterns()).expect("the patterns are valid"))
 });
 

@@ -10,7 +10,35 @@ use crate::read::kernel;
 use crate::scripts;
 
 /// Messages about the device at 0000:3b:00.0, which `@` stands for.
-const FAULTS: [(Status, Component, &str); 28] = [
+const FAULTS: [(Status, Component, &str); 36] = [
+    (
+        Fail,
+        Gpu,
+        "nvidia @: not ready 65535ms after FLR; giving up",
+    ),
+    (
+        Fail,
+        Gpu,
+        "NVRM: GPU @: Failed to copy vbios to system memory.",
+    ),
+    (Fail, Gpu, "amdgpu @: amdgpu: PSP load sos failed!"),
+    (
+        Fail,
+        Gpu,
+        "amdgpu @: amdgpu: amdgpu_device_ip_resume failed (-5).",
+    ),
+    (Warn, Gpu, "amdgpu @: amdgpu: ib ring test failed (-110)."),
+    (
+        Warn,
+        Gpu,
+        "amdgpu @: amdgpu: The cp might be in an unrecoverable state",
+    ),
+    (
+        Warn,
+        Nic,
+        "bnxt_en @: QPLIB: bnxt_re_is_fw_stalled: FW STALL Detected.",
+    ),
+    (Warn, Nic, "mlx4_core @: Internal error detected:"),
     (
         Fail,
         Gpu,
@@ -137,6 +165,9 @@ EDAC MC0: 1 CE memory read error on CPU_SrcID#0
 nvidia: module verification failed: signature and/or required key missing - tainting kernel
 NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  580.105.08
 nvidia-nvswitch2: open (major=510)
+nvidia 0000:3b:00.0: not ready 1023ms after FLR; waiting
+kfd kfd: amdgpu: added device 1002:74a1
+amdgpu 0000:3b:00.0: amdgpu: PSP is resuming...
 amdgpu 0000:3b:00.0: amdgpu: RAS INFO: ras initialized successfully, hardware ability[7fff]
 amdgpu 0000:3b:00.0: amdgpu: socket: 1, die: 0, 0 new uncorrectable hardware errors detected in umc block
 amdgpu 0000:3b:00.0: amdgpu: 12 correctable hardware errors detected in umc block, no user action is needed.
@@ -297,4 +328,32 @@ pub(super) fn the_collector_keeps_every_fault_and_little_else() {
         ),
         (Some(0.5), FAULTS.len())
     );
+}
+
+#[test]
+fn messages_that_never_name_a_device_count_too() {
+    for (message, status, reason) in [
+        (
+            "NVRM: installed in this system requires use of the NVIDIA open kernel modules.",
+            Fail,
+            "gpu_init_failed",
+        ),
+        (
+            "kfd kfd: amdgpu: device 1002:74a1 NOT added due to errors",
+            Fail,
+            "gpu_init_failed",
+        ),
+        (
+            "NVRM: RC watchdog: GPU is probably locked!",
+            Warn,
+            "gpu_hung",
+        ),
+        (
+            "BUG: kernel NULL pointer dereference, address: 0000000000000008",
+            Warn,
+            "kernel_oops",
+        ),
+    ] {
+        assert_verdict(&stamped("[9.0] ", message), status, reason);
+    }
 }

@@ -123,6 +123,21 @@ fn rocms_table_tells_a_silent_gpu_from_a_partition() {
 }
 
 #[test]
+fn silent_rows_at_regular_steps_are_partitions_only_if_the_gpu_is_split() {
+    for (mode, status, reason) in [("SPX", Fail, "gpu_lost"), ("CPX", Warn, "ecc_unmeasured")] {
+        for rows in [2, 8] {
+            let mut lines = vec![
+                "GPU  Temp  Power  Partitions  SCLK  MCLK  Fan  Perf  VRAM%  GPU%".to_owned(),
+                format!("0  41.0°C  130.0W  NPS1, {mode}  132Mhz  900Mhz  0%  auto  0%  0%"),
+            ];
+            let silent = |at| format!("{at}  N/A  N/A  N/A, N/A  None  None  0%  unknown  0%  0%");
+            lines.extend((1..rows).map(silent));
+            assert_verdict(&lines.join("\n"), status, reason);
+        }
+    }
+}
+
+#[test]
 fn both_tables_of_amd_smi_show_uncorrectable_errors() {
     for (errors, status, reason) in [(0, Pass, ""), (3, Fail, "ecc_uncorrected")] {
         let overview = format!(
