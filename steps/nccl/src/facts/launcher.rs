@@ -192,10 +192,10 @@ const COMPLAINT: Cause = Cause {
     ..USUAL
 };
 
-/// The launcher's word that a rank died, which explains why its peers lost their connections.
-pub(super) static KILLED: &Cause = &COMPLAINTS[2];
+/// The launcher's word that a rank or a node died, which explains why its peers lost it.
+pub(super) static DEATHS: [&Cause; 2] = [&COMPLAINTS[2], &COMPLAINTS[3]];
 
-static COMPLAINTS: [Cause; 4] = [
+static COMPLAINTS: [Cause; 5] = [
     Cause {
         reason: "gpu_count",
         texts: &["Invalid number of GPUs"],
@@ -211,9 +211,20 @@ static COMPLAINTS: [Cause; 4] = [
         ..COMPLAINT
     },
     Cause {
-        texts: &["exited on signal", "Segmentation fault", "Out Of Memory"],
+        texts: &[
+            "exited on signal",
+            "Segmentation fault",
+            "Bus error",
+            "Out Of Memory",
+        ],
         summary: "a rank crashed or was killed",
         fix: "read that host's kernel log and the job's memory limit; a bus error means that /dev/shm is too small",
+        ..COMPLAINT
+    },
+    Cause {
+        texts: &["Node failure on", "DUE TO NODE FAILURE"],
+        summary: "Slurm lost a node of the job",
+        fix: "find the node and Slurm's reason with `sinfo -R`, and read that node's kernel log",
         ..COMPLAINT
     },
     Cause {

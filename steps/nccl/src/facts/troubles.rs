@@ -56,10 +56,10 @@ impl Troubles {
         self.add(cause, HostId::default(), line.text, || line.cite());
     }
 
-    /// The launcher's word that a rank crashed or was killed.
+    /// The launcher's word that a rank crashed or was killed, or that its node was lost.
     pub(crate) fn killed(&self) -> Option<&Trouble> {
-        let mut known = self.known.iter();
-        known.find(|trouble| ptr::eq(trouble.cause, launcher::KILLED))
+        let is_death = |cause: &Cause| launcher::DEATHS.iter().any(|death| ptr::eq(cause, *death));
+        self.known.iter().find(|trouble| is_death(trouble.cause))
     }
 
     /// Of the troubles that `count`, the first of those that tell most.

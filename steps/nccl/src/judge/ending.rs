@@ -86,7 +86,11 @@ fn troubles(case: &mut Case) {
     } else {
         Status::Fail
     };
-    let killed = troubles.killed().filter(|_| weight == Weight::Echo);
+    // A network error can itself make ranks die, so only an earlier death explains one.
+    let killed = troubles.killed().filter(|death| {
+        weight == Weight::Echo
+            || (weight == Weight::Symptom && death.citation.line < main.citation.line)
+    });
     let summary = &killed.unwrap_or(main).summary;
     case.run.failure.get_or_insert_with(|| summary.clone());
     report(case, status, main, killed);
@@ -118,7 +122,7 @@ fn report(case: &mut Case, status: Status, trouble: &Trouble, explains: Option<&
         .citing(explains.map(|death| &death.citation))
         .citing([&trouble.citation]);
     match cause.blame {
-        Blame::Host if !is_everywhere => raised.on(hosts),
+        Blame::Host if !is_everywhere && explains.is_none() => raised.on(hosts),
         Blame::Host | Blame::Unknown => raised.seen_from(&hosts),
         Blame::Setup => raised.seen_from(&hosts).in_setup(),
     };

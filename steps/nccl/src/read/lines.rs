@@ -1,14 +1,15 @@
-//! Splits a stream into clean lines: no colour codes, no carriage returns, valid UTF-8.
+//! Splits a stream into clean lines: no colour codes, no carriage returns, plain spaces, valid UTF-8.
 
 use std::io::{self, ErrorKind, Read};
 
-use memchr::{memchr, memchr3_iter, memrchr2};
+use memchr::{memchr, memchr3_iter, memmem, memrchr2};
 
 use crate::facts::Line;
 
 /// A line longer than this is read in pieces, so that no input can make memory grow.
 const BUFFER: usize = 128 << 10;
 const ESCAPE: u8 = 0x1b;
+const NO_BREAK_SPACE: &str = "\u{a0}";
 
 /// Lines are numbered as `grep -n` does it: a carriage return ends a line but does not count.
 pub(super) fn for_each(mut input: impl Read, mut visit: impl FnMut(Line<'_>)) -> io::Result<()> {
@@ -43,6 +44,14 @@ fn split(bytes: &[u8], number: &mut u64, visit: &mut impl FnMut(Line<'_>)) {
     } else {
         lossy = String::from_utf8_lossy(bytes);
         &lossy
+    };
+    // A log that was copied from a web page has no-break spaces.
+    let respaced;
+    let block = if memmem::find(block.as_bytes(), NO_BREAK_SPACE.as_bytes()).is_some() {
+        respaced = block.replace(NO_BREAK_SPACE, " ");
+        &respaced
+    } else {
+        block
     };
     let mut emit = |text: &str, number: u64, coloured: bool| {
         if coloured {

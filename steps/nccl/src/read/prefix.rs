@@ -8,16 +8,69 @@ use rustc_hash::FxHasher;
 use super::scan::leading_number;
 
 const STREAM_TAGS: [&str; 2] = ["<stdout>:", "<stderr>:"];
+/// What a mail or a ticket puts before a quoted line.
+const QUOTE: &str = ">";
 
 /// Strips the prefixes of mpirun, srun, kubectl and their like, which stack in any order.
 pub(super) fn strip(mut text: &str) -> &str {
     loop {
         text = text.trim_ascii_start();
-        match strip_bracket(text).or_else(|| strip_word(text)) {
+        match strip_one(text) {
             Some(rest) => text = rest,
             None => return text,
         }
     }
+}
+
+fn strip_one(text: &str) -> Option<&str> {
+    match text.bytes().next()? {
+        b'[' => strip_bracket(text).or_else(|| strip_word(text)),
+        b'>' => text.strip_prefix(QUOTE),
+        b'(' => strip_task(text).or_else(|| strip_word(text)),
+        b'A'..=b'Z' | b'a'..=b'z' => strip_word(text)
+            .or_else(|| strip_service(text))
+            .or_else(|| strip_syslog(text)),
+        _ => strip_word(text),
+    }
+}
+
+/// `(head, rank=0, pid=7) `, as Ray and SkyPilot print it.
+fn strip_task(text: &str) -> Option<&str> {
+    let (inside, rest) = text.split_once(')')?;
+    inside.contains("pid=").then_some(rest)
+}
+
+/// `launcher-1  | ` from Docker Compose.
+fn strip_service(text: &str) -> Option<&str> {
+    text.split_once(' ')?.1.trim_ascii_start().strip_prefix('|')
+}
+
+/// `Jan  2 03:04:05 host program[7]: ` from syslog or `journalctl`.
+fn strip_syslog(text: &str) -> Option<&str> {
+    let (date, rest) = text.split_at_checked("Jan  2 03:04:05 ".len())?;
+    let [
+        _,
+        _,
+        _,
+        b' ',
+        _,
+        _,
+        b' ',
+        _,
+        _,
+        b':',
+        _,
+        _,
+        b':',
+        _,
+        _,
+        b' ',
+    ] = date.as_bytes()
+    else {
+        return None;
+    };
+    let (_host, rest) = rest.split_once(' ')?;
+    strip_word(rest)
 }
 
 /// What a line's prefixes say of the process that printed it, without the time and the stream.
@@ -33,14 +86,14 @@ impl Label {
         let (mut hasher, mut label) = (FxHasher::default(), Self::default());
         loop {
             text = text.trim_ascii_start();
-            let Some(rest) = strip_bracket(text).or_else(|| strip_word(text)) else {
+            let Some(rest) = strip_one(text) else {
                 return label;
             };
             let prefix = &text[..text.len() - rest.len()];
             let prefix = prefix.split('<').next().unwrap_or(prefix);
             let is_time = prefix.matches(':').count() > 1
                 || matches!(prefix.as_bytes(), [_, _, _, _, b'-', _, _, b'-', _, _]);
-            if !is_time {
+            if !is_time && prefix != QUOTE {
                 prefix.hash(&mut hasher);
                 label.hash = hasher.finish();
                 label.names_a_place |= !numbers_a_rank(prefix);

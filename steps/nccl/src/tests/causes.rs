@@ -118,6 +118,27 @@ fn without_warnings_the_rank_that_did_not_merely_lose_its_peer_is_quoted() {
 }
 
 #[test]
+fn a_host_whose_peer_died_first_is_not_blamed_for_its_retries() {
+    let retries = warning("n0", "net_ib.cc:1", RETRIES);
+    for (death, says) in [
+        ("[n1:7] Signal: Segmentation fault (11)\n", "a rank crashed"),
+        ("[n1:7] Signal: Bus error (7)\n", "a rank crashed"),
+        ("srun: error: n1: task 8: Out Of Memory\n", "a rank crashed"),
+        ("srun: error: Node failure on n1\n", "Slurm lost a node"),
+    ] {
+        let first = concern(&(H100.beginning() + death + &retries));
+        assert!(first.summary.starts_with(says), "{first:?}");
+        assert_eq!(first.hosts, [""; 0]);
+        let later = concern(&(H100.beginning() + &retries + death));
+        assert!(
+            later.summary.contains("retries exceeded") && !later.summary.contains(says),
+            "{later:?}"
+        );
+        assert_eq!(later.hosts, ["n0"]);
+    }
+}
+
+#[test]
 fn advice_is_for_the_fabric_that_the_run_used() {
     let libfabric = "NET/OFI Request 0x1 completed with error. RC: 5. Error: unknown error";
     let (ib, efa) = (H100.beginning(), NET.beginning());

@@ -49,7 +49,21 @@ fn statistics(line: &str) -> String {
 fn however_a_log_was_saved_it_means_the_same() {
     let log = NET.text();
     let (first, second) = log.as_bytes().split_at(log.len() / 2);
-    let variants: [(&str, Vec<u8>); 17] = [
+    let variants: [(&str, Vec<u8>); 22] = [
+        ("quoted", each_line(|line| format!("> > {line}")).into()),
+        ("no-break spaces", log.replace("  ", "\u{a0} ").into()),
+        (
+            "journalctl",
+            each_line(|line| format!("Jan  2 03:04:05 login run.sh[7]: {line}")).into(),
+        ),
+        (
+            "Compose",
+            each_line(|line| format!("launcher-1  | {line}")).into(),
+        ),
+        (
+            "SkyPilot",
+            each_line(|line| format!("(head, rank=0, pid=7) {line}")).into(),
+        ),
         (
             "RCCL's settings",
             log.replace(
