@@ -125,6 +125,8 @@ fn inspect(path: &Path, text: &str, args: &Args) -> Inspected {
     .unzip();
     let why = if text.trim().is_empty() {
         "the file is empty"
+    } else if text.contains("busbw") || text.contains(" NCCL INFO ") {
+        "this is a log of NCCL; judge it with `flow nccl`"
     } else {
         "not recognised as the output of a GPU, RDMA or network tool, the kernel or sacct; a table needs its header"
     };

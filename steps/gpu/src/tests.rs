@@ -302,6 +302,10 @@ fn nvlink_5_counts_its_recoveries_once_and_a_sleeping_link_is_up() {
     assert_verdict(&recoveries(0, 0), Pass, "");
     assert_verdict(&recoveries(2, 0), Warn, "nvlink_errors");
     assert_verdict(&recoveries(2, 7), Fail, "nvlink_errors");
+    for (bad, is_down) in [(0, false), (7, true)] {
+        let findings = format!("{:?}", read(&recoveries(2, bad)).findings);
+        assert_eq!(findings.contains("could not be retrained"), is_down);
+    }
     assert_eq!(
         read(&recoveries(2, 7)).facts["errors"]["0"],
         json!({"link_recovery_failed_events": 7, "link_recovery_successful_events": 2})

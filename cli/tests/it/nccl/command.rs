@@ -108,3 +108,10 @@ fn the_manuals_own_hardware_type_is_found_by_name_and_by_path() {
         .exited(2)
         .says("ours.yaml:5:");
 }
+
+#[test]
+fn inspect_names_the_command_for_a_log_of_nccl() {
+    let sandbox = Sandbox::with_file("a.log", SYNTHETIC);
+    let said = sandbox.flow(&["inspect", "a.log"]).exited(3).stdout;
+    assert!(said.contains("judge it with `flow nccl`"), "{said}");
+}

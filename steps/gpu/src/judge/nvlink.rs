@@ -91,12 +91,12 @@ pub(crate) fn errors(links: &Links, retrained: Status) -> Option<Finding> {
     let evidence: Vec<String> = counted()
         .map(|(name, count)| format!("{name}: {count}"))
         .collect();
-    let problem = Problem::new(
-        status,
-        "nvlink_errors",
-        "its NVLinks have counted errors since the driver started",
-    )
-    .with_fix(FIX);
+    let summary = if counted().any(|(name, _)| name == FAILED_RECOVERIES) {
+        "an NVLink went down and could not be retrained since the driver started"
+    } else {
+        "its NVLinks have counted errors since the driver started"
+    };
+    let problem = Problem::new(status, "nvlink_errors", summary).with_fix(FIX);
     Some(
         links
             .gpu

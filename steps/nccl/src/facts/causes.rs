@@ -69,8 +69,7 @@ pub(super) const USUAL: Cause = Cause {
 pub(crate) const HANG_FIX: &str = "if the job is still running, look for a rank that never joined, a firewall between \
     the hosts or a dead link; rerun with NCCL_DEBUG=INFO and a time limit (-T)";
 
-pub(super) const GPU_COUNT_FIX: &str =
-    "start one rank for each GPU, and check that `nvidia-smi -L` lists all of them inside the job";
+pub(super) const GPU_COUNT_FIX: &str = "start one rank for each GPU, and check that `nvidia-smi -L` or `amd-smi list` shows all of them inside the job";
 
 impl Cause {
     pub(crate) fn fix(&self, fabric: Option<Fabric>) -> &'static str {

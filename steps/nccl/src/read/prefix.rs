@@ -34,7 +34,7 @@ fn strip_one(text: &str) -> Option<&str> {
     }
 }
 
-/// `(head, rank=0, pid=7) `, as Ray and SkyPilot print it.
+/// `(head, rank=0, pid=7) `, which Ray puts before the output of a task.
 fn strip_task(text: &str) -> Option<&str> {
     let (inside, rest) = text.split_once(')')?;
     inside.contains("pid=").then_some(rest)

@@ -56,7 +56,7 @@ pub(super) static CAUSES: [Cause; 13] = [
         blame: Blame::Host,
         quotes: true,
         summary: "a GPU or its NVLink has a fault",
-        fix: "read that host's kernel log for an Xid, and run the `gpu` playbook on it",
+        fix: "read that host's kernel log for an Xid or an amdgpu error, and run the `gpu` playbook on it",
         ..USUAL
     },
     Cause {

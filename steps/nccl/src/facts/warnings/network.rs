@@ -66,7 +66,7 @@ pub(super) static CAUSES: [Cause; 23] = [
     Cause {
         with: &["Invalid argument", "Bad address", "not supported"],
         summary: "memory registration failed (ibv_reg_mr): the NIC cannot map GPU memory",
-        fix: "GPUDirect RDMA needs the peer memory module (nvidia_peermem), or a driver and kernel with dma-buf; \
+        fix: "GPUDirect RDMA needs the peer memory module (nvidia_peermem; AMD's driver has its own), or a driver and kernel with dma-buf; \
               NCCL_NET_GDR_LEVEL=LOC shows whether all else works",
         ..REGISTRATION
     },
