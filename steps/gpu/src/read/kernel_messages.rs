@@ -399,7 +399,7 @@ static HOST: Source = Source {
         message(
             Warn,
             "kernel_oops",
-            "the kernel or a driver crashed, and the node kept running",
+            "the kernel or a driver crashed",
             "reboot the node; the call trace after this line names the driver",
             "BUG: (kernel NULL pointer|unable to handle)|kernel BUG at ",
         ),
