@@ -262,8 +262,9 @@ async fn settle(
             ))
             .with_hint("commit the code there, or pass --no-snapshot")
         })?;
-        let snapshot = code.plan_snapshot(slurm, &resolved.job, &place).await?;
-        snapshot.leaks.iter().for_each(|leak| note(leak));
+        for text in code.plan_snapshot(slurm, &resolved.job, &place).await? {
+            note(&text);
+        }
     }
     // Scripts written for cluv check out this commit.
     if let Some(code) = code

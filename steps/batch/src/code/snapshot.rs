@@ -1,9 +1,12 @@
 //! `--snapshot`: every hop runs the tracked files as they were submitted. `snapshot.sh` does the
 //! work, on the login node and inside the job.
 
+mod gaps;
+
 use std::time::Duration;
 
 use flow_slurm::{Slurm, quote};
+use gaps::Gaps;
 use serde::{Deserialize, Serialize};
 
 use super::{Code, bash, read};
@@ -13,25 +16,6 @@ pub(super) const SCRIPT: &str = include_str!("snapshot.sh");
 
 /// Copying a repository, or moving a job's results, may take this long.
 pub(super) const FOR_THE_FILES: Duration = Duration::from_mins(30);
-
-/// `$1` is the repository, `$2` lists further Python environments by line, and the rest are paths in
-/// the repository. Prints `editable FILE` for each install that imports from the repository, and
-/// `named PATH` for each path that holds tracked files.
-const FIND_LEAKS: &str = r#"
-shopt -s nullglob dotglob
-top=$1
-mapfile -t named <<<"$2"
-shift 2
-python=$(command -v python3 || command -v python)
-for prefix in "${named[@]}" "$VIRTUAL_ENV" "$CONDA_PREFIX" "${python%/bin/*}" "$top"/* "$top"/.pixi/envs/* ~/.local \
-    ~/.conda/envs/* ~/{mini,ana}{conda,forge}*/envs/* ~/micromamba/envs/* ~/.virtualenvs/* ~/.cache/pypoetry/virtualenvs/*; do
-    [[ -n $prefix ]] || continue
-    for file in "$prefix"/lib/python*/{site,dist}-packages/{*.pth,*.egg-link,*editable*.py}; do printf '%s\0' "$file"; done
-done | sort -zu | xargs -0r awk 'index($0 "/", ENVIRON["TOP"] "/") || index($0, ENVIRON["TOP"] "\047") { print "editable " FILENAME; nextfile }'
-for path; do
-    [[ -z $(git -C "$top" ls-files -- "${path:-.}" 2>/dev/null | grep -v '/[.]git' | head -n 1) ]] || echo "named $top${path:+/$path}"
-done
-"#;
 
 /// For each folder on standard input, after its repository: delivers what is left in it and removes
 /// it. Prints those that had to stay.
@@ -52,53 +36,19 @@ pub struct Snapshot {
 }
 
 impl Code {
-    /// Has the job run from a snapshot, which is made when it is submitted.
+    /// Has the job run from a snapshot, which is made when it is submitted. Gives a note for each
+    /// way in which later edits may reach the job all the same.
     pub async fn plan_snapshot(
         &mut self,
         slurm: &Slurm,
         job: &Job,
         place: &Workplace,
-    ) -> Result<&Snapshot, Error> {
-        let script = job
-            .text
-            .as_deref()
-            .or(job.option("wrap"))
-            .unwrap_or_default();
-        let commands = script
-            .lines()
-            .filter(|line| !line.trim_start().starts_with('#'));
-        let words: Vec<String> = (commands.chain(job.args.iter().map(String::as_str)))
-            .flat_map(|line| line.split([' ', '\t', '=', ';', ':', '&', '(', ')']))
-            .map(|word| place.expand(&word.replace(['"', '\''], "")))
-            .collect();
-        let environments = (words.iter())
-            .filter_map(|word| Some(job.workdir().join(word.rsplit_once("/bin/")?.0)))
-            .map(|path| path.to_string_lossy().into_owned());
-        let mut named: Vec<&str> = (words.iter())
-            .filter_map(|word| word.strip_prefix(&self.top))
-            .filter(|rest| rest.is_empty() || rest.starts_with('/'))
-            .map(|rest| rest.trim_matches('/'))
-            .collect();
-        named.dedup();
-        let find = bash(FIND_LEAKS)
-            .args([&self.top, &environments.collect::<Vec<_>>().join("\n")])
-            .args(named)
-            .env("TOP", &self.top);
-        let leak = |line: &str| match line.split_once(' ')? {
-            ("editable", file) => Some(format!(
-                "an editable install would defeat the snapshot: {file} makes Python import from {}; install the package without -e, or put its folder on PYTHONPATH",
-                self.top
-            )),
-            ("named", path) => Some(format!(
-                "the job names {path} by its full path, which defeats the snapshot; use a relative path or $SLURM_SUBMIT_DIR"
-            )),
-            _ => None,
-        };
-        let snapshot = Snapshot {
-            leaks: read(slurm, &find).await?.lines().filter_map(leak).collect(),
-            commit: self.exact_commit(slurm).await?,
-        };
-        Ok(self.snapshot.insert(snapshot))
+    ) -> Result<Vec<String>, Error> {
+        let Gaps { leaks, untracked } = Gaps::find(slurm, &self.top, job, place).await?;
+        let notes = [&leaks[..], &untracked].concat();
+        let commit = self.exact_commit(slurm).await?;
+        self.snapshot = Some(Snapshot { commit, leaks });
+        Ok(notes)
     }
 
     /// The start of a shell command that calls `snapshot.sh` for a chain.

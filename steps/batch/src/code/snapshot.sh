@@ -19,6 +19,14 @@ say() { echo "flow: $*" >&2; }
 is_folder() { [[ -d $1 && ! -L $1 ]]; }
 exists() { [[ -e $1 || -L $1 ]]; }
 
+# Python imports from the folder in which a script really lies, and other programs look there too.
+# Through a link that would be the user's folder, so an untracked script is copied.
+is_script() {
+    local start
+    [[ -f $1 && ! -L $1 ]] || return
+    [[ $1 =~ \.(py|sh|bash|R|jl|pl|lua|js|rb)$ ]] || { [[ -x $1 ]] && read -rn2 start <"$1" && [[ $start == '#!' ]]; }
+}
+
 # Prints what the user has beside the tracked files, without looking into untracked folders.
 untracked() {
     local path
@@ -60,6 +68,8 @@ mirror() {
             [[ $path == "$top/.git" ]] || mirror "$path"
         elif exists "$root$path" || [[ $path == */__pycache__ ]]; then
             continue
+        elif [[ $path == "$top"/* && -n ${shared[$path]} ]] && is_script "$path"; then
+            cp -p -- "$path" "$root$path" || links+=("$path")
         elif [[ $path != "$top"/* || -n ${shared[$path]} || $path == */slurm-*.out || -L $path ]] ||
             [[ $path -ef /dev/stdout || $path -ef /dev/stderr ]] || ((copies_left-- <= 0)); then
             links+=("$path")
@@ -136,7 +146,8 @@ move() { mv -nT -- "$root$1" "$1" && ! exists "$root$1" && printf '%s\0' "$1" >>
 put() {
     local path=$1 frozen=$folder/tree${1#"$top"} entry failed=0
     exists "${path:-/}" || ! move "$path" || return 0
-    if is_folder "$root$path" && [[ -d $path/ ]]; then
+    # A folder in place of a link is one that the job removed and made again, without the old files.
+    if is_folder "$root$path" && [[ -d $path/ && ${before[${path:-/}]} != link* ]]; then
         for entry in "$root$path"/*; do put "${entry#"$root"}" || failed=1; done
         return "$failed"
     elif ! exists "$path"; then
@@ -149,7 +160,8 @@ put() {
             mv -T --backup=numbered -- "$root$path" "$path.from-$job"
             return
         fi
-    elif [[ ${before[$path]} == link* && -z $(find "$path" -maxdepth 0 \( -type d -o -cnewer "$work/inventory" \)) ]]; then
+    elif ! is_folder "$root$path" && [[ ${before[$path]} == link* ]] &&
+        [[ -z $(find "$path" -maxdepth 0 \( -type d -o -cnewer "$work/inventory" \)) ]]; then
         : # The job replaced a file that nobody else has written since it started.
     elif [[ -n ${before[$path]} && -f $path ]] && cmp -s -n "$(stat -Lc %s -- "$path")" -- "$path" "$root$path"; then
         : # The job only added to it.

@@ -1,6 +1,6 @@
 //! What is said before a job is submitted.
 
-use super::cluv::{dry_run, project};
+use super::cluv::{dry_run, git, project};
 use super::stored::{flow, stand_in};
 use crate::sandbox::Sandbox;
 
@@ -34,6 +34,34 @@ fn whatever_would_defeat_a_snapshot_is_named() {
             .says(file);
         assert!(!defeats("job.sh"));
         std::fs::remove_file(sandbox.path(&format!("{packages}/{file}"))).unwrap();
+    }
+}
+
+#[test]
+fn a_way_out_of_the_snapshot_through_an_untracked_folder_is_named() {
+    let sandbox = project();
+    for file in ["src/a.py", "runs/old", "new.py", "scratch/try.py"] {
+        sandbox.write(file, "");
+    }
+    git(&sandbox, &["add", "src"]);
+    git(&sandbox, &["commit", "-qm", "two"]);
+    for (commands, defeats, is_untracked) in [
+        ("cd runs/$FLOW_CHAIN; python ../../model.py", true, false),
+        ("cd \"$OUT\" && cmake ..", true, false),
+        ("srun --chdir=runs python ../src/a.py", true, false),
+        ("cd $SLURM_SUBMIT_DIR/src; python ../model.py", false, false),
+        ("mkdir fresh; cd fresh; python ../model.py", false, false),
+        ("cd runs; cat ../data; cd ..; python model.py", false, false),
+        ("python scratch/try.py", true, true),
+        ("python ${SLURM_SUBMIT_DIR}/new.py", false, true),
+    ] {
+        sandbox.write("other.sh", format!("#!/bin/bash\n{commands}\n"));
+        let said = dry_run(&sandbox, "--snapshot other.sh").exited(0).stderr;
+        assert_eq!(
+            (said.contains("defeat"), said.contains("`git add`")),
+            (defeats, is_untracked),
+            "{commands}: {said}"
+        );
     }
 }
 

@@ -58,6 +58,11 @@ fn a_job_reads_frozen_code_and_the_users_data() {
             "v1",
         ),
         (
+            "echo 'cat \"$(dirname \"$(realpath \"$0\")\")/model.py\"' >src/new.py; { echo '#!/bin/sh'; cat src/new.py; } >src/run; chmod +x src/run
+             snapshot freeze \"$top\" $(git rev-parse HEAD); echo v2 >src/model.py; job 1 'sh src/new.py; src/run'; ls src",
+            "v1 v1 model.py new.py run",
+        ),
+        (
             "job 1 'git status --short -uno; exit 7' || echo $?",
             "D gone.py 7",
         ),
@@ -81,6 +86,15 @@ fn what_a_job_writes_reaches_the_user_and_overwrites_nobody() {
         (
             "job 1 'mv weights weights.old; echo w1 >weights'; cat weights weights.old",
             "w1 w0",
+        ),
+        // The job removes a folder or a file, and makes a folder of that name.
+        (
+            "job 1 'rm -rf ckpt; mkdir ckpt; touch ckpt/fresh'; ls ckpt; cat ckpt.before-1/last",
+            "fresh old",
+        ),
+        (
+            "job 1 'rm weights; mkdir weights; touch weights/fresh'; ls weights; cat weights.before-1",
+            "fresh w0",
         ),
         ("job 1 'echo new >results.csv'; cat results.csv*", "new"),
         (
