@@ -97,6 +97,20 @@ fn a_chain_whose_cluster_is_out_of_reach_is_listed_as_unknown() {
 }
 
 #[test]
+fn a_job_that_waits_for_a_stalled_chain_is_told_so() {
+    for (state, is_stalled) in [("OUT_OF_MEMORY", true), ("COMPLETED", false)] {
+        let sandbox = Sandbox::with_file(".slurm.conf", "ClusterName=login\n");
+        store(&sandbox, "j-1", 44);
+        accounting(&sandbox, 44..45, state);
+        stand_in(&sandbox, "sbatch", "echo 50");
+        stand_in(&sandbox, "scontrol", "");
+        let line = ["submit", "--detach", "-d", "afterok:41", "--wrap=true"];
+        let said = flow(&sandbox, &line).exited(0).stderr;
+        assert_eq!(said.contains("`flow resume j-1`"), is_stalled, "{said}");
+    }
+}
+
+#[test]
 fn a_chain_has_the_reports_of_a_run() {
     let sandbox = Sandbox::new();
     store(&sandbox, "j-1", 44);
