@@ -348,8 +348,9 @@ steps:
             ${{ steps.nodes.outputs.selected | pluck("name")
             | reject("in", steps.nvreg.outputs.bad | default(steps.nodes.outputs.selected | pluck("name"))) }}
           bad: ${{ steps.nvreg.outputs.nodes | default([]) | rejectattr("flag", "in", ["set", "unreadable"]) | pluck("node") }}
+        # The split does not hold its parts to `net_min`, so it cannot prove that a node meets that.
         - status: ${{ steps.nccl.status }}
-          good: ${{ steps.split.outputs.good | default(none) }}
+          good: ${{ steps.split.outputs.good | default(none) if inputs.net_min == 0 else none }}
           bad: ${{ steps.split.outputs.bad | default(none) }}
         - status: ${{ steps["all-gather"].status }}
           good: ${{ steps.split.outputs.good | default(none) }}

@@ -183,3 +183,31 @@ fn a_floor_for_a_leg_that_is_left_out_starts_nothing() {
     )
     .exited(2);
 }
+
+#[test]
+fn nodes_that_show_no_service_are_not_tested_as_their_neighbours_are() {
+    let mixed = "nodes: [{name: aws, count: 2, type: p5.48xlarge}, {name: own, count: 2, type: hgx-h100-ib}]";
+    assert_eq!(
+        rehearse(mixed, &["nccl"]).exited(0).json()["coverage"]["tested"],
+        4
+    );
+    assert_eq!(
+        untested(&rehearse(mixed, &["h100-eks"]).exited(3)),
+        "own-0=other_service own-1=other_service"
+    );
+}
+
+#[test]
+fn a_split_proves_no_node_good_against_a_floor_that_it_did_not_use() {
+    let slow = cluster("hgx-h100-ib", 4, SLOW);
+    let good = |floor| {
+        rehearse(&slow, &["all", "--set", "tests=[tcp]", "--set", floor])
+            .exited(1)
+            .json()["outputs"]["good_list"]
+            .clone()
+    };
+    assert_eq!(
+        [good("net_min=0"), good("net_min=9999")],
+        ["gpu-0,gpu-2,gpu-3", ""]
+    );
+}

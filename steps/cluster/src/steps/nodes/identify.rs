@@ -159,7 +159,7 @@ pub(super) fn cluster_service(
 }
 
 /// Settles the service of the chosen nodes, and gives the names of those that are on another than
-/// the workflow's. A node that shows none is taken to be on the workflow's, or else on its peers'.
+/// the workflow's. Where no node shows a service, all are taken to be on the workflow's.
 pub(super) fn keep_service(
     params: &Params,
     site: &Site,
@@ -181,11 +181,9 @@ pub(super) fn keep_service(
             "use the `nccl` playbook, which detects the platform; or correct it with the target's `service`",
         ));
     }
-    if let Some(assumed) = wanted.as_ref().or(shown.as_ref()) {
+    if let (Some(assumed), None) = (&wanted, shown) {
         for Candidate { node, .. } in chosen.iter_mut() {
-            if node.service == ANY_SERVICE {
-                node.service.clone_from(assumed);
-            }
+            node.service.clone_from(assumed);
         }
     }
     let is_elsewhere = |other: &mut Candidate| {
