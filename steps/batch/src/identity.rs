@@ -60,7 +60,8 @@ impl Identity {
         let token = format!("{OURS}{}:{family}:{shape}:{chain}.h{hop}", self.key);
         [Some(&token), self.sweep.as_ref(), self.script.as_ref()]
             .into_iter()
-            .map_while(Option::cloned)
+            .map_while(|part| part)
+            .cloned()
             .collect::<Vec<_>>()
             .join(":")
     }

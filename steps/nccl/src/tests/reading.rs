@@ -49,6 +49,7 @@ fn statistics(line: &str) -> String {
 fn however_a_log_was_saved_it_means_the_same() {
     let log = NET.text();
     let (first, second) = log.as_bytes().split_at(log.len() / 2);
+    let latin_1 = |byte| (byte == b'(').then_some(0xe9).into_iter().chain([byte]);
     let variants: [(&str, Vec<u8>); 22] = [
         ("quoted", each_line(|line| format!("> > {line}")).into()),
         ("no-break spaces", log.replace("  ", "\u{a0} ").into()),
@@ -122,18 +123,7 @@ fn however_a_log_was_saved_it_means_the_same() {
             })
             .into(),
         ),
-        (
-            "Latin-1",
-            log.bytes()
-                .flat_map(|byte| {
-                    if byte == b'(' {
-                        vec![0xe9, byte]
-                    } else {
-                        vec![byte]
-                    }
-                })
-                .collect(),
-        ),
+        ("Latin-1", log.bytes().flat_map(latin_1).collect()),
         ("byte order mark", format!("\u{feff}{log}").into()),
         (
             "UTF-16",

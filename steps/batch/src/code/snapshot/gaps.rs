@@ -110,5 +110,6 @@ fn words_of(job: &Job, place: &Workplace) -> Vec<String> {
 /// One line for each path, without repeats.
 fn list<'a>(paths: impl Iterator<Item = &'a str>) -> String {
     let paths: BTreeSet<&str> = paths.collect();
-    Vec::from_iter(paths.into_iter().take(MOST_PATHS)).join("\n")
+    let paths: Vec<_> = paths.into_iter().take(MOST_PATHS).collect();
+    paths.join("\n")
 }
