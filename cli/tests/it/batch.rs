@@ -1,7 +1,10 @@
 //! `flow submit`, `estimate`, `history`, `inspect` of sacct, and the step `slurm.sbatch`, as far as
 //! they go without Slurm. The rest is in `lab/slurm`.
 
+mod cluv;
 mod history;
 mod rehearsal;
 mod sacct;
 mod settings;
+mod snapshot;
+mod stored;

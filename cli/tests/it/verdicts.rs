@@ -1,10 +1,8 @@
 //! Wrong verdicts, losses and leaks that must not come back, by area.
 
-mod controllers;
-mod engine;
-mod fabric;
+mod applied_objects;
 mod gpu;
-mod leaks;
+mod links;
 mod nccl;
-mod slurm;
-mod submit;
+mod runs;
+mod sacct;

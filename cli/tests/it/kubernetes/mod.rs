@@ -1,6 +1,7 @@
 //! The Kubernetes steps, in rehearsal. `lab/kubernetes` runs them against a real control plane.
 
 mod apply;
+mod controllers;
 mod faults;
 mod images;
 mod nodes;

@@ -22,7 +22,14 @@ pub struct Ledger {
 #[derive(Debug)]
 pub struct Claim {
     record: PathBuf,
-    _lock: File,
+    lock: File,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        // Closing is not enough: a child that is just being started still shares the file.
+        let _ = self.lock.unlock();
+    }
 }
 
 /// What is kept beside a record, for as long as the chain may be taken up again.
@@ -178,10 +185,7 @@ impl Ledger {
     fn claim_or_not(&self, id: &str, wait: bool) -> Result<Option<Claim>, Error> {
         let (path, record) = (self.file(id, "lock")?, self.file(id, "json")?);
         let lock = lock_file(&path, wait).map_err(|error| Error::store(&path, error))?;
-        Ok(lock.map(|lock| Claim {
-            record,
-            _lock: lock,
-        }))
+        Ok(lock.map(|lock| Claim { record, lock }))
     }
 
     /// Claims a chain of the same job and policy whose `flow` was cut off or interrupted before it
