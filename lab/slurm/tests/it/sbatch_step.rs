@@ -23,11 +23,14 @@ fn the_training_playbook_climbs_to_what_it_needs() {
     folder.bash("HOLD_SECONDS=3 flow run slurm-train --slurm --set mem=100M --set needs_mib=300 -o json >report");
     let report: serde_json::Value = serde_json::from_str(&folder.read("report")).unwrap();
     let outputs = &report["steps"][0]["outputs"];
+    assert_eq!(outputs["mem_mib"], 400);
+    // The bump skips 200M, unless Slurm's poll caught the first hop before it had grown past that.
+    let hops = outputs["hops"].as_u64().unwrap();
+    assert!((1..=2).contains(&hops), "{outputs}");
     assert_eq!(
-        (&outputs["hops"], &outputs["mem_mib"]),
-        (&json!(2), &json!(400))
+        outputs["stdout"],
+        format!("hop {hops} has 400 MiB\ntrained\n")
     );
-    assert_eq!(outputs["stdout"], "hop 2 has 400 MiB\ntrained\n");
 }
 
 #[test]
