@@ -72,7 +72,8 @@ fn h100_eks_passes_on_a_real_log_and_stores_every_byte_through_cut_streams() {
                 ..serving(P5_LOG)
             },
         );
-        let ran = lab.run(&[&playbook("h100-eks")]);
+        // The published log is of an all-reduce.
+        let ran = lab.run(&[&playbook("h100-eks"), "--only", "net"]);
         let outputs = &ran.exited(0).step("net/verify")["outputs"];
         assert_eq!(
             (&outputs["peak_busbw"], &outputs["transport"]),
