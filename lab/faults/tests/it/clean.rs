@@ -106,42 +106,31 @@ fn a_run_that_was_cut_off_loses_nothing() {
 }
 
 /// Trainer's webhook refuses every update of a TrainJob whose runtime is gone, and so keeps the
-/// garbage collector from ending a deletion in the foreground. An admission policy plays it here.
+/// garbage collector from ending a deletion in the foreground.
 fn what_an_expired_lease_left_stuck_is_cleared() {
     let seat = Seat::new(Pair::Healthy);
     let name = &seat.namespace;
-    let rule = json!({"apiGroups": ["trainer.kubeflow.org"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["trainjobs"]});
-    let admission = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
-    let here = json!({"matchLabels": {"kubernetes.io/metadata.name": name}});
     let id = "20260102-030405-ab12";
     let labels =
         json!({"app.kubernetes.io/managed-by": "flow", "flow/run": id, "flow/step": "0123456789"});
     let job = json!({"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": "TrainJob", "metadata": {"name": "stuck", "labels": labels}, "spec": {"runtimeRef": {"name": "gone", "kind": "TrainingRuntime"}}});
-    for object in [
-        admission(
-            "ValidatingAdmissionPolicy",
-            json!({"matchConstraints": {"resourceRules": [rule], "namespaceSelector": here}, "validations": [{"expression": "false"}]}),
-        ),
-        admission(
-            "ValidatingAdmissionPolicyBinding",
-            json!({"policyName": name, "validationActions": ["Deny"]}),
-        ),
-        job,
-    ] {
+    let runtime = json!({"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": "TrainingRuntime", "metadata": {"name": "gone"}, "spec": {"mlPolicy": {"numNodes": 1}}});
+    for object in [runtime, job] {
         CLUSTER
             .plane
             .kubectl(&["-n", name, "create", "-f", "-"], &object.to_string());
     }
-    let update = [
-        "-n",
-        name,
-        "label",
-        "--dry-run=server",
-        "trainjob/stuck",
-        "a=b",
-    ];
-    eventually("the policy", || {
-        !CLUSTER.plane.try_kubectl(&update, "").status.success()
+    seat.kubectl("delete trainingruntime/gone");
+    let update = ["-n", name, "annotate", "--overwrite", "trainjob/stuck"];
+    let mut tries = 0;
+    eventually("the webhook to refuse", || {
+        tries += 1;
+        let change = format!("try={tries}");
+        !CLUSTER
+            .plane
+            .try_kubectl(&[&update[..], &[&change]].concat(), "")
+            .status
+            .success()
     });
     seat.kubectl("delete trainjob/stuck --cascade=foreground --wait=false");
 
@@ -150,7 +139,9 @@ fn what_an_expired_lease_left_stuck_is_cleared() {
         ran.exited(0).json["removed"],
         json!([format!("TrainJob {name}/stuck")])
     );
-    assert_eq!(seat.contents(), [""; 0]);
+    eventually("what Trainer made for it to go", || {
+        seat.contents().is_empty()
+    });
 }
 
 fn a_dry_run_lists_and_changes_nothing() {

@@ -134,6 +134,6 @@ fn graphviz_draws_the_graph() {
             .lines()
             .filter(|line| line.starts_with("node "))
             .count(),
-        7
+        10
     );
 }

@@ -18,13 +18,13 @@ pub(crate) struct Jobs(Slurm);
 
 /// The run that a word of a comment names, and the token that finds the job again.
 ///
-/// An allocation carries `flow-RUN-N`, and a job of `slurm.sbatch` `flow:v1:...:RUN-STEP.hN`.
-/// The jobs of `flow submit` name no run: they are meant to last.
+/// An allocation carries `flow-RUN-N`, and a job of `slurm.sbatch` `flow:v1:KEY:FAMILY:SHAPE:RUN-STEP.hN`,
+/// perhaps with more fields after that. The jobs of `flow submit` name no run: they are meant to last.
 fn marked(word: &str) -> Option<(&str, &str)> {
     let (token, named) = if let Some(named) = word.strip_prefix("flow-") {
         (word, named)
     } else {
-        let (_, hop) = word.strip_prefix("flow:v1:")?.rsplit_once(':')?;
+        let hop = word.strip_prefix("flow:v1:")?.split(':').nth(3)?;
         let (chain, _) = hop.split_once('.')?;
         (chain, chain)
     };
@@ -143,6 +143,10 @@ mod tests {
         for (word, token) in [
             ("flow-RUN-2", Some("flow-RUN-2")),
             ("flow:v1:k:f:N1:RUN-0123456789.h3", Some("RUN-0123456789")),
+            (
+                "flow:v1:k::N1:RUN-0123456789.h0:w:a.sh",
+                Some("RUN-0123456789"),
+            ),
             ("flow:v1:k:f:N1:j-1a2b3c4d.h0", None),
             ("flow-RUN", None),
             ("flow-solver-2", None),
