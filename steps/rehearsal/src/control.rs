@@ -158,6 +158,9 @@ pub(crate) async fn update_status(
     Ok(())
 }
 
+/// The label that names a pod's Job.
+pub(crate) const JOB_LABEL: &str = "batch.kubernetes.io/job-name";
+
 /// Stands for any time that a schema requires and nothing reads.
 pub(crate) const EPOCH: &str = "2025-01-01T00:00:00Z";
 

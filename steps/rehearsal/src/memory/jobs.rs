@@ -7,10 +7,9 @@ use flow_kube::{Api, ApiError, Deletion, Kind, Mirror, Object, merge_patch};
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::control::{Controller, EPOCH, by_owner, child, concluded, ensure, update_status};
-
-/// The label that names a pod's Job.
-pub(super) const JOB_LABEL: &str = "batch.kubernetes.io/job-name";
+use crate::control::{
+    Controller, EPOCH, JOB_LABEL, by_owner, child, concluded, ensure, update_status,
+};
 
 #[derive(Default)]
 pub(super) struct Jobs {

@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use flow_kube::{Api, ApiError, Json, Kind, Mirror, Object, whole_quantity};
 use serde_json::json;
 
-use super::jobs::JOB_LABEL;
 use crate::affinity::Affinity;
-use crate::control::{Controller, warn};
+use crate::control::{Controller, JOB_LABEL, warn};
 
 /// Stands for a node's one IMEX channel among its resources.
 const CHANNEL: &str = "channel";

@@ -14,10 +14,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::jobset::{NAME_LABEL, ROLE_LABEL};
 use super::logs::Output;
 use super::{StandIns, probe};
+use crate::control::JOB_LABEL;
 use crate::task::MARK;
 
 const INDEX: &str = "batch.kubernetes.io/job-completion-index";
-const JOB_LABEL: &str = "batch.kubernetes.io/job-name";
 
 /// The uids of the Jobs whose launcher has told its workers that it is done.
 pub(super) type DoneJobs = watch::Sender<HashSet<String>>;

@@ -88,7 +88,6 @@ pub(crate) fn gpu_nodes(
                 .iter()
                 .all(|selector| selector.matches(|key| labels.get(key).map(String::as_str)))
     });
-    identify::keep_service(&params, site, &mut candidates)?;
     let of_chosen = identify::first_service(candidates.iter().map(|candidate| &candidate.node));
     Ok((of_chosen.unwrap_or(of_cluster), candidates))
 }
