@@ -192,7 +192,7 @@ fn check(target: &Target) -> Result<(), Diagnostic> {
 fn node_names(flag: &str, lists: &[String]) -> Result<Vec<String>, Diagnostic> {
     let mut names = Vec::new();
     for list in lists {
-        let expanded = flow_slurm::hostlist::expand(list)
+        let expanded = flow_slurm_client::hostlist::expand(list)
             .map_err(|error| Diagnostic::new(format!("{flag}: {error}")))?;
         // An unset shell variable must not turn "these nodes" into "all nodes".
         if expanded.is_empty() && flag == "--nodes" {
@@ -221,7 +221,7 @@ impl Site {
     /// Adds the steps and removers of flow-cluster and flow-gpu.
     pub(crate) fn register(&self, registry: &mut Registry) {
         flow_cluster::register(registry, &self.0);
-        flow_fabric::register(registry, &self.0);
+        flow_links::register(registry, &self.0);
         flow_gpu::register(registry, &self.0);
         flow_rdma::register(registry, &self.0);
     }

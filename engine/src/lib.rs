@@ -43,6 +43,6 @@ pub use self::run::{
 pub use self::secrets::Redactor;
 pub use self::source::Source;
 pub use self::status::{Exit, Status};
-pub use self::step::{Foreseen, Invalid, Plan, PlanContext, StepType};
+pub use self::step::{Invalid, Plan, PlanContext, PlannedOutputs, StepType};
 pub use self::store::{Header, History, RunFolder, State, Store, StoreError};
 pub use self::workflow::{Given, Inputs, Origin, Selection, Snapshot, Workflow, workflow_schema};

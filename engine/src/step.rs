@@ -92,7 +92,7 @@ pub struct Plan<O> {
     /// The objects that it would create.
     pub manifests: Vec<Value>,
     /// Its outputs, as far as they can be told.
-    pub outputs: Foreseen<O>,
+    pub outputs: PlannedOutputs<O>,
 }
 
 impl<O> Plan<O> {
@@ -101,14 +101,14 @@ impl<O> Plan<O> {
         Self {
             actions: vec![action.into()],
             manifests: Vec::new(),
-            outputs: Foreseen::Unknown,
+            outputs: PlannedOutputs::Unknown,
         }
     }
 }
 
 /// What a plan knows of a value.
 #[derive(Clone, Debug)]
-pub enum Foreseen<O> {
+pub enum PlannedOutputs<O> {
     /// Only a run can tell.
     Unknown,
     /// A stand-in such as `<node-0>`: later steps can render manifests from it, but no condition
@@ -118,12 +118,12 @@ pub enum Foreseen<O> {
     Known(O),
 }
 
-impl<O> Foreseen<O> {
-    pub(crate) fn map<T>(self, convert: impl FnOnce(O) -> T) -> Foreseen<T> {
+impl<O> PlannedOutputs<O> {
+    pub(crate) fn map<T>(self, convert: impl FnOnce(O) -> T) -> PlannedOutputs<T> {
         match self {
-            Self::Unknown => Foreseen::Unknown,
-            Self::Placeholder(value) => Foreseen::Placeholder(convert(value)),
-            Self::Known(value) => Foreseen::Known(convert(value)),
+            Self::Unknown => PlannedOutputs::Unknown,
+            Self::Placeholder(value) => PlannedOutputs::Placeholder(convert(value)),
+            Self::Known(value) => PlannedOutputs::Known(convert(value)),
         }
     }
 }

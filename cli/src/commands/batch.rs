@@ -20,12 +20,12 @@ mod step;
 mod submit;
 mod view;
 
-pub(crate) use flow_batch::Settings;
+pub(crate) use flow_sbatch::Settings;
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
-use flow_batch::{Chain, Circumstances, Error, Ledger, Occasion, Sidecar};
 use flow_engine::{Diagnostic, Exit, Problem, State};
+use flow_sbatch::{Chain, Error, Ledger, Occasion, Sidecar, SubmitEnvironment};
 
 pub(crate) use self::arguments::arrange;
 use self::catch_up::catch_up;
@@ -54,10 +54,10 @@ pub(crate) enum Command {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
-            Error::Invalid(_) | Error::Slurm(flow_slurm::Error::Refused(_)) => {
+            Error::Invalid(_) | Error::Slurm(flow_slurm_client::Error::Refused(_)) => {
                 Diagnostic::new(error.to_string()).into()
             }
-            Error::Slurm(flow_slurm::Error::CannotStart { ref program, .. })
+            Error::Slurm(flow_slurm_client::Error::CannotStart { ref program, .. })
                 if matches!(program.as_str(), "sbatch" | "sacct") =>
             {
                 Diagnostic::new(error.to_string())
@@ -124,7 +124,7 @@ pub(crate) fn resume(name: &str, global: &Global) -> Result<Option<Exit>, Failur
 fn restore_environment(chain: &Chain, global: &Global) -> Result<(), Failure> {
     let stored = Ledger::of(&global.state_dir()?).sidecar(&chain.id, Sidecar::Environment);
     let (Some(env), Ok(flow)) = (
-        stored.and_then(Circumstances::restored),
+        stored.and_then(SubmitEnvironment::restored),
         std::env::current_exe(),
     ) else {
         return Ok(());

@@ -86,7 +86,7 @@ pub(super) fn read(path: &Path) -> Result<Arc<Source>, Diagnostic> {
         .map_err(|error| Diagnostic::new(format!("cannot read {}: {error}", path.display())))?;
     Ok(Source::new(
         path.display().to_string(),
-        &flow_probe::text::decode(&bytes),
+        &flow_checks::text::decode(&bytes),
     ))
 }
 

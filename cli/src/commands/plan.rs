@@ -1,7 +1,7 @@
 //! `flow plan`.
 
 use flow_engine::Exit;
-use flow_kube::Json;
+use flow_kube_client::Json;
 use serde_json::json;
 
 use crate::failure::Failure;

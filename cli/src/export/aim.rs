@@ -1,7 +1,7 @@
 //! Which cluster a run reached, once flags, `flow.toml`, variables and defaults had their say.
 
 use flow_engine::Diagnostic;
-use flow_kube::Connection;
+use flow_kube_client::Connection;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};

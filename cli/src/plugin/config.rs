@@ -5,7 +5,7 @@ use std::path::Path;
 
 use flow_cluster::{PodSettings, Target};
 use flow_engine::{Diagnostic, Diagnostics, Source, document};
-use flow_kube::{Json, merge_patch};
+use flow_kube_client::{Json, merge_patch};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use flow_engine::text::some_of;
 use flow_engine::{Finding, Status, StepReport};
-use flow_kube::Json;
+use flow_kube_client::Json;
 use serde_json::{Value, json};
 
 use super::report::{

@@ -5,7 +5,7 @@ use std::time::Duration;
 use flow_cluster::{Site, Target, failed_to};
 use flow_engine::text::some_of;
 use flow_engine::{Diagnostic, Exit, Problem};
-use flow_kube::{Address, Api, Backoff, Deletion, Json, Kind, Object, merge_patch};
+use flow_kube_client::{Address, Api, Backoff, Deletion, Json, Kind, Object, merge_patch};
 use serde_json::{Value, json};
 
 use super::config::Settings;

@@ -11,7 +11,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use flow_cluster::failed_to;
 use flow_engine::Problem;
-use flow_kube::{Backoff, Json, Kind, Object};
+use flow_kube_client::{Backoff, Json, Kind, Object};
 use serde_json::{Value, json};
 
 use super::home::Home;

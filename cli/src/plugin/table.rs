@@ -3,7 +3,7 @@
 use anstyle::Style;
 use flow_engine::Status;
 use flow_engine::text::{count, printable, some_of};
-use flow_kube::Json;
+use flow_kube_client::Json;
 use indexmap::IndexMap;
 use serde_json::Value;
 

@@ -53,7 +53,7 @@ fn step_reference() {
         .collect();
     let about = "What `uses` can name. `flow schema STEP` prints one of these. This page is generated from the code.";
     assert_current(
-        "docs/steps.md",
+        "docs/reference/steps.md",
         &format!("# Steps\n\n{about}\n\n{}", pages.join("\n")),
     );
 }
@@ -94,7 +94,7 @@ fn command_reference() {
                  clusters and nodes that stand under `flow run`. This page is generated from the code.";
     let pages: Vec<String> = names.map(page).collect();
     assert_current(
-        "docs/commands.md",
+        "docs/reference/commands.md",
         &format!(
             "# Commands\n\n{about}\n\n```text\n{top}```\n\n{}",
             pages.join("\n")

@@ -16,7 +16,10 @@ fn pages() -> Vec<PathBuf> {
     fs::read_dir(repository("docs"))
         .unwrap()
         .map(|entry| entry.unwrap().path())
-        .filter(|path| path.is_file() && path.extension().unwrap() == "md")
+        .filter(|section| section.is_dir())
+        .flat_map(|section| fs::read_dir(section).unwrap())
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
         .chain([repository("README.md")])
         .collect()
 }

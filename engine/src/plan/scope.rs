@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::expr::{EvalError, StepField, Values, Variable};
 use crate::workflow::Frame;
-use crate::{Foreseen, Status, Workflow};
+use crate::{PlannedOutputs, Status, Workflow};
 
 /// Stands for the run's id in a plan.
 pub(super) const RUN_ID: &str = "plan";
@@ -18,13 +18,13 @@ pub(super) struct Foresight {
     pub(super) path: String,
     /// `Pass` for a step that would run.
     pub(super) status: Status,
-    pub(super) outputs: Foreseen<Value>,
+    pub(super) outputs: PlannedOutputs<Value>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Scope<'a> {
     pub(super) workflow: &'a Workflow,
-    pub(super) inputs: &'a HashMap<String, Foreseen<Value>>,
+    pub(super) inputs: &'a HashMap<String, PlannedOutputs<Value>>,
     pub(super) frame: &'a Frame<'a, Foresight>,
     pub(super) item: Option<&'a Value>,
 }
@@ -50,16 +50,16 @@ impl<'a> Scope<'a> {
     pub(super) fn foresee(
         self,
         render: impl FnOnce(&dyn Values) -> Result<Value, EvalError>,
-    ) -> Result<Foreseen<Value>, EvalError> {
+    ) -> Result<PlannedOutputs<Value>, EvalError> {
         let reading = Reading {
             takes_placeholders: true,
             ..self.exactly()
         };
         match (render(&reading), reading.took_one.get()) {
-            (Ok(value), false) => Ok(Foreseen::Known(value)),
-            (Ok(value), true) => Ok(Foreseen::Placeholder(value)),
+            (Ok(value), false) => Ok(PlannedOutputs::Known(value)),
+            (Ok(value), true) => Ok(PlannedOutputs::Placeholder(value)),
             // The real value may well have what its placeholder lacks.
-            (Err(EvalError::Unknown), _) | (Err(_), true) => Ok(Foreseen::Unknown),
+            (Err(EvalError::Unknown), _) | (Err(_), true) => Ok(PlannedOutputs::Unknown),
             (Err(error), false) => Err(error),
         }
     }
@@ -67,7 +67,7 @@ impl<'a> Scope<'a> {
 
 impl Values for Reading<'_> {
     fn get(&self, variable: &Variable) -> Result<Cow<'_, Value>, EvalError> {
-        let run_id = Foreseen::Placeholder(RUN_ID.into());
+        let run_id = PlannedOutputs::Placeholder(RUN_ID.into());
         let foreseen = match variable {
             Variable::Item => return self.scope.item.map(Cow::Borrowed).ok_or(EvalError::Unknown),
             Variable::RunId => return self.pick(Some(&run_id)).cloned().map(Cow::Owned),
@@ -82,10 +82,13 @@ impl Values for Reading<'_> {
 }
 
 impl Reading<'_> {
-    fn pick<'v>(&self, foreseen: Option<&'v Foreseen<Value>>) -> Result<&'v Value, EvalError> {
+    fn pick<'v>(
+        &self,
+        foreseen: Option<&'v PlannedOutputs<Value>>,
+    ) -> Result<&'v Value, EvalError> {
         match foreseen {
-            Some(Foreseen::Known(value)) => Ok(value),
-            Some(Foreseen::Placeholder(value)) if self.takes_placeholders => {
+            Some(PlannedOutputs::Known(value)) => Ok(value),
+            Some(PlannedOutputs::Placeholder(value)) if self.takes_placeholders => {
                 self.took_one.set(true);
                 Ok(value)
             }

@@ -17,8 +17,8 @@ use crate::workflow::{
     Body, Edge, Expectation, Frame, Group, Limits, MOST_STEPS, Step, child_path, items,
 };
 use crate::{
-    Diagnostic, Diagnostics, Foreseen, Inputs, Invalid, PlanContext, Problem, Selection, Status,
-    Workflow,
+    Diagnostic, Diagnostics, Inputs, Invalid, PlanContext, PlannedOutputs, Problem, Selection,
+    Status, Workflow,
 };
 
 pub(super) struct Walker<'a> {
@@ -35,7 +35,7 @@ pub(super) struct Walker<'a> {
 }
 
 /// The outputs of a step that would run, or how it would end instead.
-type Prospect = Result<Foreseen<Value>, Problem>;
+type Prospect = Result<PlannedOutputs<Value>, Problem>;
 
 impl<'a> Walker<'a> {
     pub(super) fn new(
@@ -60,8 +60,8 @@ impl<'a> Walker<'a> {
         self.secrets = inputs.secrets.clone();
         // With masks for values, no secret can reach the plan or a message.
         let foresee = |value: &Value| match self.secrets.mask(value.clone()) {
-            masked if masked == *value => Foreseen::Known(masked),
-            masked => Foreseen::Placeholder(masked),
+            masked if masked == *value => PlannedOutputs::Known(masked),
+            masked => PlannedOutputs::Placeholder(masked),
         };
         let foreseen = inputs
             .values
@@ -77,7 +77,7 @@ impl<'a> Walker<'a> {
     fn call(
         &mut self,
         workflow: &Workflow,
-        inputs: &HashMap<String, Foreseen<Value>>,
+        inputs: &HashMap<String, PlannedOutputs<Value>>,
         path: &str,
     ) -> Prospect {
         let frame = Frame::new(&workflow.root, None);
@@ -102,9 +102,9 @@ impl<'a> Walker<'a> {
             let (status, outputs) = match self.step(step, scope, &path) {
                 Ok(outputs) => (Status::Pass, outputs),
                 Err(problem) if step.tolerate.contains(&problem.status) => {
-                    (Status::Warn, Foreseen::Unknown)
+                    (Status::Warn, PlannedOutputs::Unknown)
                 }
-                Err(problem) => (problem.status, Foreseen::Unknown),
+                Err(problem) => (problem.status, PlannedOutputs::Unknown),
             };
             all_skipped &= status == Status::Skipped;
             scope.frame.fill(
@@ -124,8 +124,8 @@ impl<'a> Walker<'a> {
             )),
             Some(outputs) => Ok(scope
                 .foresee(|values| outputs.render(values))
-                .unwrap_or(Foreseen::Unknown)),
-            None => Ok(Foreseen::Known(Map::new().into())),
+                .unwrap_or(PlannedOutputs::Unknown)),
+            None => Ok(PlannedOutputs::Known(Map::new().into())),
         }
     }
 
@@ -165,7 +165,7 @@ impl<'a> Walker<'a> {
                     walker.instance(step, scope, &path, entry)
                 });
             }
-            Ok(Foreseen::Unknown)
+            Ok(PlannedOutputs::Unknown)
         })
     }
 
@@ -187,7 +187,7 @@ impl<'a> Walker<'a> {
             );
         }
         if self.instances > MOST_STEPS {
-            return Ok(Foreseen::Unknown);
+            return Ok(PlannedOutputs::Unknown);
         }
         let Some(planned) = &mut self.planned else {
             return work(self, &mut PlannedStep::default());
@@ -268,7 +268,7 @@ impl<'a> Walker<'a> {
                     .inputs
                     .iter()
                     .filter_map(|(name, input)| {
-                        Some((name.clone(), Foreseen::Known(input.default.clone()?)))
+                        Some((name.clone(), PlannedOutputs::Known(input.default.clone()?)))
                     })
                     .collect();
                 if !matches!(with.node.kind, Kind::Map(_)) {
@@ -285,7 +285,7 @@ impl<'a> Walker<'a> {
                 },
                 path,
             ),
-            Body::Check | Body::Broken => Ok(Foreseen::Unknown),
+            Body::Check | Body::Broken => Ok(PlannedOutputs::Unknown),
         };
         prospect.map_err(|problem| match problem.status {
             Status::Skipped if !step.expect.is_empty() => Expectation::never_evaluated(),
@@ -299,7 +299,7 @@ impl<'a> Walker<'a> {
         with: &Templated,
         wanted: &Type,
         scope: Scope<'_>,
-    ) -> Vec<(String, Foreseen<Value>)> {
+    ) -> Vec<(String, PlannedOutputs<Value>)> {
         let mut all = Vec::new();
         for entry in with.node.entries() {
             let foreseen = self.settled(
@@ -308,7 +308,7 @@ impl<'a> Walker<'a> {
                 scope,
             );
             let mismatch = match (&foreseen, wanted) {
-                (Some(Foreseen::Known(value)), Type::Record(record)) => record
+                (Some(PlannedOutputs::Known(value)), Type::Record(record)) => record
                     .field(&entry.key)
                     .and_then(|field| field.first_mismatch(value)),
                 _ => None,
@@ -322,7 +322,10 @@ impl<'a> Walker<'a> {
                     scope,
                 );
             }
-            all.push((entry.key.clone(), foreseen.unwrap_or(Foreseen::Unknown)));
+            all.push((
+                entry.key.clone(),
+                foreseen.unwrap_or(PlannedOutputs::Unknown),
+            ));
         }
         all
     }
@@ -340,11 +343,11 @@ impl<'a> Walker<'a> {
         }
         let files = &scope.workflow.files;
         let (value, exact) = match scope.foresee(|values| with.render(values)) {
-            Ok(Foreseen::Known(value)) => (value, true),
-            Ok(Foreseen::Placeholder(value)) => (value, false),
-            Ok(Foreseen::Unknown) | Err(_) => {
+            Ok(PlannedOutputs::Known(value)) => (value, true),
+            Ok(PlannedOutputs::Placeholder(value)) => (value, false),
+            Ok(PlannedOutputs::Unknown) | Err(_) => {
                 self.validate_known(action.as_ref(), with, scope);
-                return Ok(Foreseen::Unknown);
+                return Ok(PlannedOutputs::Unknown);
             }
         };
         if let Err(Invalid {
@@ -356,10 +359,10 @@ impl<'a> Walker<'a> {
             if exact {
                 self.refuse(&with.node.locate(&path).0.span, message, hint, scope);
             }
-            return Ok(Foreseen::Unknown);
+            return Ok(PlannedOutputs::Unknown);
         }
         if self.planned.is_none() {
-            return Ok(Foreseen::Unknown);
+            return Ok(PlannedOutputs::Unknown);
         }
         let plan = match action.plan(
             &value,
@@ -379,7 +382,7 @@ impl<'a> Walker<'a> {
         };
         (entry.actions, entry.manifests) = (plan.actions, plan.manifests);
         Ok(match plan.outputs {
-            Foreseen::Known(outputs) if !exact => Foreseen::Placeholder(outputs),
+            PlannedOutputs::Known(outputs) if !exact => PlannedOutputs::Placeholder(outputs),
             outputs => outputs,
         })
     }
@@ -388,7 +391,7 @@ impl<'a> Walker<'a> {
     fn validate_known(&mut self, action: &dyn Action, with: &Templated, scope: Scope<'_>) {
         let (mut whole, mut known) = (Map::new(), Vec::new());
         for (key, foreseen) in self.parameters(with, action.params(), scope) {
-            let value = if let Foreseen::Known(value) = foreseen {
+            let value = if let PlannedOutputs::Known(value) = foreseen {
                 known.push(key.clone());
                 Some(value)
             } else {

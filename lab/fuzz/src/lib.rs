@@ -2,7 +2,7 @@
 
 use flow_engine::{Origin, Registry, Selection, Snapshot, Source, Status, Workflow};
 use flow_nccl::{Limits, Wanted};
-use flow_slurm::{Indices, JobId, Mib, Minutes, hostlist, sacct};
+use flow_slurm_client::{Indices, JobId, Mib, Minutes, hostlist, sacct};
 use serde_json::json;
 
 /// Gives `bytes` to the parser called `name`.
@@ -79,6 +79,6 @@ fn word(word: &str) {
     for event in ["on_oom", "on_timeout", "on_node_fail"] {
         let mut policy = json!({"on_oom": [], "on_timeout": [], "on_node_fail": [], "max_hops": 3});
         policy[event] = word.into();
-        let _ = serde_json::from_value(policy).map(|policy: flow_batch::Policy| policy.explain());
+        let _ = serde_json::from_value(policy).map(|policy: flow_sbatch::Policy| policy.explain());
     }
 }

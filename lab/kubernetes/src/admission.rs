@@ -7,7 +7,7 @@ use std::sync::{Arc, RwLock};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use flow_kube::{Api, Connection, Json, Kind};
+use flow_kube_client::{Api, Connection, Json, Kind};
 use flow_rehearsal::Webhooks;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-use flow_kube::Json;
+use flow_kube_client::Json;
 use flow_rehearsal::{Recording, Starter};
 use serde_json::Value;
 use tempfile::TempDir;

@@ -8,7 +8,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use flow_engine::{Source, document};
-use flow_kube::Json;
+use flow_kube_client::Json;
 use serde_json::Value;
 
 use crate::repository;

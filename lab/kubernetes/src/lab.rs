@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use flow_engine::{Files, Source};
-use flow_kube::Connection;
+use flow_kube_client::Connection;
 use flow_model::{Model, Node};
 use flow_rehearsal::{Logs, Pace, Recording, StandIns, Webhooks, busy_pod, node_manifest};
 use serde_json::{Value, json};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use flow_engine::{Problem, StepContext};
-use flow_slurm::Slurm;
+use flow_slurm_client::Slurm;
 
 use crate::Site;
 

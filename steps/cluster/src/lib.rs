@@ -21,7 +21,7 @@ use std::rc::Rc;
 
 use flow_engine::Registry;
 
-pub use flow_kube::Selector;
+pub use flow_kube_client::Selector;
 pub use kubernetes::failed_to;
 pub use labels::LEAF_LABEL;
 pub use node::Node;

@@ -1,7 +1,7 @@
 //! What a caller outside any run can ask of a site.
 
 use flow_engine::{Files, Problem};
-use flow_kube::Api;
+use flow_kube_client::Api;
 
 use crate::Site;
 

@@ -57,7 +57,7 @@ pub(crate) trait Cluster {
     ) -> Answer<'a, Vec<PairOutput>>;
 
     /// What takes its nodes out of service.
-    fn roll(&self) -> &dyn Roll;
+    fn cordons(&self) -> &dyn Cordons;
 
     /// Says what `run_mpi` would do.
     fn plan_mpi(&self, job: &MpiJob, context: &PlanContext<'_>) -> Result<Plan<()>, Problem>;
@@ -76,7 +76,7 @@ pub(crate) enum Hold {
 }
 
 /// Which of a cluster's nodes are in service. What it changes outlasts the run.
-pub(crate) trait Roll {
+pub(crate) trait Cordons {
     /// Every node, with who holds it.
     fn holds(&self) -> Answer<'_, BTreeMap<String, Hold>>;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use flow_engine::{Files, Plan, PlanContext, Problem, StepContext};
 use flow_hardware::Vendor;
-use flow_kube::Selector;
+use flow_kube_client::Selector;
 use flow_model::{Model, Scheduler};
 
 use crate::kubernetes::Kubernetes;

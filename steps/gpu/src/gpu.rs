@@ -1,7 +1,7 @@
 //! What is known of one GPU, whichever tool told it.
 
+use flow_checks::{Part, pci};
 use flow_engine::Component;
-use flow_probe::{Part, pci};
 use serde::Serialize;
 
 /// A value that is `None` was not measured.

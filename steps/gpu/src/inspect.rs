@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use flow_checks::pci::Bus;
+use flow_checks::{Part, Reading, majority};
 use flow_engine::{Finding, Problem, Status};
-use flow_probe::pci::Bus;
-use flow_probe::{Part, Reading, majority};
 use serde_json::{Value, json};
 
 use crate::gpu::{Gpu, any, sum};

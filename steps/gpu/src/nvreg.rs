@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
+use flow_checks::given;
 use flow_cluster::{Command, Node, Site, Task, TaskOutput, Work};
 use flow_engine::text::{count, shorten, some_of};
 use flow_engine::{
-    Check, Component, Finding, Foreseen, Outcome, Plan, PlanContext, Problem, Status, StepContext,
-    StepType,
+    Check, Component, Finding, Outcome, Plan, PlanContext, PlannedOutputs, Problem, Status,
+    StepContext, StepType,
 };
-use flow_probe::given;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -112,7 +112,7 @@ impl StepType for Nvreg {
             actions,
             manifests,
             // Later steps are planned as they would run on healthy nodes.
-            outputs: Foreseen::Placeholder(Outputs {
+            outputs: PlannedOutputs::Placeholder(Outputs {
                 good: chosen.into_iter().map(|node| node.name).collect(),
                 bad: Vec::new(),
                 nodes: Vec::new(),

@@ -8,9 +8,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::Duration;
 
+use flow_checks::Reading;
+use flow_checks::pci::Bus;
 use flow_engine::Status::{self, Error, Fail, Pass, Unsupported, Warn};
-use flow_probe::Reading;
-use flow_probe::pci::Bus;
 use serde_json::json;
 
 use crate::judge::health;

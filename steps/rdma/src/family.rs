@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flow_probe::majority;
+use flow_checks::majority;
 
 use crate::LinkLayer;
 use crate::port::{Class, Port};

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use flow_checks::pci::{self, Bus};
+use flow_checks::{Part, Reading};
 use flow_engine::text::count;
 use flow_engine::{Component, Finding, Problem, Status};
-use flow_probe::pci::{self, Bus};
-use flow_probe::{Part, Reading};
 use serde_json::{Value, json};
 
 use crate::family::{Family, whole_set};

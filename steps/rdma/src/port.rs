@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
 
+use flow_checks::{Part, majority};
 use flow_engine::{Component, Finding, Problem, Status};
-use flow_probe::{Part, majority};
 use serde::Serialize;
 
 use crate::LinkLayer;

@@ -163,6 +163,6 @@ fn counters_are_judged_by_their_rise() {
     assert!(stuck.status == Warn && stuck.findings[0].summary.contains("no rise can show"));
 }
 
-fn inspect(text: &str, rails: Option<usize>) -> Option<flow_probe::Reading> {
+fn inspect(text: &str, rails: Option<usize>) -> Option<flow_checks::Reading> {
     crate::inspect(text, rails).next()
 }

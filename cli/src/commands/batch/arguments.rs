@@ -6,8 +6,8 @@
 use std::ffi::OsString;
 
 use clap::{Args, CommandFactory};
-use flow_batch::Options;
 use flow_engine::{Diagnostic, suggestion};
+use flow_sbatch::Options;
 
 use super::setup::Project;
 use crate::failure::Failure;

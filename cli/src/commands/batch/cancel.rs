@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use flow_batch::{Chain, Error, Ledger, Occasion};
 use flow_engine::{Diagnostic, Exit};
-use flow_slurm::{Backoff, Slurm};
+use flow_sbatch::{Chain, Error, Ledger, Occasion};
+use flow_slurm_client::{Backoff, Slurm};
 use serde_json::json;
 
 use super::catch_up::{by_cluster, catch_up};

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::time::Duration;
 
-use flow_batch::{Chain, Claim, Doing, Error, History, Ledger, Occasion, Overview};
-use flow_slurm::Slurm;
+use flow_sbatch::{Chain, Claim, Doing, Error, History, Ledger, Occasion, Overview};
+use flow_slurm_client::Slurm;
 
 use super::remote;
 use super::setup::note;
@@ -93,7 +93,7 @@ async fn on_one_cluster(
         let overview = Overview::of(slurm, &live).await?;
         Ok::<_, Error>((overview, recalled, obstacle))
     };
-    let silent = flow_slurm::Error::TimedOut {
+    let silent = flow_slurm_client::Error::TimedOut {
         program: "squeue".into(),
         limit: FOR_AN_ANSWER,
     };
@@ -133,7 +133,7 @@ async fn on_one_cluster(
     // Whoever ended a chain may have been killed before it had served the jobs that wait for it.
     let waiting = group.iter().filter(|one| one.chain.status().is_none());
     let mut awaited: Vec<&str> = waiting
-        .flat_map(|one| one.chain.waits.iter().flat_map(flow_batch::Waits::chains))
+        .flat_map(|one| one.chain.waits.iter().flat_map(flow_sbatch::Waits::chains))
         .filter(|id| !changed.contains_key(*id))
         .collect();
     awaited.sort_unstable();

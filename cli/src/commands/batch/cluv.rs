@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use flow_batch::{Code, Folder, Options, Workplace};
 use flow_engine::Diagnostic;
 use flow_engine::text::{shell_line, some_of};
-use flow_slurm::Slurm;
+use flow_sbatch::{Code, Folder, Options, Workplace};
+use flow_slurm_client::Slurm;
 
 use super::arguments::{JobLine, own_flag};
 use super::setup::note;

@@ -3,12 +3,12 @@
 use std::fmt::Write;
 use std::num::NonZeroUsize;
 
-use flow_batch::{
+use flow_engine::text::{count, printable};
+use flow_engine::{Diagnostic, Exit};
+use flow_sbatch::{
     Error, Estimate, EstimateSettings, History, Resolved, Safety, Settings, Sizing, Source,
     Subject, estimate,
 };
-use flow_engine::text::{count, printable};
-use flow_engine::{Diagnostic, Exit};
 use serde::Serialize;
 
 use super::arguments::JobLine;
@@ -86,7 +86,7 @@ pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     )?;
     let tuning = setup.settings.estimate.tuning().map_err(Diagnostic::new)?;
     // The jobs of the cluster at hand do not belong in another one's history.
-    if args.cluster.is_some() && setup.cluster != flow_batch::cluster_name(setup.slurm.host()) {
+    if args.cluster.is_some() && setup.cluster != flow_sbatch::cluster_name(setup.slurm.host()) {
         setup.settings.estimate.backfill = Some(false);
     }
 
@@ -145,7 +145,7 @@ pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     Ok(Exit::Success)
 }
 
-async fn top_up(setup: &Setup, slurm: &flow_slurm::Slurm, history: &History) {
+async fn top_up(setup: &Setup, slurm: &flow_slurm_client::Slurm, history: &History) {
     if setup.settings.estimate.backfill != Some(false)
         && let Some(obstacle) = history.top_up(slurm).await
     {

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use flow_batch::{Error, History, Identity, Ledger, Sample, Settings, describe};
 use flow_engine::text::{count, printable, shorten};
 use flow_engine::{Diagnostic, Exit};
-use flow_slurm::{Mib, sacct};
+use flow_sbatch::{Error, History, Identity, Ledger, Sample, Settings, describe};
+use flow_slurm_client::{Mib, sacct};
 use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::json;

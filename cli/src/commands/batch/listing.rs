@@ -1,10 +1,10 @@
 //! The chains' part of `flow runs`.
 
-use flow_batch::{Chain, Doing, Ledger, describe};
 use flow_engine::text::{shell_line, shorten};
 use flow_engine::{State, Status};
-use flow_slurm::Mib;
-use flow_slurm::sacct::Outcome;
+use flow_sbatch::{Chain, Doing, Ledger, describe};
+use flow_slurm_client::Mib;
+use flow_slurm_client::sacct::Outcome;
 use jiff::Timestamp;
 use serde::Serialize;
 

@@ -5,10 +5,10 @@ use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use flow_batch::{Chain, Error, Ledger, Log, UNREACHABLE_FOR};
 use flow_engine::text::printable;
 use flow_engine::{Diagnostic, Exit, Problem};
-use flow_slurm::{Backoff, Command, Slurm, Stream};
+use flow_sbatch::{Chain, Error, Ledger, Log, UNREACHABLE_FOR};
+use flow_slurm_client::{Backoff, Command, Slurm, Stream};
 use serde_json::json;
 
 use super::catch_up::{Seen, catch_up_on};

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use flow_batch::Chain;
+use flow_sbatch::Chain;
 
 /// The chains of the script or the job name `name`, in their order. If `name` is a file here, it
 /// means that file and no namesake in another folder of this machine.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use flow_batch::{Chain, Error, Ledger, Waits};
+use flow_sbatch::{Chain, Error, Ledger, Waits};
 use jiff::Timestamp;
 
 use super::catch_up::{Seen, by_cluster};

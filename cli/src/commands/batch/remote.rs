@@ -6,10 +6,10 @@ use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use flow_batch::{Chain, Error, Ledger, VERSION, Watcher, cluster_name};
 use flow_engine::text::printable;
 use flow_engine::{Diagnostic, Exit};
-use flow_slurm::{Command, Slurm, Stream};
+use flow_sbatch::{Chain, Error, Ledger, VERSION, Watcher, cluster_name};
+use flow_slurm_client::{Command, Slurm, Stream};
 
 use super::session::Session;
 use crate::failure::Failure;
@@ -224,7 +224,7 @@ pub(super) async fn hand_over(slurm: &Slurm, chain: &Chain) -> (Option<Chain>, R
         Ok(((0, theirs @ Some(_)), _)) => (theirs, Ok(())),
         Ok(((code, theirs), program)) => (
             theirs,
-            Err(flow_slurm::Error::Failed {
+            Err(flow_slurm_client::Error::Failed {
                 program,
                 message: format!("exit code {code}"),
             }
@@ -279,7 +279,7 @@ async fn call_for_all(slurm: &Slurm, flag: &str, chains: &[&Chain]) -> Result<St
     {
         match call(chains).await {
             // The release that carries older chains takes one id at a time.
-            Err(Error::Slurm(flow_slurm::Error::Failed { message, .. }))
+            Err(Error::Slurm(flow_slurm_client::Error::Failed { message, .. }))
                 if message.contains("not the name of a chain") =>
             {
                 for one in chains.chunks(1) {

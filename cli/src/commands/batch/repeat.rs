@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use flow_batch::{Chain, Ledger, Sidecar, Untracked, Workplace};
 use flow_engine::text::some_of;
 use flow_engine::{Diagnostic, Status};
-use flow_slurm::Slurm;
+use flow_sbatch::{Chain, Ledger, Sidecar, Untracked, Workplace};
+use flow_slurm_client::Slurm;
 
 use super::session::Session;
 use super::setup::note;

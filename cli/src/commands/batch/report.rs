@@ -1,7 +1,7 @@
 //! A chain as the report of a run, for `flow show --html` and its like. Each hop is an attempt.
 
-use flow_batch::{Chain, Ended, Hop, describe};
 use flow_engine::{Diagnostic, Problem, Report};
+use flow_sbatch::{Chain, Ended, Hop, describe};
 use serde_json::{Value, json};
 
 use crate::failure::Failure;

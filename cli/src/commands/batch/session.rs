@@ -2,15 +2,15 @@
 
 mod signals;
 mod upstream;
-mod vigil;
+mod wait_for_watcher;
 
 use std::path::PathBuf;
 use std::time::Instant;
 
-use flow_batch::{Chain, Claim, Driver, Error, Event, History, Keeper, Ledger, Watcher};
 use flow_engine::text::printable;
 use flow_engine::{Diagnostic, Exit, Problem};
-use flow_slurm::Slurm;
+use flow_sbatch::{Chain, ChainHost, Claim, Driver, Error, Event, History, Ledger, Watcher};
+use flow_slurm_client::Slurm;
 
 use self::signals::Signals;
 use super::setup::note;
@@ -35,7 +35,7 @@ struct Teller {
     prints_ids: bool,
 }
 
-impl Keeper for Teller {
+impl ChainHost for Teller {
     fn save(&self, chain: &Chain) -> Result<(), Error> {
         self.claim.save(chain)
     }
@@ -197,7 +197,7 @@ impl<'a> Session<'a> {
                 "a watcher job carries the chain; waiting for its end, and Ctrl-C leaves it running",
             );
             signalled = tokio::select! {
-                ended = vigil::keep(&mut chain, global, &cut_short) => ended.map(|()| None)?,
+                ended = wait_for_watcher::keep(&mut chain, global, &cut_short) => ended.map(|()| None)?,
                 exit = signals.next() => Some(exit),
             };
         }

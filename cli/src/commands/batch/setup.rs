@@ -3,13 +3,13 @@
 
 use std::path::{Path, PathBuf};
 
-use flow_batch::{
-    Cluv, Folder, FromCluv, Options, Request, Resolved, Settings, Workplace, cluster_name,
-};
 use flow_engine::document::Document;
 use flow_engine::text::printable;
 use flow_engine::{Diagnostic, Source};
-use flow_slurm::Slurm;
+use flow_sbatch::{
+    Cluv, Folder, FromCluv, Options, Request, Resolved, Settings, Workplace, cluster_name,
+};
+use flow_slurm_client::Slurm;
 
 use super::arguments::JobLine;
 use crate::config::Config;

@@ -1,9 +1,9 @@
 //! Gives the step `slurm.sbatch` the run's cluster.
 
-use flow_batch::{Health, Options, Place, SimulatedNode, StepSite};
 use flow_engine::Registry;
 use flow_model::{Model, Node, Scheduler};
-use flow_slurm::Mib;
+use flow_sbatch::{Health, Options, Place, SimulatedNode, StepSite};
+use flow_slurm_client::Mib;
 
 use super::setup::Project;
 use crate::config::Config;
@@ -35,7 +35,7 @@ pub(crate) fn register(
     let estimate = match &place {
         Place::Real(ssh) => {
             Project::find()?
-                .settings(config, &flow_batch::cluster_name(ssh.as_deref()))
+                .settings(config, &flow_sbatch::cluster_name(ssh.as_deref()))
                 .settings
                 .estimate
         }
@@ -49,7 +49,7 @@ pub(crate) fn register(
         state_dir: global.state_dir().ok(),
         estimate,
     };
-    flow_batch::register(registry, site);
+    flow_sbatch::register(registry, site);
     Ok(())
 }
 

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use flow_batch::{
-    Chain, Circumstances, Code, EstimateSettings, History, Ledger, Memory, Options, Resolved,
-    Rules, Settings, Sidecar, Watcher, Workplace,
-};
 use flow_engine::text::{printable, shell_line, some_of};
 use flow_engine::{Diagnostic, Exit};
+use flow_sbatch::{
+    Chain, Code, EstimateSettings, History, Ledger, Memory, Options, Resolved, Rules, Settings,
+    Sidecar, SubmitEnvironment, Watcher, Workplace,
+};
 use serde_json::json;
 
 use super::arguments::{JobLine, own_flag};
@@ -199,7 +199,7 @@ pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     let forecast = chain
         .test(&setup.slurm, &chain.sbatch())
         .await
-        .map_err(flow_batch::Error::from)?;
+        .map_err(flow_sbatch::Error::from)?;
     if only_asking {
         return describe(&chain, Some(&forecast), global);
     }
@@ -210,7 +210,10 @@ pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
         claim.keep(Sidecar::Untracked, files)?;
     }
     if chain.policy.can_retry() && chain.job.host.is_none() {
-        claim.keep(Sidecar::Environment, &Circumstances::lasting(&place.env))?;
+        claim.keep(
+            Sidecar::Environment,
+            &SubmitEnvironment::lasting(&place.env),
+        )?;
     }
     Session::new(claim, chain, global)?
         .go_on(args.detach, Some(watcher))
@@ -292,7 +295,7 @@ async fn upstream(chain: &Chain, state_dir: &Path) -> Vec<Chain> {
     others.retain(|other| {
         other.job.cluster == chain.job.cluster && (is_named(other) || remote::is_handed_over(other))
     });
-    let seen = catch_up(others, state_dir, flow_batch::Occasion::Listing).await;
+    let seen = catch_up(others, state_dir, flow_sbatch::Occasion::Listing).await;
     // Slurm reuses ids, so the newest chain comes first.
     seen.into_iter()
         .rev()

@@ -3,11 +3,11 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use flow_batch::{Chain, Ended, Form, Hop, LastWords, Ledger, describe};
 use flow_engine::text::{printable, shell_line, some_of};
 use flow_engine::{Exit, Status};
-use flow_slurm::sacct::Outcome;
-use flow_slurm::{Indices, Mib, Minutes, Slurm};
+use flow_sbatch::{Chain, Ended, Form, Hop, LastWords, Ledger, describe};
+use flow_slurm_client::sacct::Outcome;
+use flow_slurm_client::{Indices, Mib, Minutes, Slurm};
 use serde::Serialize;
 
 use super::catch_up::{Seen, catch_up_on};

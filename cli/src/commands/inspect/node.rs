@@ -3,11 +3,11 @@
 use std::fmt::Write;
 use std::num::NonZeroUsize;
 
+use flow_checks::Reading;
+use flow_checks::paste::{by_label, unquote};
+use flow_checks::text::{plain, split_documents};
 use flow_engine::text::{count, printable, shorten};
 use flow_engine::{Component, Finding, Status};
-use flow_probe::Reading;
-use flow_probe::paste::{by_label, unquote};
-use flow_probe::text::{plain, split_documents};
 use serde_json::Value;
 
 use super::Judgement;

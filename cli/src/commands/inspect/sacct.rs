@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use flow_batch::describe;
 use flow_engine::text::count;
 use flow_engine::{Component, Diagnostic, Finding, Source, Status};
-use flow_slurm::sacct::{self, Malformed, Outcome, Record};
-use flow_slurm::{JobId, Mib, State};
+use flow_sbatch::describe;
+use flow_slurm_client::sacct::{self, Malformed, Outcome, Record};
+use flow_slurm_client::{JobId, Mib, State};
 use serde::Serialize;
 use serde_json::json;
 

@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 
 use flow_engine::text::printable;
 use flow_engine::{Diagnostic, Exit, Problem};
+use flow_fattree::Description;
+pub(crate) use flow_fattree::register;
 use flow_sim::{Report, Simulation, Sweep};
-use flow_sim_steps::Description;
-pub(crate) use flow_sim_steps::register;
 use serde::Serialize;
 use serde_json::json;
 

@@ -26,7 +26,7 @@ pub(super) fn flow(sandbox: &Sandbox, arguments: &[&str]) -> Ran {
 }
 
 fn frozen() -> Value {
-    let text = std::fs::read_to_string(repository("steps/batch/fixtures/chain-v1.json"));
+    let text = std::fs::read_to_string(repository("steps/sbatch/fixtures/chain-v1.json"));
     serde_json::from_str(&text.unwrap()).unwrap()
 }
 

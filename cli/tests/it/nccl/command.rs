@@ -25,8 +25,11 @@ fn a_pass_and_a_failure_show_their_evidence() {
     };
     let good = judge("good.log").exited(0).stdout;
     snapshot("nccl_socket_fallback", &judge("bad.log").exited(1).stdout);
-    let manual = fs::read_to_string(repository("docs/nccl.md")).unwrap();
-    assert!(manual.contains(&good), "docs/nccl.md must show:\n{good}");
+    let manual = fs::read_to_string(repository("docs/checks/nccl.md")).unwrap();
+    assert!(
+        manual.contains(&good),
+        "docs/checks/nccl.md must show:\n{good}"
+    );
 }
 
 #[test]
@@ -86,7 +89,7 @@ fn a_dash_reads_standard_input() {
 
 #[test]
 fn the_manuals_own_hardware_type_is_found_by_name_and_by_path() {
-    let manual = fs::read_to_string(repository("docs/hardware.md")).unwrap();
+    let manual = fs::read_to_string(repository("docs/reference/hardware.md")).unwrap();
     let example = manual
         .split("```yaml\n")
         .nth(1)

@@ -1,6 +1,6 @@
 //! `flow clean` with the state folder lost.
 
-use flow_kube::Kind;
+use flow_kube_client::Kind;
 use flow_lab_faults::{Fault, Verb};
 use flow_lab_kubernetes::{Running, eventually};
 use rustix::process::Signal;

@@ -3,7 +3,7 @@
 use std::sync::{PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
-use flow_kube::Kind;
+use flow_kube_client::Kind;
 use flow_lab_faults::{Fault, Verb};
 use flow_lab_kubernetes::{Ran, Running, eventually};
 use serde_json::json;

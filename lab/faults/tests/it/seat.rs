@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock, RwLockReadGuard, mpsc};
 use std::time::Duration;
 
-use flow_kube::{Api, Connection, Kind, Object};
+use flow_kube_client::{Api, Connection, Kind, Object};
 use flow_lab_faults::{Proxy, Request, Verb};
 use flow_lab_kubernetes::{ControlPlane, Lab, Ran, Running, eventually};
 use serde_json::{Value, json};

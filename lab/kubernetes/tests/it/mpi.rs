@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use flow_kube::Json;
+use flow_kube_client::Json;
 use flow_lab_kubernetes::containers::{self, Ranks};
 use flow_lab_kubernetes::{Image, Lab, Options, Recording, repository};
 use serde_json::{Value, json};

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{GB200_PAIR, H100_PAIR, playbook};
 
-/// Gives the user `operator` the rights that docs/kubernetes.md lists, but for one verb of one resource.
+/// Gives the user `operator` the rights that docs/reference/kubernetes.md lists, but for one verb of one resource.
 fn grant(lab: &Lab, without: (&str, &str)) {
     let rule = |(group, resource, verbs): (&str, &str, &str)| {
         let verbs: Vec<&str> = verbs

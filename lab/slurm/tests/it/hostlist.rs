@@ -1,7 +1,7 @@
 //! Our host lists against Slurm's own.
 
 use flow_lab_slurm::Cluster;
-use flow_slurm::hostlist::{compress, expand};
+use flow_slurm_client::hostlist::{compress, expand};
 
 #[test]
 fn host_lists_expand_as_scontrol_expands_them() {

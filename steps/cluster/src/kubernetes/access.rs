@@ -7,7 +7,7 @@ use super::session::POD_RIGHTS;
 use super::{Kubernetes, failed_to, nodes};
 use crate::node::Candidate;
 use crate::runtime::Images;
-use flow_kube::Kind;
+use flow_kube_client::Kind;
 
 impl Kubernetes {
     /// Every node, without a look at what runs there.

@@ -6,15 +6,15 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use flow_engine::{Files, Lifetime, Problem, StepContext};
-use flow_kube::{Address, Api, Backoff, Kind, Object};
+use flow_kube_client::{Address, Api, Backoff, Kind, Object};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use self::lease::{ADMISSION_PATIENCE, Lease, PULSE};
 pub(super) use self::lease::{Age, SILENCE, clock_start, extend, stands};
+use super::object_labels::RUN_LABEL;
 use super::removal::{Anchors, Dependents};
-use super::stamp::RUN_LABEL;
-use super::{Session, Stamp, failed_to};
+use super::{ObjectLabels, Session, failed_to};
 use crate::runtime::Images;
 
 /// How long the Job controller gets to start the anchor's clock.
@@ -60,7 +60,7 @@ impl Anchor {
     }
 }
 
-impl Stamp<'_> {
+impl ObjectLabels<'_> {
     /// The anchor: it makes no pod, fails at its deadline, and is then deleted with all it owns.
     pub(crate) fn anchor_manifest(&self, files: &Files) -> Result<Value, Problem> {
         let image = Images::load(files, self.target)?.probe();
@@ -93,9 +93,9 @@ impl Session {
     /// that was lost is not replaced, because the run's earlier objects went with it.
     pub(crate) async fn anchored<'a>(
         &self,
-        stamp: Stamp<'a>,
+        stamp: ObjectLabels<'a>,
         context: &StepContext,
-    ) -> Result<Stamp<'a>, Problem> {
+    ) -> Result<ObjectLabels<'a>, Problem> {
         let _turn = self.anchor.turn.lock().await;
         let mut manifest = stamp.anchor_manifest(context.files())?;
         let made = self.record(
@@ -117,7 +117,7 @@ impl Session {
         if let Some(anchor) = existing.clone().filter(|_| self.anchor.held().is_some()) {
             // A queue may have suspended it since.
             let anchor = self.await_start(address, anchor, context).await?;
-            return Ok(Stamp {
+            return Ok(ObjectLabels {
                 anchor_uid: anchor.uid().to_owned(),
                 ..stamp
             });
@@ -148,7 +148,7 @@ impl Session {
             age = Age::just_admitted();
         }
         self.hold(&anchor, age, lease);
-        Ok(Stamp {
+        Ok(ObjectLabels {
             anchor_uid: anchor.uid().to_owned(),
             ..stamp
         })
@@ -203,7 +203,7 @@ impl Session {
     }
 
     /// Says so if `problem` came about because the anchor went, and took the run's objects along.
-    pub(crate) async fn blame_anchor(&self, stamp: &Stamp<'_>, problem: Problem) -> Problem {
+    pub(crate) async fn blame_anchor(&self, stamp: &ObjectLabels<'_>, problem: Problem) -> Problem {
         let address = Kind::JOB.at(&self.namespace, &stamp.anchor_name());
         let seen = self.api.with_patience(Duration::ZERO).get(&address).await;
         match seen.ok().and_then(|seen| self.anchor.loss(seen.as_ref())) {

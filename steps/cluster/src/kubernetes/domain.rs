@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use flow_engine::{Lifetime, Problem, StepContext};
-use flow_kube::{Kind, Object};
+use flow_kube_client::{Kind, Object};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Dependents, Kubernetes, Session, Stamp, failed_to};
+use super::{Dependents, Kubernetes, ObjectLabels, Session, failed_to};
 
 pub(super) const DOMAIN_VERBS: &[&str] = &["create", "get", "delete"];
 pub(super) const TEMPLATE_VERBS: &[&str] = &["list", "watch"];
@@ -22,11 +22,11 @@ const DOMAIN_LABEL: &str = "resource.nvidia.com/computeDomain";
 const PATIENCE: Duration = Duration::from_mins(1);
 
 /// The name of the step's domain, and of its claim template.
-pub(crate) fn name(stamp: &Stamp<'_>) -> String {
+pub(crate) fn name(stamp: &ObjectLabels<'_>) -> String {
     stamp.name("imex")
 }
 
-pub(crate) fn manifest(stamp: &Stamp<'_>) -> Value {
+pub(crate) fn manifest(stamp: &ObjectLabels<'_>) -> Value {
     let name = name(stamp);
     // With any other `numNodes`, workers wait for daemons that wait for workers.
     let spec = json!({"numNodes": 0, "channel": {"resourceClaimTemplate": {"name": name}}});

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flow_engine::{Evidence, Problem};
-use flow_kube::{Address, Api, ApiError, Backoff};
+use flow_kube_client::{Address, Api, ApiError, Backoff};
 use futures::StreamExt;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};

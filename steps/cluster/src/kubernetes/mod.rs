@@ -2,16 +2,16 @@
 
 mod access;
 mod anchor;
+mod cordons;
 pub(crate) mod domain;
 mod log;
 mod mpi;
 mod nodes;
+mod object_labels;
 mod problem;
 mod removal;
 pub(crate) mod rights;
-mod roll;
 mod session;
-mod stamp;
 mod stitch;
 mod sweep;
 mod tasks;
@@ -21,21 +21,21 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use flow_engine::{Plan, PlanContext, Problem, StepContext};
-use flow_kube::{Connection, ConnectionError};
+use flow_kube_client::{Connection, ConnectionError};
 use flow_model::Model;
 use flow_nccl::Launch;
 use futures::FutureExt;
 use tokio::sync::OnceCell;
 
 use crate::node::Candidate;
-use crate::seam::{Answer, Cluster, MpiJob, Roll};
+use crate::seam::{Answer, Cluster, Cordons, MpiJob};
 use crate::{Pair, PairOutput, Target, Task, TaskOutput, Work};
 pub(crate) use mpi::require_fabric;
 pub(crate) use nodes::{GPU_RESOURCES, PROVIDER_LABEL};
+pub(crate) use object_labels::ObjectLabels;
 pub use problem::failed_to;
 pub(crate) use removal::{Dependents, register};
 pub(crate) use session::Session;
-pub(crate) use stamp::Stamp;
 pub(crate) use sweep::Labelled;
 pub(crate) use tasks::rdma_resource;
 
@@ -94,8 +94,8 @@ impl Kubernetes {
     }
 
     /// What marks a step's objects, with a placeholder for the anchor's uid.
-    pub(crate) fn stamp<'a>(&'a self, context: &PlanContext<'_>) -> Stamp<'a> {
-        Stamp::new(&self.target, self.namespace(), context)
+    pub(crate) fn stamp<'a>(&'a self, context: &PlanContext<'_>) -> ObjectLabels<'a> {
+        ObjectLabels::new(&self.target, self.namespace(), context)
     }
 
     pub(crate) async fn session(&self) -> Result<&Session, Problem> {
@@ -180,7 +180,7 @@ impl Cluster for Kubernetes {
         tasks::run_pairs(self, task, pairs, context).boxed_local()
     }
 
-    fn roll(&self) -> &dyn Roll {
+    fn cordons(&self) -> &dyn Cordons {
         self
     }
 

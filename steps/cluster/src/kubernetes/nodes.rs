@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use flow_engine::{Problem, StepContext};
-use flow_kube::{Json, Kind, Object, whole_quantity};
+use flow_kube_client::{Json, Kind, Object, whole_quantity};
 
-use super::stamp::RUN_LABEL;
+use super::object_labels::RUN_LABEL;
 use super::{Session, failed_to};
 use crate::node::{Candidate, Node, Unusable};
 

@@ -1,7 +1,7 @@
 //! The API server's refusals, by name and with their fixes.
 
 use flow_engine::Problem;
-use flow_kube::ApiError;
+use flow_kube_client::ApiError;
 
 /// Explains why we failed to do `action`, such as "list nodes".
 pub fn failed_to(action: impl Into<String>) -> impl Fn(ApiError) -> Problem {
@@ -29,7 +29,7 @@ pub fn failed_to(action: impl Into<String>) -> impl Fn(ApiError) -> Problem {
             ),
             Some(403) => (
                 "forbidden",
-                "ask for the rights that docs/kubernetes.md lists",
+                "ask for the rights that docs/reference/kubernetes.md lists",
             ),
             Some(404) if error.message.starts_with("namespaces ") => (
                 "no_namespace",

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use flow_engine::text::some_of;
 use flow_engine::{Kept, Problem, Registry, Remover};
-use flow_kube::{
+use flow_kube_client::{
     Address, Api, ApiError, Backoff, Connection, Deletion, Endpoint, Json, Kind, Mirror, Object,
     Query,
 };
@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
 use super::anchor::{Age, extend, stands};
-use super::stamp::{RUN_LABEL, STEP_LABEL};
+use super::object_labels::{RUN_LABEL, STEP_LABEL};
 use super::tasks::FAN_OUT;
 use super::{Kubernetes, Session};
 use crate::Site;

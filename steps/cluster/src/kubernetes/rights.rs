@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flow_engine::PlannedStep;
-use flow_kube::{Json, Kind};
+use flow_kube_client::{Json, Kind};
 use serde_json::{Value, json};
 
 use super::domain::{DOMAIN_VERBS, TEMPLATE_VERBS};

@@ -5,15 +5,17 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use flow_engine::{Lifetime, Problem, StepContext};
-use flow_kube::{Address, Api, ApiError, Backoff, Endpoint, Json, Kind, Mirror, Object, Query};
+use flow_kube_client::{
+    Address, Api, ApiError, Backoff, Endpoint, Json, Kind, Mirror, Object, Query,
+};
 use futures::future::join_all;
 use serde_json::Value;
 
 use super::anchor::Anchor;
+use super::object_labels::{RUN_LABEL, STEP_LABEL};
 use super::removal::{Dependents, Made, Objects};
 use super::rights::{Need, Reach, Right};
-use super::stamp::{RUN_LABEL, STEP_LABEL};
-use super::{Stamp, failed_to};
+use super::{ObjectLabels, failed_to};
 use crate::seam::Workload;
 
 /// How long a cluster that has never answered gets to do so.
@@ -252,7 +254,11 @@ impl Session {
 
     /// Asks whether a pod of this template would be admitted. A Job or a CRD accepts a template
     /// that no pod can be made from, and then says so late or never.
-    pub(super) async fn admit(&self, stamp: &Stamp<'_>, template: &Value) -> Result<(), Problem> {
+    pub(super) async fn admit(
+        &self,
+        stamp: &ObjectLabels<'_>,
+        template: &Value,
+    ) -> Result<(), Problem> {
         let name = stamp.name("trial");
         let mut pod = stamp.object(&Kind::POD, &name, template);
         pod["metadata"]["ownerReferences"] = Value::Array(Vec::new());

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use flow_engine::{Leftover, Problem};
-use flow_kube::{Address, ApiError, Backoff, Deletion, Json, Kind, Object};
+use flow_kube_client::{Address, ApiError, Backoff, Deletion, Json, Kind, Object};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use super::anchor::{SILENCE, USER, clock_start, stands};
+use super::object_labels::{RUN_LABEL, STEP_LABEL};
 use super::removal::{FINALIZER_PATIENCE, POD_PATIENCE, waits_in_foreground, why_it_stays};
-use super::stamp::{RUN_LABEL, STEP_LABEL};
 use super::tasks::FAN_OUT;
 use super::{Session, failed_to};
 use crate::seam::Answer;

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use flow_engine::Problem;
-use flow_kube::{Json, Object};
+use flow_kube_client::{Json, Object};
 use serde_json::Value;
 use tokio::time::Instant;
 

@@ -5,7 +5,7 @@ mod platforms;
 
 use flow_engine::document::Document;
 use flow_engine::{Diagnostic, Diagnostics, Files, Problem};
-use flow_kube::merge_patch;
+use flow_kube_client::merge_patch;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;

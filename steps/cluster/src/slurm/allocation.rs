@@ -9,10 +9,10 @@ use std::fmt;
 use std::time::Duration;
 
 use flow_engine::{Kept, Problem, Remover, StepContext};
-use flow_slurm::{Command, Lease, Minutes, QueuedJob, Slurm, hostlist};
+use flow_slurm_client::{Command, Lease, Minutes, QueuedJob, Slurm, hostlist};
 use serde::{Deserialize, Serialize};
 
-use super::holder::Slot;
+use super::allocation_manager::Slot;
 use super::{SlurmOptions, giving_way, problem};
 use crate::Target;
 use crate::node::Node;
@@ -78,7 +78,10 @@ impl Allocation {
     }
 
     /// Its job, unless that has ended or was never made.
-    pub(super) async fn live(&self, slurm: &Slurm) -> Result<Option<QueuedJob>, flow_slurm::Error> {
+    pub(super) async fn live(
+        &self,
+        slurm: &Slurm,
+    ) -> Result<Option<QueuedJob>, flow_slurm_client::Error> {
         let queue = Slurm::persist(PATIENCE, || slurm.queue()).await?;
         let ours = queue
             .iter()

@@ -6,10 +6,10 @@
 
 use std::time::Duration;
 
-use flow_slurm::{Backoff, Error, QueuedJob, Slurm};
+use flow_slurm_client::{Backoff, Error, QueuedJob, Slurm};
 
 use super::allocation::Allocation;
-use super::holder::{LONGEST_POLL, Slot};
+use super::allocation_manager::{LONGEST_POLL, Slot};
 
 /// How far the clocks here and on the cluster may differ.
 const CLOCK_SLACK: Duration = Duration::from_mins(5);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use flow_engine::text::some_of;
 use flow_engine::{Files, Problem, StepContext, suggestion};
-use flow_slurm::{Fields, Node as Listed, Slurm, hostlist};
+use flow_slurm_client::{Fields, Node as Listed, Slurm, hostlist};
 
 use super::allocation::{PATIENCE, own_nodes};
 use super::{SERVICE, problem};

@@ -3,27 +3,27 @@
 //! A run holds one allocation, and starts each task and job in it as a step with `srun`.
 
 mod allocation;
+mod allocation_manager;
+mod cordons;
 mod giving_way;
-mod holder;
 mod inventory;
 mod plan;
 mod real;
 mod rehearsed;
 mod rehearsed_tasks;
-mod roll;
 mod srun;
 mod step;
 mod sweep;
 mod tasks;
 
 use flow_engine::{Duration, Problem, Registry};
-use flow_slurm::Error;
+use flow_slurm_client::Error;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::seam::Cluster;
 use crate::{Site, Target};
-pub(crate) use holder::Slot;
+pub(crate) use allocation_manager::Slot;
 pub(crate) use sweep::Jobs;
 
 /// What `Node::service` says of a Slurm node.

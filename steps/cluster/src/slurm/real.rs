@@ -5,24 +5,24 @@ use std::collections::BTreeMap;
 use flow_engine::text::shorten;
 use flow_engine::{Plan, PlanContext, Problem, StepContext};
 use flow_nccl::Launch;
-use flow_slurm::{Slurm, Stream};
+use flow_slurm_client::{Slurm, Stream};
 use tokio::sync::OnceCell;
 
 use super::allocation::PATIENCE;
-use super::holder::{Holder, Slot};
+use super::allocation_manager::{AllocationManager, Slot};
 use super::srun::{self, NOT_INSTALLED, Srun, nodelist};
 use super::step::{self, End, Step};
 use super::tasks::Tasks;
 use super::{SlurmOptions, hung, inventory, plan, problem};
 use crate::Target;
 use crate::node::{Candidate, Node};
-use crate::seam::{Answer, Cluster, MpiJob, Roll};
+use crate::seam::{Answer, Cluster, Cordons, MpiJob};
 use crate::task::{Pair, PairOutput, Script, Task, TaskOutput, Work};
 
 pub(super) struct Real {
     slurm: Slurm,
     target: Target,
-    holder: Holder,
+    holder: AllocationManager,
     mpi: OnceCell<Option<&'static str>>,
 }
 
@@ -30,7 +30,7 @@ impl Real {
     pub(super) fn new(target: &Target, slot: &Slot) -> Self {
         let slurm = Slurm::at(target.ssh.as_deref());
         Self {
-            holder: Holder::new(&slurm, target, slot),
+            holder: AllocationManager::new(&slurm, target, slot),
             slurm,
             target: target.clone(),
             mpi: OnceCell::new(),
@@ -38,7 +38,7 @@ impl Real {
     }
 
     /// One of the settings that `scontrol show config` prints.
-    async fn setting(&self, name: &str) -> Result<String, flow_slurm::Error> {
+    async fn setting(&self, name: &str) -> Result<String, flow_slurm_client::Error> {
         let config = self
             .slurm
             .read(&self.slurm.query("scontrol").args(["show", "config"]))
@@ -303,7 +303,7 @@ impl Cluster for Real {
         })
     }
 
-    fn roll(&self) -> &dyn Roll {
+    fn cordons(&self) -> &dyn Cordons {
         &self.slurm
     }
 

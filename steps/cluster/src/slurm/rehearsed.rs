@@ -14,7 +14,7 @@ use super::srun::{self, Srun, nodelist};
 use super::{SERVICE, hung, not_granted, plan};
 use crate::Target;
 use crate::node::{Candidate, Node, Unusable};
-use crate::seam::{Answer, Cluster, MpiJob, Roll};
+use crate::seam::{Answer, Cluster, Cordons, MpiJob};
 use crate::task::{Pair, PairOutput, Task, TaskOutput, Work};
 
 /// How long Slurm is taken to need to start a step.
@@ -190,7 +190,7 @@ impl Cluster for Rehearsed {
         Box::pin(self.pairs(task, pairs, context))
     }
 
-    fn roll(&self) -> &dyn Roll {
+    fn cordons(&self) -> &dyn Cordons {
         self
     }
 

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::rehearsed::{Rehearsed, STEP_START};
 use super::tasks::{NODES_A_STEP, START};
-use crate::seam::{Answer, Hold, Roll};
+use crate::seam::{Answer, Cordons, Hold};
 use crate::task::{Part, SERVER_GRACE, Script};
 use crate::{Node, Pair, PairOutput, Task, TaskOutput, Work};
 
@@ -165,7 +165,7 @@ impl Rehearsed {
     }
 }
 
-impl Roll for Rehearsed {
+impl Cordons for Rehearsed {
     fn holds(&self) -> Answer<'_, BTreeMap<String, Hold>> {
         let hold = |node: &flow_model::Node| match (
             node.cordoned,

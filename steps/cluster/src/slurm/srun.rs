@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use flow_engine::text::{shell_line, shell_word};
 use flow_engine::{Files, Problem};
-use flow_slurm::hostlist;
+use flow_slurm_client::hostlist;
 use indexmap::IndexMap;
 
 use crate::Target;

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use flow_engine::{Kept, Lifetime, Problem, Remover, StepContext};
-use flow_slurm::{Backoff, Command, Error, Slurm, Stream};
+use flow_slurm_client::{Backoff, Command, Error, Slurm, Stream};
 use futures::future::{Either, select};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use flow_engine::{Leftover, Problem};
-use flow_slurm::{QueuedJob, Slurm};
+use flow_slurm_client::{QueuedJob, Slurm};
 use futures::FutureExt;
 
 use super::problem;
@@ -74,7 +74,7 @@ impl Ground for Jobs {
     }
 
     fn silence(&self) -> Duration {
-        flow_slurm::SILENCE
+        flow_slurm_client::SILENCE
     }
 
     fn survey(&self) -> Answer<'_, Vec<Trace>> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use flow_engine::text::{count, shorten};
 use flow_engine::{Problem, StepContext};
-use flow_slurm::Slurm;
+use flow_slurm_client::Slurm;
 use futures::future::try_join_all;
 use tokio::sync::Notify;
 use tokio::time::timeout;

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use flow_engine::text::{count, some_of};
 use flow_engine::{
-    Component, Finding, Foreseen, Outcome, Plan, PlanContext, Problem, Status, StepContext,
+    Component, Finding, Outcome, Plan, PlanContext, PlannedOutputs, Problem, Status, StepContext,
 };
 use flow_nccl::{Job, Launch, Limits};
 use futures::future::join_all;
@@ -144,7 +144,7 @@ impl Jobs {
         Ok(Plan {
             actions,
             manifests,
-            outputs: Foreseen::Placeholder(Outputs::of(launches.collect(), self)),
+            outputs: PlannedOutputs::Placeholder(Outputs::of(launches.collect(), self)),
         })
     }
 

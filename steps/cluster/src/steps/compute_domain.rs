@@ -2,7 +2,9 @@
 
 use std::rc::Rc;
 
-use flow_engine::{Foreseen, Lifetime, Outcome, Plan, PlanContext, Problem, StepContext, StepType};
+use flow_engine::{
+    Lifetime, Outcome, Plan, PlanContext, PlannedOutputs, Problem, StepContext, StepType,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -43,7 +45,7 @@ impl StepType for ComputeDomain {
                 stamp.anchor_manifest(context.files())?,
                 domain::manifest(&stamp),
             ],
-            outputs: Foreseen::Placeholder(Outputs {
+            outputs: PlannedOutputs::Placeholder(Outputs {
                 claim_template: domain::name(&stamp),
             }),
         })

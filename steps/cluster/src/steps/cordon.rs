@@ -101,7 +101,7 @@ impl StepType for Cordon {
         params: CordonParams,
         context: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
-        let roll = self.0.cluster()?.roll();
+        let roll = self.0.cluster()?.cordons();
         let holds = roll.holds().await?;
         let named = named_holds(&params.nodes, &holds)?;
         let mut outputs = Outputs {
@@ -167,7 +167,7 @@ impl StepType for Uncordon {
         params: UncordonParams,
         _: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
-        let (roll, filter) = (self.0.cluster()?.roll(), self.0.filter());
+        let (roll, filter) = (self.0.cluster()?.cordons(), self.0.filter());
         let mut holds = roll.holds().await?;
         if let Some(names) = params
             .nodes

@@ -1,11 +1,11 @@
 //! What `gpu.check` runs on a node, and what it reads from the answer.
 
+use flow_checks::pci::{self, Bus};
+use flow_checks::text::number;
+use flow_checks::{Answer, given, majority};
 use flow_cluster::{Command, Site, Task, Work};
 use flow_engine::Files;
 use flow_hardware::Vendor;
-use flow_probe::pci::{self, Bus};
-use flow_probe::text::number;
-use flow_probe::{Answer, given, majority};
 
 use super::Params;
 use crate::gpu::Gpu;

@@ -1,8 +1,8 @@
 //! Whether a node has all of its GPUs, and the scheduler offers them.
 
+use flow_checks::{Part, pci};
 use flow_engine::text::count;
 use flow_engine::{Finding, Problem, Status};
-use flow_probe::{Part, pci};
 
 use super::collect::Seen;
 use super::fleet::{Expected, fits_into, is_whole_fraction};

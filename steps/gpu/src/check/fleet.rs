@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use flow_checks::{given, majority};
 use flow_hardware::Hardware;
-use flow_probe::{given, majority};
 
 use super::Params;
 use super::collect::Seen;

@@ -9,12 +9,13 @@ mod verdict;
 
 use std::rc::Rc;
 
+use flow_checks::{Counters, NodeCheckRun, Roster, hardware_of, majority, peers};
 use flow_cluster::{Node, Site};
 use flow_engine::text::count;
 use flow_engine::{
-    Duration, Files, Foreseen, Invalid, Outcome, Plan, PlanContext, Problem, StepContext, StepType,
+    Duration, Files, Invalid, Outcome, Plan, PlanContext, PlannedOutputs, Problem, StepContext,
+    StepType,
 };
-use flow_probe::{Counters, Roster, Survey, hardware_of, majority, peers};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -200,7 +201,7 @@ impl StepType for Check {
         Ok(Plan {
             actions,
             manifests,
-            outputs: Foreseen::Unknown,
+            outputs: PlannedOutputs::Unknown,
         })
     }
 
@@ -209,7 +210,7 @@ impl StepType for Check {
         params: Params,
         context: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
-        let mut survey = Survey::new(&params.nodes, context);
+        let mut survey = NodeCheckRun::new(&params.nodes, context);
         let answers = survey
             .ask(
                 &self.0,

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use flow_checks::{Counters, Part};
 use flow_engine::{Finding, Problem, Status};
-use flow_probe::{Counters, Part};
 
 use super::collect::Seen;
 use crate::gpu::{Gpu, sum};

@@ -1,7 +1,7 @@
 //! Holds one node's GPUs against what it should have.
 
+use flow_checks::Part;
 use flow_engine::{Finding, Problem, Status};
-use flow_probe::Part;
 
 use super::collect::{AMD_METRIC, LOG, NVLINK_ERRORS, NVLINKS, QUERY, Seen};
 use super::fleet::Expected;

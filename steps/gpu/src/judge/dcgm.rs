@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use flow_checks::Part;
+use flow_checks::text::number;
 use flow_engine::text::some_of;
 use flow_engine::{Finding, Problem, Status};
-use flow_probe::Part;
-use flow_probe::text::number;
 
 use super::{RESET, check, pcie};
 use crate::gpu::Gpu;

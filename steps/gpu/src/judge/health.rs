@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
+use flow_checks::{Part, pci};
 use flow_engine::text::{count, some_of};
 use flow_engine::{Component, Finding, Problem, Status};
-use flow_probe::{Part, pci};
 
 use super::limits::{Limits, corrected_dram};
 use super::{REPLACE, RESET, check};

@@ -66,7 +66,7 @@ impl Limits {
                 |gpu| gpu.repairs.retired_pages,
             ),
             limit(
-                flow_probe::given(self.pcie_width),
+                flow_checks::given(self.pcie_width),
                 "limits.pcie_width",
                 check::PCIE,
                 super::pcie::width,

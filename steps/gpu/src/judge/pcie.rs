@@ -1,7 +1,7 @@
 //! PCIe links that are narrow or slow.
 
+use flow_checks::{Part, given};
 use flow_engine::{Finding, Problem};
-use flow_probe::{Part, given};
 
 use super::check;
 use super::limits::Limits;

@@ -1,7 +1,7 @@
 //! Driver versions, compared by their dotted numbers.
 
+use flow_checks::Part;
 use flow_engine::{Finding, Problem};
-use flow_probe::Part;
 
 use super::check;
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use flow_checks::pci::Bus;
+use flow_checks::text::number;
+use flow_checks::{Part, pci};
 use flow_engine::{Component, Finding, Problem, Status};
-use flow_probe::pci::Bus;
-use flow_probe::text::number;
-use flow_probe::{Part, pci};
 
 use super::{POWER_CYCLE, REPLACE, RESET, WATCH, check};
 use crate::gpu::Gpu;

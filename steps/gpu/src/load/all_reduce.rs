@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use flow_checks::{Answer, NodeCheckRun, Part, Roster, given, hardware_of, peers};
 use flow_cluster::{Command, Node, Site, Task, Work};
 use flow_engine::text::count;
 use flow_engine::{
-    Check, Duration, Files, Finding, Foreseen, Invalid, Outcome, Plan, PlanContext, Problem,
+    Check, Duration, Files, Finding, Invalid, Outcome, Plan, PlanContext, PlannedOutputs, Problem,
     Status, StepContext, StepType,
 };
 use flow_nccl::Limits;
-use flow_probe::{Answer, Part, Roster, Survey, given, hardware_of, peers};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -136,7 +136,7 @@ impl StepType for AllReduce {
         Ok(Plan {
             actions,
             manifests,
-            outputs: Foreseen::Unknown,
+            outputs: PlannedOutputs::Unknown,
         })
     }
 
@@ -145,7 +145,7 @@ impl StepType for AllReduce {
         params: Params,
         context: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
-        let mut survey = Survey::new(&params.nodes, context);
+        let mut survey = NodeCheckRun::new(&params.nodes, context);
         let mut busbw = BTreeMap::new();
         for group in peers(survey.ask(&self.0, &params.task(), &params.work()).await) {
             let limits = Limits {

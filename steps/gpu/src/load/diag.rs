@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
+use flow_checks::{Answer, NodeCheckRun, Part, Roster, given, hardware_of, peers};
 use flow_cluster::{Command, Node, Site, Task, Work};
 use flow_engine::text::count;
 use flow_engine::{
-    Duration, Files, Finding, Foreseen, Invalid, Outcome, Plan, PlanContext, Problem, Status,
+    Duration, Files, Finding, Invalid, Outcome, Plan, PlanContext, PlannedOutputs, Problem, Status,
     StepContext, StepType,
 };
 use flow_hardware::Vendor;
-use flow_probe::{Answer, Part, Roster, Survey, given, hardware_of, peers};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -130,12 +130,12 @@ impl StepType for Diag {
         Ok(Plan {
             actions,
             manifests,
-            outputs: Foreseen::Unknown,
+            outputs: PlannedOutputs::Unknown,
         })
     }
 
     async fn run(&self, params: Params, context: &StepContext) -> Result<Outcome<Roster>, Problem> {
-        let mut survey = Survey::new(&params.nodes, context);
+        let mut survey = NodeCheckRun::new(&params.nodes, context);
         let (work, amd) = params.work(&self.0, context.files());
         for node in amd {
             let problem = Problem::unsupported("not_nvidia", "DCGM cannot test AMD GPUs")

@@ -5,10 +5,10 @@ mod diag;
 
 use std::time::Duration;
 
+use flow_checks::{Answer, Part};
 use flow_cluster::Node;
 use flow_engine::text::count;
 use flow_engine::{Finding, Invalid, Problem};
-use flow_probe::{Answer, Part};
 
 pub(crate) use self::all_reduce::AllReduce;
 pub(crate) use self::diag::Diag;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use flow_probe::text::{json_documents, number};
-use flow_probe::{Fields, pci};
+use flow_checks::text::{json_documents, number};
+use flow_checks::{Fields, pci};
 use serde_json::Value;
 
 use crate::gpu::{Clocks, Ecc, Fabric, Gpu, Pcie, Repairs, sum};

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use flow_probe::pci;
-use flow_probe::text::number;
+use flow_checks::pci;
+use flow_checks::text::number;
 
 use super::amd::devices;
 use crate::gpu::Gpu;

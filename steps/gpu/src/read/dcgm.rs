@@ -1,6 +1,6 @@
 //! `dcgmi diag`, as JSON of versions 3 and 4 and as a table.
 
-use flow_probe::text::{json_documents, number};
+use flow_checks::text::{json_documents, number};
 use serde_json::Value;
 
 const TOP_KEYS: [&str; 2] = ["DCGM Diagnostic", "DCGM GPU Diagnostic"];

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use flow_checks::paste::is_framing;
+use flow_checks::pci;
 use flow_engine::Component;
-use flow_probe::paste::is_framing;
-use flow_probe::pci;
 use regex::Regex;
 
 use super::kernel_messages::{self, Message};
@@ -162,7 +162,7 @@ fn numbered<'a>(line: &'a str, mark: &str) -> Option<(&'a str, u32)> {
     let (bus_id, rest) = line.split_once(mark)?.1.split_once("):")?;
     Some((
         bus_id.trim_start_matches("PCI:").split(' ').next()?,
-        flow_probe::text::number(rest)?,
+        flow_checks::text::number(rest)?,
     ))
 }
 

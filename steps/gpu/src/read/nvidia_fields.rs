@@ -1,7 +1,7 @@
 //! Where each of `nvidia-smi`'s three forms keeps a value: CSV first, then `-q`, then XML.
 
-use flow_probe::Fields;
-use flow_probe::text::number;
+use flow_checks::Fields;
+use flow_checks::text::number;
 
 use crate::gpu::{Clocks, Ecc, Fabric, Gpu, Pcie, Repairs, any, sum};
 

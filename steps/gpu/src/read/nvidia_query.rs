@@ -4,8 +4,8 @@
 //! meaning. A value's path comes from its key if only one section has that key, and otherwise from
 //! the last heading.
 
-use flow_probe::text::number;
-use flow_probe::{Fields, pci};
+use flow_checks::text::number;
+use flow_checks::{Fields, pci};
 
 use super::nvidia_smi::{Smi, gpus};
 

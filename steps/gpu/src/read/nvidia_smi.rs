@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use flow_probe::Fields;
-use flow_probe::text::number;
+use flow_checks::Fields;
+use flow_checks::text::number;
 
 use super::{nvidia_fields, nvidia_query, nvidia_table, nvidia_xml};
 use crate::gpu::Gpu;

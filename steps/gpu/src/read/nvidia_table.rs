@@ -6,8 +6,8 @@
 //! |                                   |                      |     Disabled |   MIG, since driver 450
 //! ```
 
-use flow_probe::pci;
-use flow_probe::text::number;
+use flow_checks::pci;
+use flow_checks::text::number;
 
 use super::nvidia_smi::Smi;
 use crate::gpu::Gpu;

@@ -1,7 +1,7 @@
 //! `nvidia-smi -q -x`, whole or in part.
 
-use flow_probe::Fields;
-use flow_probe::text::number;
+use flow_checks::Fields;
+use flow_checks::text::number;
 
 use super::nvidia_smi::{Smi, gpus};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flow_probe::text::number;
+use flow_checks::text::number;
 
 use crate::gpu::{Gpu, sum};
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use flow_probe::Fields;
-use flow_probe::text::{json_documents, number};
+use flow_checks::Fields;
+use flow_checks::text::{json_documents, number};
 
 use crate::gpu::{Clocks, Ecc, Gpu, Pcie, sum};
 

@@ -1,6 +1,6 @@
 //! `nvidia-smi topo -m`.
 
-use flow_probe::text::number;
+use flow_checks::text::number;
 
 #[derive(Debug)]
 pub(crate) struct Topology {

@@ -1,8 +1,8 @@
 //! Kernel messages without an Xid, and the formats of the log.
 
+use flow_checks::pci::Bus;
 use flow_engine::Component::{self, Gpu, Nic, Node};
 use flow_engine::Status::{self, Fail, Pass, Warn};
-use flow_probe::pci::Bus;
 
 use super::{assert_verdict, read, run_script};
 use crate::judge::xid::{self, Clock};

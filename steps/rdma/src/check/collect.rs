@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use flow_checks::pci::{self, Bus};
+use flow_checks::{Answer, given};
 use flow_cluster::{Command, Task};
-use flow_probe::pci::{self, Bus};
-use flow_probe::{Answer, given};
 
 use super::Params;
 use crate::port::Port;

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::Duration;
 
+use flow_checks::{Part, given};
 use flow_cluster::{Command, Task};
 use flow_engine::{Finding, Problem};
-use flow_probe::{Part, given};
 
 use super::pairing::{Layout, assign};
 use super::verdict::paired;
@@ -100,7 +100,7 @@ pub(super) fn pair(inventory: &mut Inventory, layout: &Layout, text: &str) -> Op
     let row = |line| match str::split_whitespace(line).collect::<Vec<_>>()[..] {
         [nic, gpu, gbps] => Some((
             (nic, gpu),
-            flow_probe::text::number::<f64>(gbps).filter(|gbps| *gbps > 0.0)?,
+            flow_checks::text::number::<f64>(gbps).filter(|gbps| *gbps > 0.0)?,
         )),
         _ => None,
     };

@@ -12,11 +12,12 @@ mod verdict;
 
 use std::rc::Rc;
 
+use flow_checks::{Counters, Roster, peers};
 use flow_cluster::{Node, Site, Work};
 use flow_engine::{
-    Duration, Files, Foreseen, Invalid, Outcome, Plan, PlanContext, Problem, StepContext, StepType,
+    Duration, Files, Invalid, Outcome, Plan, PlanContext, PlannedOutputs, Problem, StepContext,
+    StepType,
 };
-use flow_probe::{Counters, Roster, peers};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -182,7 +183,7 @@ impl StepType for Check {
         Ok(Plan {
             actions,
             manifests,
-            outputs: Foreseen::Unknown,
+            outputs: PlannedOutputs::Unknown,
         })
     }
 

@@ -1,6 +1,6 @@
 //! Which GPU each NIC serves.
 
-use flow_probe::pci::Device;
+use flow_checks::pci::Device;
 
 use super::collect::Seen;
 use crate::port::Port;

@@ -1,7 +1,7 @@
 //! Finds the rails among each node's ports, and what is missing from them.
 
+use flow_checks::{given, majority};
 use flow_hardware::{Fabric, Hardware};
-use flow_probe::{given, majority};
 
 use super::collect::Seen;
 use super::pairing::{Layout, assign};

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
+use flow_checks::{Answer, NodeCheckRun, Part, hardware_of, majority};
 use flow_cluster::{Node, Site, Work};
 use flow_engine::text::count;
 use flow_engine::{Check, Outcome, Problem, Status, StepContext};
 use flow_hardware::Hardware;
-use flow_probe::{Answer, Part, Survey, hardware_of, majority};
 
 use super::collect::{self, Seen};
 use super::pairing::Layout;
@@ -19,7 +19,7 @@ use crate::port::{Port, check};
 /// One run of the step.
 pub(super) struct Run<'a> {
     params: &'a Params,
-    pub(super) survey: Survey<'a>,
+    pub(super) survey: NodeCheckRun<'a>,
     outputs: Outputs,
     /// The nodes whose pairs are to be measured, each with its position in the inventory.
     flat: Vec<(&'a Node, Seen, usize)>,
@@ -29,7 +29,7 @@ impl<'a> Run<'a> {
     pub(super) fn new(params: &'a Params, context: &'a StepContext) -> Self {
         Self {
             params,
-            survey: Survey::new(&params.nodes, context),
+            survey: NodeCheckRun::new(&params.nodes, context),
             outputs: Outputs::default(),
             flat: Vec::new(),
         }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use flow_checks::pci::Link;
+use flow_checks::{Part, majority};
 use flow_engine::text::{count, some_of};
 use flow_engine::{Component, Finding, Problem, Status};
 use flow_hardware::Hardware;
-use flow_probe::pci::Link;
-use flow_probe::{Part, majority};
 
 use super::collect::Seen;
 use super::pairing::{Layout, assign};
@@ -375,7 +375,7 @@ impl<'a> Case<'a> {
             numa: self
                 .seen
                 .device_of(port)
-                .and_then(flow_probe::pci::Device::numa),
+                .and_then(flow_checks::pci::Device::numa),
             gpu: None,
         }
     }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use flow_checks::{Reading, majority};
 use flow_engine::{Component, Finding, Status};
-use flow_probe::{Reading, majority};
 use serde_json::json;
 
 /// The cables between NICs and switches.

@@ -12,8 +12,8 @@ pub mod pingpong;
 mod tests;
 mod trouble;
 
+use flow_checks::Reading;
 use flow_engine::{Component, Finding, Status};
-use flow_probe::Reading;
 use serde::Serialize;
 
 pub use self::trouble::{Cause, Trouble};

@@ -1,6 +1,6 @@
 //! The tools that print a row for each device, port or GID: `ibv_devices`, `rdma link`, `show_gids`.
 
-use flow_probe::text::json_documents;
+use flow_checks::text::json_documents;
 use serde_json::Value;
 
 use crate::port::{self, Gid, Port};

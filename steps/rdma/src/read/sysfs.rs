@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use flow_probe::text::number;
-use flow_probe::{pci, sysfs};
+use flow_checks::text::number;
+use flow_checks::{pci, sysfs};
 
 use crate::counters;
 use crate::port::{self, Port};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use flow_probe::text::number;
+use flow_checks::text::number;
 
 use crate::port::{self, Gid, Port};
 

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use std::convert::Infallible;
 use std::path::Path;
 
-use flow_batch::{Chain, Ledger, Occasion, Waits};
-use flow_slurm::{Backoff, Slurm};
+use flow_sbatch::{Chain, Ledger, Occasion, Waits};
+use flow_slurm_client::{Backoff, Slurm};
 
 use crate::commands::batch::catch_up::catch_up;
 use crate::commands::batch::listing::is_stalled;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use flow_engine::document::load;
 use flow_engine::{Files, Source};
-use flow_kube::{Api, Deletion, Json, Kind, Object, merge_patch};
+use flow_kube_client::{Api, Deletion, Json, Kind, Object, merge_patch};
 use flow_model::Model;
 use serde_json::{Value, json};
 use tokio::time::sleep;

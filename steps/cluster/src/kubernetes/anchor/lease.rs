@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
-use flow_kube::{Address, Api, ApiError, Deletion, Kind, Object};
+use flow_kube_client::{Address, Api, ApiError, Deletion, Kind, Object};
 use jiff::Timestamp;
 use serde_json::json;
 use tokio::task::JoinHandle;
@@ -200,7 +200,7 @@ impl Renewal {
 mod tests {
     use std::sync::Mutex;
 
-    use flow_kube::{Backend, Bytes, Call, Changes, Query, merge_patch};
+    use flow_kube_client::{Backend, Bytes, Call, Changes, Query, merge_patch};
     use futures::FutureExt;
     use futures::future::{BoxFuture, pending, ready};
     use serde_json::Value;

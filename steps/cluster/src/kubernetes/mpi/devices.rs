@@ -2,7 +2,7 @@
 
 use flow_engine::text::{count, some_of};
 use flow_engine::{Component, Problem};
-use flow_kube::Kind;
+use flow_kube_client::Kind;
 
 use crate::Node;
 use crate::kubernetes::{Session, failed_to};

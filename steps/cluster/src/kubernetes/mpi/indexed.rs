@@ -1,6 +1,6 @@
 //! A job as a plain Indexed Job, with a Service for its host names and a Secret for its SSH keys.
 
-use flow_kube::Kind;
+use flow_kube_client::Kind;
 use serde_json::json;
 
 use super::keys::KeyPair;

@@ -12,8 +12,8 @@ mod supervise;
 mod trainjob;
 
 use flow_engine::text::{count, some_of};
-use flow_engine::{Foreseen, Plan, PlanContext, Problem, StepContext};
-use flow_kube::Kind;
+use flow_engine::{Plan, PlanContext, PlannedOutputs, Problem, StepContext};
+use flow_kube_client::Kind;
 use flow_nccl::Launch;
 use serde_json::{Value, json};
 
@@ -146,7 +146,7 @@ pub(super) fn plan(
     Ok(Plan {
         actions: vec![action],
         manifests,
-        outputs: Foreseen::Unknown,
+        outputs: PlannedOutputs::Unknown,
     })
 }
 

@@ -1,16 +1,16 @@
 //! The pods of an MPI job, whatever carries it.
 
 use flow_engine::Problem;
-use flow_kube::{Json, merge_patch};
+use flow_kube_client::{Json, merge_patch};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::hints::{ClusterLabels, Hints};
 use super::{CONTAINER, devices};
 use crate::Node;
-use crate::kubernetes::Stamp;
+use crate::kubernetes::ObjectLabels;
 use crate::kubernetes::nodes::{CLIQUE_LABEL, GPU_RESOURCES, HOSTNAME_LABEL};
-use crate::kubernetes::stamp::literal;
+use crate::kubernetes::object_labels::literal;
 use crate::runtime::{Images, Runtime, overlay};
 use crate::seam::MpiJob;
 
@@ -23,7 +23,7 @@ pub(super) const KEYS_VOLUME: &str = "mpi-ssh-auth";
 
 /// All that is needed to render one job.
 pub(super) struct Blueprint<'a> {
-    pub(super) stamp: &'a Stamp<'a>,
+    pub(super) stamp: &'a ObjectLabels<'a>,
     pub(super) job: &'a MpiJob,
     pub(super) name: String,
     pub(super) hints: Hints<'a>,
@@ -37,7 +37,7 @@ pub(super) struct Blueprint<'a> {
 
 impl<'a> Blueprint<'a> {
     pub(super) fn new(
-        stamp: &'a Stamp<'a>,
+        stamp: &'a ObjectLabels<'a>,
         job: &'a MpiJob,
         runtime: &'a Runtime,
         images: &Images,

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use flow_engine::{Lifetime, Problem, StepContext};
-use flow_kube::{Json, Kind, Object};
+use flow_kube_client::{Json, Kind, Object};
 use serde_json::{Value, json};
 
 use super::Rendered;
-use crate::kubernetes::{Dependents, Session, Stamp};
+use crate::kubernetes::{Dependents, ObjectLabels, Session};
 
 /// How long a step waits for a job's pods to go, before it starts the next job.
 const VACATE_WITHIN: Duration = Duration::from_mins(2);
@@ -15,7 +15,7 @@ const VACATE_WITHIN: Duration = Duration::from_mins(2);
 /// Creates all of a job's objects, and gives the one that starts the pods.
 pub(super) async fn create(
     session: &Session,
-    stamp: &Stamp<'_>,
+    stamp: &ObjectLabels<'_>,
     rendered: &Rendered,
     context: &StepContext,
 ) -> Result<Object, Problem> {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use flow_engine::{Problem, StepContext};
-use flow_kube::{Change, Kind, Mirror, Object};
+use flow_kube_client::{Change, Kind, Mirror, Object};
 use flow_nccl::Launch;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};

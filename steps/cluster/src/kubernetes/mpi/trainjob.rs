@@ -1,6 +1,6 @@
 //! A job as a TrainingRuntime and a TrainJob. Trainer adds the SSH keys and the host file.
 
-use flow_kube::Kind;
+use flow_kube_client::Kind;
 use serde_json::{Value, json};
 
 use super::Rendered;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use flow_engine::{Lifetime, Problem, Remover, StepContext};
-use flow_kube::{Json, Kind, Object};
+use flow_kube_client::{Json, Kind, Object};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

@@ -8,12 +8,12 @@ use std::rc::Rc;
 
 use flow_engine::text::some_of;
 use flow_engine::{Lifetime, Problem, Remover, StepContext};
-use flow_kube::{ApiError, Backoff, Deletion, Endpoint, Kind, Object};
+use flow_kube_client::{ApiError, Backoff, Deletion, Endpoint, Kind, Object};
 use serde::{Deserialize, Serialize};
 
 use super::{POD_PATIENCE, reach, text, why_it_stays};
 use crate::Site;
-use crate::kubernetes::{Session, Stamp};
+use crate::kubernetes::{ObjectLabels, Session};
 
 const CLAIM: Kind = Kind::local("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 
@@ -42,7 +42,7 @@ impl Session {
     /// so that they are removed after it.
     pub(crate) fn own_claims(
         &self,
-        stamp: &Stamp<'_>,
+        stamp: &ObjectLabels<'_>,
         namespace: &str,
         context: &StepContext,
     ) -> Result<(), Problem> {

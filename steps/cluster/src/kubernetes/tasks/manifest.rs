@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use flow_engine::{Files, Problem};
-use flow_kube::{Json, Kind, merge_patch};
+use flow_kube_client::{Json, Kind, merge_patch};
 use serde_json::{Value, json};
 
-use crate::kubernetes::Stamp;
+use crate::kubernetes::ObjectLabels;
 use crate::kubernetes::nodes::GPU_RESOURCES;
-use crate::kubernetes::stamp::literal;
+use crate::kubernetes::object_labels::literal;
 use crate::runtime::Images;
 use crate::task::{Part, RUNNER, Script};
 use crate::{Node, Target, Task, Work};
@@ -56,7 +56,7 @@ pub(crate) fn rdma_resource<'a>(node: &'a Node, target: &Target) -> Option<(&'a 
 
 /// The pods of one task.
 pub(super) struct Pods<'a> {
-    stamp: Stamp<'a>,
+    stamp: ObjectLabels<'a>,
     pub(super) task: &'a Task,
     image: String,
     /// Whether a queue admits them, after which the scheduler must place them.
@@ -64,7 +64,11 @@ pub(super) struct Pods<'a> {
 }
 
 impl<'a> Pods<'a> {
-    pub(super) fn new(stamp: Stamp<'a>, task: &'a Task, files: &Files) -> Result<Self, Problem> {
+    pub(super) fn new(
+        stamp: ObjectLabels<'a>,
+        task: &'a Task,
+        files: &Files,
+    ) -> Result<Self, Problem> {
         let image = Images::load(files, stamp.target)?.resolve(
             task.image
                 .as_deref()
@@ -255,7 +259,7 @@ mod tests {
             queue: Some("gpus".to_owned()),
             ..Target::default()
         };
-        let stamp = Stamp {
+        let stamp = ObjectLabels {
             target: &target,
             namespace: "checks",
             run: "r".to_owned(),

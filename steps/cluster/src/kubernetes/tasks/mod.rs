@@ -5,8 +5,8 @@ mod watch;
 
 use std::time::Duration;
 
-use flow_engine::{Foreseen, Lifetime, Plan, PlanContext, Problem, StepContext};
-use flow_kube::{Backoff, Deletion, Json, Kind};
+use flow_engine::{Lifetime, Plan, PlanContext, PlannedOutputs, Problem, StepContext};
+use flow_kube_client::{Backoff, Deletion, Json, Kind};
 use futures::future::join_all;
 use serde_json::json;
 use tokio::sync::Semaphore;
@@ -45,7 +45,7 @@ pub(super) fn plan(
     Ok(Plan {
         actions: vec![Task::action(work, "pod")],
         manifests,
-        outputs: Foreseen::Unknown,
+        outputs: PlannedOutputs::Unknown,
     })
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use flow_engine::text::count;
 use flow_engine::{Problem, StepContext};
-use flow_kube::{Address, Change, Json, Kind, Mirror, Object};
+use flow_kube_client::{Address, Change, Json, Kind, Mirror, Object};
 use tokio::sync::watch::{Receiver, Sender, channel};
 use tokio::time::{sleep, timeout_at};
 

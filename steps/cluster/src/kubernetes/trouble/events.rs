@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use flow_engine::Problem;
-use flow_kube::{Json, Mirror, Object};
+use flow_kube_client::{Json, Mirror, Object};
 
 use super::{BRIEF, LONG, Trouble, WHILE, place};
 use crate::kubernetes::problem::refused_by_policy;

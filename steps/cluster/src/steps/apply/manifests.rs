@@ -1,7 +1,7 @@
 //! Reads the objects that `k8s.apply` is given.
 
 use flow_engine::{Files, Problem, Source};
-use flow_kube::{Json, Kind, Object, merge_patch};
+use flow_kube_client::{Json, Kind, Object, merge_patch};
 use serde_json::{Value, json};
 
 use super::{Manifest, Params};

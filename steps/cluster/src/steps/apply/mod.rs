@@ -9,15 +9,15 @@ use std::rc::Rc;
 
 use flow_engine::text::some_of;
 use flow_engine::{
-    Files, Foreseen, Invalid, Outcome, Plan, PlanContext, Problem, StepContext, StepType,
+    Files, Invalid, Outcome, Plan, PlanContext, PlannedOutputs, Problem, StepContext, StepType,
 };
-use flow_kube::{Json, Kind, Object};
+use flow_kube_client::{Json, Kind, Object};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::Site;
-use crate::kubernetes::{Session, Stamp, failed_to};
+use crate::kubernetes::{ObjectLabels, Session, failed_to};
 pub(crate) use manifests::assumed_kind;
 use secrets::Secrets;
 use wait::Wait;
@@ -63,7 +63,7 @@ impl Params {
     /// Labels and names an object, and ties it to the anchor if that can be.
     fn mark(
         &self,
-        stamp: &Stamp<'_>,
+        stamp: &ObjectLabels<'_>,
         kind: &Kind,
         index: usize,
         object: &mut Value,
@@ -138,7 +138,7 @@ impl StepType for Apply {
         Ok(Plan {
             actions,
             manifests: objects,
-            outputs: Foreseen::Unknown,
+            outputs: PlannedOutputs::Unknown,
         })
     }
 
@@ -257,7 +257,7 @@ fn listed<'a>(objects: impl IntoIterator<Item = &'a Value>) -> String {
 
 fn for_report(object: &Object, secrets: &Secrets) -> Value {
     let mut object = Value::clone(object);
-    flow_kube::merge_patch(
+    flow_kube_client::merge_patch(
         &mut object,
         &serde_json::json!({"metadata": {"managedFields": null}}),
     );

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use flow_engine::Problem;
-use flow_kube::Json;
+use flow_kube_client::Json;
 use serde_json::Value;
 
 /// Shorter text, such as `1` or a brace, tells nothing and would be hidden all over.

@@ -1,10 +1,10 @@
 //! The storage that applied objects make, which the garbage collector would leave behind.
 
 use flow_engine::text::some_of;
-use flow_kube::{Api, Json, Kind, Object};
+use flow_kube_client::{Api, Json, Kind, Object};
 use serde_json::Value;
 
-use crate::kubernetes::Stamp;
+use crate::kubernetes::ObjectLabels;
 
 const STORAGE_CLASS: Kind = Kind::global("storage.k8s.io/v1", "StorageClass", "storageclasses");
 const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
@@ -19,7 +19,7 @@ pub(super) fn has_claims_to_remove(object: &Value) -> bool {
 
 /// Marks a StatefulSet's claim templates as the step's. The controller copies the marks to each
 /// claim that it makes, and to none that it finds.
-pub(super) fn mark_claims(stamp: &Stamp<'_>, object: &mut Value, is_anchored: bool) {
+pub(super) fn mark_claims(stamp: &ObjectLabels<'_>, object: &mut Value, is_anchored: bool) {
     if !has_claims_to_remove(object) {
         return;
     }

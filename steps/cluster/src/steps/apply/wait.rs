@@ -3,7 +3,7 @@
 use std::fmt;
 
 use flow_engine::{Duration, Invalid, Problem, StepContext};
-use flow_kube::{Json, Kind, Object};
+use flow_kube_client::{Json, Kind, Object};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;

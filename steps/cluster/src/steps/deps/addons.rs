@@ -2,7 +2,7 @@
 
 use flow_engine::text::{count, some_of};
 use flow_engine::{Files, Invalid, Problem, document};
-use flow_kube::{Json, Object};
+use flow_kube_client::{Json, Object};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;

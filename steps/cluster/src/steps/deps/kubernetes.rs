@@ -2,7 +2,7 @@
 
 use flow_engine::text::{count, some_of};
 use flow_engine::{Problem, Status, StepContext};
-use flow_kube::{Api, Json, Kind, Object};
+use flow_kube_client::{Api, Json, Kind, Object};
 
 use super::Row;
 use super::addons::{Addons, Crd, judge_pods, release_rank};

@@ -9,10 +9,10 @@ use std::rc::Rc;
 
 use flow_engine::text::{count, some_of};
 use flow_engine::{
-    Files, Foreseen, Invalid, Outcome, Plan, PlanContext, Problem, StepContext, StepType,
+    Files, Invalid, Outcome, Plan, PlanContext, PlannedOutputs, Problem, StepContext, StepType,
 };
 use flow_hardware::LookupError;
-use flow_kube::Selector;
+use flow_kube_client::Selector;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -152,14 +152,14 @@ impl StepType for Nodes {
                 some_of(nodes.iter().map(|node| &node.name), 2)
             );
             return Ok(Plan {
-                outputs: Foreseen::Placeholder(Outputs::of(nodes, files)),
+                outputs: PlannedOutputs::Placeholder(Outputs::of(nodes, files)),
                 ..Plan::action(action)
             });
         };
         let choice = choose(&params, site, files, candidates)?;
         let action = choice.verdict(&params)?;
         Ok(Plan {
-            outputs: Foreseen::Known(Outputs::of(choice.nodes, files)),
+            outputs: PlannedOutputs::Known(Outputs::of(choice.nodes, files)),
             ..Plan::action(format!("choose {action}"))
         })
     }

@@ -8,8 +8,8 @@ use std::rc::Rc;
 
 use flow_engine::text::{count, shorten, some_of};
 use flow_engine::{
-    Component, Duration, Files, Finding, Foreseen, Invalid, Outcome, Plan, PlanContext, Problem,
-    Status, StepContext, StepType,
+    Component, Duration, Files, Finding, Invalid, Outcome, Plan, PlanContext, PlannedOutputs,
+    Problem, Status, StepContext, StepType,
 };
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -22,7 +22,7 @@ use crate::{Command, CommandOutput, Node, Site, Task, TaskOutput, Work};
 const COMMAND: &str = "check";
 
 /// Keeps errors out of the output that is parsed, and prints them after a line of their own.
-const APART: &str = r#"exec 3>&1; said=$("$0" "$@" 2>&1 >&3); code=$?; printf '\n--- standard error\n%s' "$said"; exit $code"#;
+const SPLIT_STDERR: &str = r#"exec 3>&1; said=$("$0" "$@" 2>&1 >&3); code=$?; printf '\n--- standard error\n%s' "$said"; exit $code"#;
 const ERRORS: &str = "--- standard error";
 
 /// Runs a script in a shell that fails a failed pipeline.
@@ -175,7 +175,7 @@ impl Params {
                 .map(Word::text)
                 .collect::<Vec<_>>(),
         };
-        let argv = ["sh", "-c", APART]
+        let argv = ["sh", "-c", SPLIT_STDERR]
             .map(str::to_owned)
             .into_iter()
             .chain(own);
@@ -321,7 +321,7 @@ impl StepType for Run {
         Ok(Plan {
             actions,
             manifests,
-            outputs: Foreseen::Unknown,
+            outputs: PlannedOutputs::Unknown,
         })
     }
 

@@ -7,7 +7,7 @@ const CHANNEL_CLASS: &str = "compute-domain-default-channel.nvidia.com";
 const FIXES: [(&str, &str); 13] = [
     (
         "KueueDRAIntegration",
-        "turn on Kueue's feature gate KueueDRAIntegration, and map the DeviceClass as docs/queues.md shows",
+        "turn on Kueue's feature gate KueueDRAIntegration, and map the DeviceClass as docs/guides/kueue.md shows",
     ),
     ("is inactive", STOPPED),
     ("is stopped", STOPPED),
@@ -63,7 +63,7 @@ pub(in crate::kubernetes::mpi) fn advice(message: &str) -> String {
         );
     }
     let fix = FIXES.iter().find(|(words, _)| message.contains(words));
-    let usual = "`kubectl describe workload` shows more while the job waits; docs/queues.md says what a queue needs";
+    let usual = "`kubectl describe workload` shows more while the job waits; docs/guides/kueue.md says what a queue needs";
     fix.map_or(usual, |(_, fix)| fix).to_owned()
 }
 

@@ -6,7 +6,7 @@ mod standing;
 #[cfg(test)]
 mod tests;
 
-use flow_kube::{Json, Kind, Mirror, Object};
+use flow_kube_client::{Json, Kind, Mirror, Object};
 
 use crate::kubernetes::Session;
 pub(super) use advice::{advice, device_class_advice};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flow_kube::{Json, Object};
+use flow_kube_client::{Json, Object};
 
 use super::is_about_workload_of;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use flow_engine::Problem;
 use flow_engine::text::{count, shorten};
-use flow_kube::{Kind, Object};
+use flow_kube_client::{Kind, Object};
 
 use super::{Progress, Supervisor};
 use crate::kubernetes::log;

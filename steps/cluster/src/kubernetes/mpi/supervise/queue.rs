@@ -2,7 +2,7 @@
 
 use flow_engine::Problem;
 use flow_engine::text::shorten;
-use flow_kube::{Json, Kind, Object};
+use flow_kube_client::{Json, Kind, Object};
 use tokio::time::{Instant, timeout_at};
 
 use super::{LAG, Supervisor};
@@ -181,7 +181,7 @@ fn is_suspended(job: &Object) -> bool {
     job["spec"]["suspend"] == true
 }
 
-fn suspended(job: &flow_kube::Address) -> Problem {
+fn suspended(job: &flow_kube_client::Address) -> Problem {
     let message = format!("{job} was suspended before it ended, which deletes its pods");
     Problem::error("job_suspended", message)
         .with_fix("this says nothing of the hardware: find what suspended it, then run again")

@@ -1,0 +1,48 @@
+//! Plays a Kubernetes cluster of described nodes.
+//!
+//! The [`StandIns`] (kubelet, Trainer, JobSet, Kueue and the DRA driver) work through any [`Api`].
+//! The lab runs them and their [`Webhooks`] against a real control plane. A rehearsal runs them
+//! against the one in `memory`, which adds what a control plane has: a store, a garbage collector,
+//! a scheduler and a Job controller.
+//! Only objects and raw logs leave this crate, so no step can see which faults were planted.
+
+mod affinity;
+mod control;
+mod inventory;
+mod memory;
+mod standins;
+mod task;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use flow_kube_client::{Api, Object};
+use flow_model::Model;
+
+pub use inventory::{busy_pod, networks, node_manifest};
+pub use standins::{DRIVER_NAMESPACE, Logs, Pace, Recording, StandIns, Starter, Webhooks};
+pub use task::Shell;
+
+/// How long someone else's work keeps a busy node.
+const BUSY_FOR: Duration = Duration::from_mins(30);
+
+/// Starts the cluster on the current runtime, whose clock should be paused. It lasts as long as
+/// the runtime does.
+pub fn start(model: &Arc<Model>) -> Api {
+    Api::new(memory::start(model))
+}
+
+/// The nodes that a rehearsal starts with, and the pods of others that hold GPUs.
+pub fn inventory(model: &Model) -> (Vec<Object>, Vec<Object>) {
+    let nodes = model.nodes().iter();
+    (
+        nodes
+            .clone()
+            .map(|node| node_manifest(model, node).into())
+            .collect(),
+        nodes
+            .filter(|node| node.busy)
+            .map(|node| busy_pod(node, "others", BUSY_FOR).into())
+            .collect(),
+    )
+}

@@ -1,0 +1,78 @@
+//! Drains nodes, and resumes them.
+
+use std::collections::BTreeMap;
+
+use flow_engine::Problem;
+use flow_slurm_client::Slurm;
+
+use super::allocation::PATIENCE;
+use super::problem;
+use crate::seam::{Answer, Cordons, Hold};
+
+/// Starts the reason of every node that `flow` drained. A stored format.
+const MARK: &str = "flow: ";
+
+impl Cordons for Slurm {
+    fn holds(&self) -> Answer<'_, BTreeMap<String, Hold>> {
+        Box::pin(async {
+            let nodes = Slurm::persist(PATIENCE, || self.nodes())
+                .await
+                .map_err(problem)?;
+            let hold = |node: flow_slurm_client::Node| match node.reason {
+                // A node that has gone down since is no longer ours to resume.
+                Some(reason)
+                    if reason.starts_with(MARK)
+                        && node.state.starts_with("drain")
+                        && node.responding =>
+                {
+                    (node.name, Hold::Ours)
+                }
+                Some(_) => (node.name, Hold::Others),
+                None => (node.name, Hold::None),
+            };
+            Ok(nodes.into_iter().map(hold).collect())
+        })
+    }
+
+    fn hold<'a>(&'a self, node: &'a str, reason: &'a str) -> Answer<'a, ()> {
+        Box::pin(update(
+            self,
+            node,
+            [
+                "state=drain".to_owned(),
+                format!("reason={MARK}{}", reason.replace('"', "'")),
+            ],
+        ))
+    }
+
+    fn release<'a>(&'a self, node: &'a str) -> Answer<'a, ()> {
+        Box::pin(update(self, node, ["state=resume".to_owned()]))
+    }
+}
+
+async fn update(
+    slurm: &Slurm,
+    node: &str,
+    settings: impl IntoIterator<Item = String>,
+) -> Result<(), Problem> {
+    let command = slurm
+        .query("scontrol")
+        .arg("update")
+        .arg(format!("nodename={node}"))
+        .args(settings);
+    let output = slurm.run(&command).await.map_err(problem)?;
+    if output.code == 0 {
+        return Ok(());
+    }
+    let complaint = output.complaint();
+    let reason = if complaint.contains("Invalid user id") {
+        "forbidden"
+    } else {
+        "slurm_refused"
+    };
+    Err(Problem::error(
+        reason,
+        format!("cannot change the node {node}: {complaint}"),
+    )
+    .with_fix("only Slurm's administrators may drain and resume nodes"))
+}
