@@ -27,8 +27,8 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    /// Reads the nearest `flow.toml` in or above the working folder, else in or above `fallback`.
-    pub(crate) fn find(fallback: Option<&Path>) -> Result<Self, Diagnostics> {
+    /// The nearest `flow.toml` in or above the working folder, else in or above `fallback`.
+    pub(crate) fn locate(fallback: Option<&Path>) -> Option<PathBuf> {
         let starts = [Path::new(".")]
             .into_iter()
             .chain(fallback)
@@ -39,7 +39,12 @@ impl Config {
                 .map(|folder| folder.join(NAME))
                 .find(|path| path.is_file())
         };
-        let Some(path) = starts.into_iter().find_map(nearest) else {
+        starts.into_iter().find_map(nearest)
+    }
+
+    /// Reads the file that [`Config::locate`] finds.
+    pub(crate) fn find(fallback: Option<&Path>) -> Result<Self, Diagnostics> {
+        let Some(path) = Self::locate(fallback) else {
             return Ok(Self::default());
         };
         let shown = std::env::current_dir()

@@ -3,25 +3,41 @@
 use std::path::{Path, PathBuf};
 
 use flow_engine::{Diagnostic, Embedded, Files, Origin};
+use include_dir::{Dir, include_dir};
 
-pub(crate) static FILES: Embedded = include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
+use crate::config::Config;
 
-/// The embedded files, behind those in `folder`.
+const WORKFLOWS: Dir<'static> = include_dir!("$CARGO_MANIFEST_DIR/workflows");
+
+pub(crate) static FILES: Embedded = WORKFLOWS.entries();
+
+/// Where a workflow in `folder` finds its files: beside it, beside `flow.toml`, in the working
+/// folder, and then in the embedded set. A shipped playbook has no folder.
+pub(crate) fn files_for(folder: Option<PathBuf>) -> Files {
+    let config = Config::locate(folder.as_deref());
+    let project = config.as_deref().and_then(Path::parent);
+    let here = Path::new(".");
+    let project = project.filter(|project| here.canonicalize().ok().as_deref() != Some(project));
+    Files::new(folder, FILES).then_in(project.into_iter().chain([here]).map(Path::to_owned))
+}
+
+/// The files that a command sees in `folder`.
 pub(crate) fn behind(folder: impl Into<PathBuf>) -> Files {
-    Files::new(Some(folder.into()), FILES)
+    files_for(Some(folder.into()))
 }
 
 /// The YAML and TOML files directly in `folder` (such as `clusters`, or empty for the playbooks),
 /// each as its bare name and its path.
 pub(crate) fn named_in(folder: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
-    FILES
-        .iter()
-        .filter(move |(path, _)| Path::new(path).parent() == Some(Path::new(folder)))
-        .filter_map(|(path, _)| {
+    Files::from(FILES)
+        .embedded_paths()
+        .into_iter()
+        .filter(move |path| Path::new(path).parent() == Some(Path::new(folder)))
+        .filter_map(|path| {
             let file = path.rsplit('/').next()?;
             Some((
                 file.strip_suffix(".yaml").or(file.strip_suffix(".toml"))?,
-                *path,
+                path,
             ))
         })
 }

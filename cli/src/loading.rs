@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use flow_engine::{
-    Diagnostic, Diagnostics, Files, Given, Inputs, Origin, PlannedStep, Registry, Selection,
+    Diagnostic, Diagnostics, Given, Inputs, Origin, PlannedStep, Registry, Selection,
     Snapshot, Source, Workflow,
 };
 
@@ -104,7 +104,7 @@ impl WorkflowArgs {
     pub(crate) fn load_with(&self, config: &Config, global: &Global) -> Result<Loaded, Failure> {
         let origin = locate(&self.workflow)?;
         let (site, registry) = set_up(&origin, &self.site, config, global)?;
-        let (workflow, snapshot) = Workflow::load(&origin, embedded::FILES, &registry)?;
+        let (workflow, snapshot) = Workflow::load(&origin, embedded::files_for(origin.folder()), &registry)?;
         let inputs = workflow.inputs(&self.inputs.given()?)?;
         let selection = Selection::only(&workflow, &self.only)?;
         Ok(Loaded {
@@ -136,7 +136,7 @@ pub(crate) fn set_up(
     config: &Config,
     global: &Global,
 ) -> Result<(Site, Registry), Failure> {
-    let files = Files::new(origin.folder(), embedded::FILES);
+    let files = embedded::files_for(origin.folder());
     let site = args.resolve(config, &files)?;
     let registry = registry(&site, config, global)?;
     Ok((site, registry))

@@ -1,15 +1,16 @@
 //! The text of a file that a user wrote.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Diagnostic;
+use crate::text::read_text;
 
-const LARGEST: u64 = 32 << 20;
+const LARGEST_MIB: u64 = 32;
 
 /// A file's name and its text, in UTF-8 with LF line ends however it was saved.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,37 +22,30 @@ pub struct Source {
 impl Source {
     /// Wraps text. A name that ends in `.toml` makes it TOML; anything else is YAML.
     pub fn new(name: impl Into<String>, text: &str) -> Arc<Self> {
-        let text = text
-            .trim_start_matches('\u{feff}')
-            .replace("\r\n", "\n")
-            .replace('\r', "\n");
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         Arc::new(Self {
             name: name.into(),
             text,
         })
     }
 
-    /// Reads a file in UTF-8, or in UTF-16 with a byte order mark.
+    /// Reads a file with [`read_text`], and refuses one that is damaged or is not text.
     pub fn read(path: &Path) -> Result<Arc<Self>, Diagnostic> {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes))
-            .map_err(|error| Diagnostic::new(format!("cannot read {name}: {error}")))?;
-        if bytes.len() as u64 > LARGEST {
-            return Err(Diagnostic::new(format!(
-                "{name} is larger than {} MiB",
-                LARGEST >> 20
-            )));
-        }
-        let (text, bad) = match bytes.as_slice() {
-            [0xff, 0xfe, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
-            [0xfe, 0xff, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
-            _ => (
-                String::from_utf8_lossy(&bytes).into_owned(),
-                str::from_utf8(&bytes).is_err(),
-            ),
-        };
+        let text = File::open(path)
+            .and_then(|file| file.take((LARGEST_MIB << 20) + 1).read_to_end(&mut bytes))
+            .and_then(|length| match length as u64 {
+                length if length > LARGEST_MIB << 20 => Err(ErrorKind::FileTooLarge.into()),
+                _ => read_text(bytes.as_slice(), LARGEST_MIB),
+            })
+            .map_err(|error| match error.kind() {
+                ErrorKind::FileTooLarge => format!("{name} is larger than {LARGEST_MIB} MiB"),
+                _ => format!("cannot read {name}: {error}"),
+            })
+            .map_err(Diagnostic::new)?;
+        // U+FFFD marks damage, unless the file is UTF-8 and holds that very character.
+        let bad = str::from_utf8(&bytes).is_err();
         let source = Self::new(name, &text);
         match source
             .text
@@ -79,16 +73,4 @@ impl Source {
             .extension()
             .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
     }
-}
-
-/// Gives the text, and whether any of it could not be decoded.
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> (String, bool) {
-    let (pairs, odd) = bytes.as_chunks();
-    let mut units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-    // Half a unit becomes a lone surrogate, which is marked like any other damage.
-    units.extend(odd.iter().map(|_| 0xd800));
-    (
-        String::from_utf16_lossy(&units),
-        String::from_utf16(&units).is_err(),
-    )
 }

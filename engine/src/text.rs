@@ -1,7 +1,47 @@
-//! Small helpers for the wording of messages.
+//! Text: reading it from bytes, wording messages, and quoting for a shell.
 
 use std::borrow::Cow;
 use std::fmt::Display;
+use std::io::{self, Cursor, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// Reads `input` as UTF-8 however it was saved: gzip is undone, UTF-16 with a byte order mark is
+/// converted, and the mark is dropped. Other bytes pass unchanged, even if they are not UTF-8.
+pub fn open_text<'a>(mut input: impl Read + 'a) -> io::Result<impl Read + 'a> {
+    let mut head = Vec::new();
+    input.by_ref().take(2).read_to_end(&mut head)?;
+    let is_gzip = head == GZIP_MAGIC;
+    let input = Cursor::new(head).chain(input);
+    let unpacked: Box<dyn Read + 'a> = if is_gzip {
+        Box::new(MultiGzDecoder::new(input))
+    } else {
+        Box::new(input)
+    };
+    Ok(DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(unpacked))
+}
+
+/// Reads all of `input` through [`open_text`]. Bytes that are not UTF-8 become U+FFFD. More than
+/// `most_mib` MiB of text is an error of the kind `FileTooLarge`.
+pub fn read_text(input: impl Read, most_mib: u64) -> io::Result<String> {
+    let most = most_mib.saturating_mul(1 << 20);
+    let mut bytes = Vec::new();
+    open_text(input)?
+        .take(most.saturating_add(1))
+        .read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > most {
+        let message = format!("it is larger than {most_mib} MiB");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+    }
+    Ok(String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+}
 
 /// Cuts `text` to `limit` characters, marking the cut.
 pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
@@ -49,11 +89,13 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// Quotes one word for a POSIX shell, if it needs it.
 pub fn shell_word(word: &str) -> Cow<'_, str> {
+    // shlex would also quote `a,b` and `%j`, which are common here and mean nothing to a shell.
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:,+@%".contains(c);
     if !word.is_empty() && word.chars().all(plain) {
         return word.into();
     }
-    format!("'{}'", word.replace('\'', r"'\''")).into()
+    let quoter = shlex::Quoter::new().allow_nul(true);
+    quoter.quote(word).expect("only a NUL can be refused")
 }
 
 /// A command line that a shell would read back as `argv`.
@@ -62,4 +104,56 @@ pub fn shell_line(argv: &[impl AsRef<str>]) -> String {
         .map(|word| shell_word(word.as_ref()))
         .collect::<Vec<_>>()
         .join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use flate2::write::GzEncoder;
+
+    use super::*;
+
+    fn gzip(bytes: &[u8]) -> Vec<u8> {
+        let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(bytes).unwrap();
+        encoder.finish().unwrap()
+    }
+
+    #[test]
+    fn text_reads_the_same_however_it_was_saved() {
+        for text in ["", "a", "é 😀\nb\n"] {
+            let marked = format!("\u{feff}{text}");
+            let utf16 = |unit: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(unit).collect();
+            let all: [Vec<u8>; 4] = [
+                text.into(),
+                marked.clone().into(),
+                utf16(u16::to_le_bytes),
+                utf16(u16::to_be_bytes),
+            ];
+            // Two bytes alone are too few for the decoder to see a UTF-16 mark in them.
+            for saved in all.iter().filter(|saved| saved.len() != 2) {
+                assert_eq!(read_text(&saved[..], 1).unwrap(), text);
+                assert_eq!(read_text(&gzip(saved)[..], 1).unwrap(), text);
+            }
+        }
+    }
+
+    #[test]
+    fn the_limit_counts_what_gzip_unpacks_to() {
+        let packed = gzip(&vec![b'a'; (1 << 20) + 1]);
+        let error = read_text(&packed[..], 1).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::FileTooLarge);
+        assert!(read_text(&packed[..packed.len() / 2], 2).is_err());
+    }
+
+    #[test]
+    fn a_shell_reads_a_quoted_word_back_unchanged() {
+        let words = ["", "a,b", "it's $HOME `id` \\ \"x\" !1", "a\nb", "{a,b}", "~", "A=é"];
+        let printed = std::process::Command::new("sh")
+            .args(["-c", &format!("printf '%s|' {}", shell_line(&words))])
+            .output()
+            .unwrap();
+        assert_eq!(printed.stdout, (words.join("|") + "|").into_bytes());
+    }
 }

@@ -55,6 +55,7 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
 }
 
 fn check(workflow: &Path, given: &[Given], registry: &Registry) -> Result<(), Diagnostics> {
-    let (workflow, _) = Workflow::load(&loading::locate(workflow)?, embedded::FILES, registry)?;
+    let origin = loading::locate(workflow)?;
+    let (workflow, _) = Workflow::load(&origin, embedded::files_for(origin.folder()), registry)?;
     flow_engine::preflight(&workflow, &workflow.inputs(given)?, &Selection::default()).map(drop)
 }

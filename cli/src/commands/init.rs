@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use flow_engine::text::{printable, shell_word};
-use flow_engine::{Diagnostic, Exit, Problem};
+use flow_engine::{Diagnostic, Exit, Files, Problem, Source};
 use indexmap::IndexMap;
 use serde_json::json;
 
@@ -34,7 +35,7 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     let playbook = args.folder.join(name);
     let mut files: IndexMap<PathBuf, String> = with_companions(name)
         .into_iter()
-        .map(|(path, text)| (args.folder.join(path), own_schema_line(text)))
+        .map(|(path, text)| (args.folder.join(path), own_schema_line(text.text())))
         .collect();
     // What it calls may be there from another playbook, and may have been changed since.
     let own = [
@@ -85,21 +86,25 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
 }
 
 /// The embedded file `name`, its tests, and the files beside it that it names, such as playbooks that it calls.
-fn with_companions(name: &'static str) -> IndexMap<&'static str, &'static str> {
+fn with_companions(name: &'static str) -> IndexMap<&'static str, Arc<Source>> {
     let tests = tests_of(Path::new(name));
-    let mut wanted: IndexMap<_, _> = embedded::FILES
+    let files = Files::from(embedded::FILES);
+    let all: Vec<_> = (files.embedded_paths().into_iter())
+        .filter_map(|path| Some((path, files.embedded(path)?)))
+        .collect();
+    let mut wanted: IndexMap<_, _> = all
         .iter()
-        .copied()
         .filter(|(path, _)| *path == name || Path::new(path) == tests)
+        .cloned()
         .collect();
     let names = |text: &str, path: &str| {
         text.split(|c: char| c.is_whitespace() || "\"',[]{}".contains(c))
             .any(|word| word.trim_start_matches("./") == path)
     };
-    while let Some((path, text)) = embedded::FILES.iter().find(|(path, _)| {
-        !wanted.contains_key(path) && wanted.values().any(|text| names(text, path))
+    while let Some((path, source)) = all.iter().find(|(path, _)| {
+        !wanted.contains_key(path) && wanted.values().any(|source| names(source.text(), path))
     }) {
-        wanted.insert(path, text);
+        wanted.insert(*path, Arc::clone(source));
     }
     wanted
 }

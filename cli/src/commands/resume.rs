@@ -67,7 +67,8 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
         config.adopt(target, &mut invocation.site);
     }
     let (site, registry) = loading::set_up(snapshot.origin()?, &invocation.site, &config, global)?;
-    let workflow = Workflow::load_again(&snapshot, embedded::FILES, &registry)?;
+    let files = embedded::files_for(snapshot.origin()?.folder());
+    let workflow = Workflow::load_again(&snapshot, files, &registry)?;
     let inputs = workflow.inputs_again(&header.inputs, &given)?;
     let selection = Selection::only(&workflow, &invocation.only)?;
     carry_out(

@@ -1,6 +1,6 @@
 //! `flow rbac` and `flow images`: what a workflow asks of a cluster.
 
-use flow_engine::{Exit, Files};
+use flow_engine::Exit;
 use serde_json::json;
 
 use crate::config::Config;
@@ -61,7 +61,7 @@ pub(super) fn images(args: &WorkflowArgs, global: &Global) -> Result<Exit, Failu
         .values_mut()
         .for_each(|target| target.registry = None);
     let loaded = direct.load_with(&config, global)?;
-    let files = Files::new(loaded.snapshot.origin()?.folder(), embedded::FILES);
+    let files = embedded::files_for(loaded.snapshot.origin()?.folder());
     let images = flow_cluster::Site::images(&loaded.plan()?, &files, &mirror)?;
 
     let mirrored = |image| mirror.registry.as_ref().map(|_| image);

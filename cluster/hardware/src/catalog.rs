@@ -62,12 +62,12 @@ pub fn find(files: &Files, name: &str) -> Result<Hardware, LookupError> {
         .ok_or_else(unknown)?;
     let candidates = EXTENSIONS.map(|extension| format!("{FOLDER}/{full_name}.{extension}"));
     // The user's file wins over a shipped one whatever its format.
-    let own = |path: &&String| {
-        files
-            .folder()
-            .is_some_and(|folder| folder.join(path).exists())
+    let in_folder = |folder: &std::path::Path| {
+        let mut paths = candidates.iter();
+        paths.find(|path| folder.join(path).exists())
     };
-    let path = candidates.iter().find(own).unwrap_or(&candidates[0]);
+    let own = files.folders_for(FOLDER).find_map(in_folder);
+    let path = own.unwrap_or(&candidates[0]);
     let source = files.find(path).map_err(Diagnostics::from)?;
     Ok(Hardware::read(full_name, &source.ok_or_else(unknown)?)?)
 }

@@ -72,6 +72,8 @@ pub(crate) enum Variable {
     /// The step's own, in `expect`.
     Outputs,
     RunId,
+    /// What the steps that this one waits for have found out about the nodes.
+    Roster,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,6 +103,7 @@ impl fmt::Display for Variable {
             Self::Item => f.write_str("item"),
             Self::Outputs => f.write_str("outputs"),
             Self::RunId => f.write_str("run.id"),
+            Self::Roster => f.write_str("roster"),
         }
     }
 }

@@ -194,12 +194,13 @@ impl Parser<'_> {
         })
     }
 
-    /// Recognises `item`, `outputs`, `run.id`, `inputs.NAME` and `steps.NAME.FIELD`.
+    /// Recognises `item`, `outputs`, `roster`, `run.id`, `inputs.NAME` and `steps.NAME.FIELD`.
     fn variable(&self, tree: &ast::Expr<'_>) -> Result<Option<Variable>, Mismatch> {
         let is = |tree: &ast::Expr<'_>, name: &str| matches!(tree, ast::Expr::Var(var) if var.id == name);
         Ok(match self.keyed(tree) {
             None if is(tree, "item") => Some(Variable::Item),
             None if is(tree, "outputs") => Some(Variable::Outputs),
+            None if is(tree, "roster") => Some(Variable::Roster),
             Some((base, name)) if is(base, "inputs") => Some(Variable::Input(name)),
             Some((base, name)) if is(base, "run") && name == "id" => Some(Variable::RunId),
             Some((base, field))
@@ -306,7 +307,7 @@ impl Parser<'_> {
             ),
             _ => (
                 format!("nothing is named `{name}`"),
-                suggestion(name, ["inputs", "steps", "item", "outputs", "run"]),
+                suggestion(name, ["inputs", "steps", "item", "outputs", "roster", "run"]),
             ),
         };
         self.refuse(span, message, hint)

@@ -6,7 +6,7 @@ use std::cell::RefCell;
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::eval::{as_text, brief, within_limit};
 use super::parse::parse;
@@ -30,6 +30,8 @@ pub(crate) struct Templated {
     pub(crate) node: Node,
     /// The parts of each such text, by where it starts in the file, in that order.
     texts: Vec<(usize, Vec<Part>)>,
+    /// Where the values start whose keys are left out if they come to null.
+    optional: Vec<usize>,
 }
 
 impl Templated {
@@ -37,7 +39,51 @@ impl Templated {
         let mut texts = Vec::new();
         collect(&node, source, &mut texts, found);
         texts.sort_by_key(|(start, _)| *start);
-        Self { node, texts }
+        Self {
+            node,
+            texts,
+            optional: Vec::new(),
+        }
+    }
+
+    /// Makes a null input leave its key out, wherever `wanted` does not take null. The step's own
+    /// default then applies. A null from another step never does this, since it could drop a limit.
+    pub(crate) fn omitting_null_inputs(mut self, wanted: &Type) -> Self {
+        let mut optional = Vec::new();
+        self.find_optional(&self.node, wanted, &mut optional);
+        self.optional = optional;
+        self
+    }
+
+    fn find_optional(&self, node: &Node, wanted: &Type, optional: &mut Vec<usize>) {
+        if let Kind::List(items) = &node.kind {
+            let wanted = wanted.item();
+            for item in items {
+                self.find_optional(item, &wanted, optional);
+            }
+        }
+        for entry in node.entries() {
+            let Some(field) = wanted.field(&entry.key) else {
+                continue;
+            };
+            if self.reads_only_inputs(&entry.value) && field.first_mismatch(&Value::Null).is_some() {
+                optional.push(entry.value.span.start);
+            }
+            self.find_optional(&entry.value, field, optional);
+        }
+    }
+
+    fn reads_only_inputs(&self, node: &Node) -> bool {
+        let Some([Part::Expr(whole)]) = self.parts(node) else {
+            return false;
+        };
+        let mut read = whole.variables().into_iter();
+        read.all(|(variable, _)| matches!(variable, Variable::Input(_)))
+    }
+
+    /// Whether the key of `node`, which is a part of this value and came to `value`, is left out.
+    pub(crate) fn omits(&self, node: &Node, value: &Value) -> bool {
+        value.is_null() && self.optional.contains(&node.span.start)
     }
 
     pub(crate) fn expressions(&self) -> impl Iterator<Item = &Expr> {
@@ -160,10 +206,16 @@ impl Templated {
                 .iter()
                 .map(|item| self.render_part(item, values))
                 .collect(),
-            (Kind::Map(entries), _) => entries
-                .iter()
-                .map(|entry| Ok((entry.key.clone(), self.render_part(&entry.value, values)?)))
-                .collect(),
+            (Kind::Map(entries), _) => {
+                let mut map = Map::new();
+                for entry in entries {
+                    let value = self.render_part(&entry.value, values)?;
+                    if !self.omits(&entry.value, &value) {
+                        map.insert(entry.key.clone(), value);
+                    }
+                }
+                Ok(map.into())
+            }
             _ => Ok(node.to_value()),
         }
     }
@@ -177,7 +229,9 @@ impl Templated {
                 .collect(),
             Kind::Map(entries) => entries
                 .iter()
-                .map(|entry| (entry.key.clone(), self.render_known(&entry.value, values)))
+                .map(|entry| (entry, self.render_known(&entry.value, values)))
+                .filter(|(entry, value)| !self.omits(&entry.value, value))
+                .map(|(entry, value)| (entry.key.clone(), value))
                 .collect(),
             _ => self
                 .render_part(node, values)

@@ -75,7 +75,7 @@ impl Values for Reading<'_> {
             Variable::Step(name, StepField::Outputs) => {
                 self.scope.frame.named(name).map(|step| &step.outputs)
             }
-            Variable::Step(..) | Variable::Outputs => None,
+            Variable::Step(..) | Variable::Outputs | Variable::Roster => None,
         };
         self.pick(foreseen).map(Cow::Borrowed)
     }

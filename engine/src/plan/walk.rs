@@ -26,7 +26,7 @@ pub(super) struct Walker<'a> {
     secrets: Secrets,
     instances: usize,
     outermost: &'a Workflow,
-    /// Those of its inputs that are used by steps which will run.
+    /// The inputs of the workflow being walked that are used by steps which will run.
     inputs_used: HashSet<String>,
     /// `None` when only mistakes are looked for.
     pub(super) planned: Option<Vec<PlannedStep>>,
@@ -69,9 +69,29 @@ impl<'a> Walker<'a> {
             .map(|(name, value)| (name.clone(), foresee(value)))
             .collect();
         let _ = self.call(workflow, &foreseen, "");
-        self.found
-            .0
-            .extend(workflow.unused_thresholds(inputs, &self.inputs_used));
+        let unused = workflow.unused_thresholds(|name| inputs.given(name), &self.inputs_used);
+        self.found.0.extend(unused);
+    }
+
+    /// Walks a workflow that a step calls, and refuses a threshold that it was given in vain.
+    fn called(
+        &mut self,
+        workflow: &Workflow,
+        inputs: &HashMap<String, PlannedOutputs<Value>>,
+        path: &str,
+    ) -> Prospect {
+        let callers = std::mem::take(&mut self.inputs_used);
+        let prospect = self.call(workflow, inputs, path);
+        let used = std::mem::replace(&mut self.inputs_used, callers);
+        let given = |name: &str| match inputs.get(name)? {
+            PlannedOutputs::Known(value) => Some(value),
+            _ => None,
+        };
+        // `--only` may pick steps from a call whose `with` was written for all of them.
+        if self.selection.takes_all_of(path) {
+            self.found.0.extend(workflow.unused_thresholds(given, &used));
+        }
+        prospect
     }
 
     fn call(
@@ -248,9 +268,7 @@ impl<'a> Walker<'a> {
         path: &str,
         entry: &mut PlannedStep,
     ) -> Prospect {
-        if std::ptr::eq(scope.workflow, self.outermost) {
-            self.inputs_used.extend(step.inputs_used().cloned());
-        }
+        self.inputs_used.extend(step.inputs_used().cloned());
         step.requires.iter().try_for_each(|condition| {
             self.gate(Some(condition), "requires", Status::Unsupported, scope)
         })?;
@@ -275,7 +293,7 @@ impl<'a> Walker<'a> {
                     inputs.clear();
                 }
                 inputs.extend(self.parameters(with, &workflow.parameters(false), scope));
-                self.call(workflow, &inputs, path)
+                self.called(workflow, &inputs, path)
             }
             Body::Group(group) => self.group(
                 group,
@@ -307,6 +325,9 @@ impl<'a> Walker<'a> {
                 &entry.value.span,
                 scope,
             );
+            if matches!(&foreseen, Some(PlannedOutputs::Known(value)) if with.omits(&entry.value, value)) {
+                continue;
+            }
             let mismatch = match (&foreseen, wanted) {
                 (Some(PlannedOutputs::Known(value)), Type::Record(record)) => record
                     .field(&entry.key)
@@ -425,7 +446,7 @@ impl<'a> Walker<'a> {
     fn refuse(&mut self, span: &Span, message: String, hint: Option<String>, scope: Scope<'_>) {
         self.found.push(Diagnostic {
             hint,
-            ..Diagnostic::new(message).at(&scope.workflow.source, span.clone())
+            ..scope.workflow.mistake(span, message)
         });
     }
 }

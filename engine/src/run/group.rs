@@ -81,6 +81,7 @@ impl Values for Scope<'_> {
             Variable::Item => self.around.item.map(Cow::Borrowed),
             Variable::Outputs => self.outputs.map(Cow::Borrowed),
             Variable::RunId => Some(Cow::Owned(self.around.runner.shared.folder.id().into())),
+            Variable::Roster => None,
             Variable::Step(name, field) => {
                 self.frame
                     .named(name)
@@ -178,19 +179,25 @@ fn announce(group: &Group, around: Surroundings<'_>, path: &str) {
 /// that it reads passed; otherwise their statuses already say why.
 fn declared_outputs(outputs: &Templated, scope: Scope<'_>) -> (Value, Option<Problem>) {
     let mut problem = None;
-    let mut rendered = Map::new();
-    for entry in outputs.node.entries() {
-        let value = outputs.render_part(&entry.value, &scope).unwrap_or_else(|error| {
-            let mut read = outputs.expressions_in(&entry.value).into_iter().flat_map(|expr| expr.variables());
+    let mut render = |node, key: &str| {
+        outputs.render_part(node, &scope).unwrap_or_else(|error| {
+            let mut read = outputs.expressions_in(node).into_iter().flat_map(|expr| expr.variables());
             let incomplete = |ended: &Ended| ended.report.status != Status::Pass;
             if !read.any(|(variable, _)| matches!(variable, Variable::Step(name, _) if scope.frame.named(name).is_some_and(incomplete))) {
-                problem.get_or_insert(error.in_key(&format!("outputs.{}", entry.key)));
+                problem.get_or_insert(error.in_key(key));
             }
             Value::Null
-        });
-        rendered.insert(entry.key.clone(), value);
-    }
-    (rendered.into(), problem)
+        })
+    };
+    let rendered = if outputs.is_computed(&outputs.node) {
+        render(&outputs.node, "outputs")
+    } else {
+        let entries = outputs.node.entries().iter();
+        entries
+            .map(|entry| (entry.key.clone(), render(&entry.value, &format!("outputs.{}", entry.key))))
+            .collect()
+    };
+    (rendered, problem)
 }
 
 /// The end of something made of `parts`, which are each a `noun`: the highest of theirs.

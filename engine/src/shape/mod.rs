@@ -87,6 +87,14 @@ impl Type {
         }))
     }
 
+    /// The type of the value under `name`, if this can be a map with that key.
+    pub(crate) fn field(&self, name: &str) -> Option<&Self> {
+        self.alternatives().iter().find_map(|one| match one {
+            Self::Record(record) => record.field(name),
+            _ => None,
+        })
+    }
+
     /// The empty list or map, if this record takes one under `name`.
     pub(crate) fn empty_field(&self, name: &str) -> Option<Value> {
         let Self::Record(record) = self else {

@@ -39,6 +39,13 @@ pub struct Inputs {
     pub(crate) secrets: Secrets,
 }
 
+impl Inputs {
+    /// The value of the input `name`.
+    pub(crate) fn given(&self, name: &str) -> Option<&Value> {
+        self.values.get(name)
+    }
+}
+
 impl Input {
     /// `None` if its keys are wrong, which the caller reports.
     pub(super) fn declare(entry: &Entry, found: &mut Vec<Mismatch>) -> Option<Self> {
@@ -298,9 +305,9 @@ impl Workflow {
     }
 
     /// A mistake for each threshold that the user has set and that is not among `read`.
-    pub(crate) fn unused_thresholds(
+    pub(crate) fn unused_thresholds<'v>(
         &self,
-        inputs: &Inputs,
+        value_of: impl Fn(&str) -> Option<&'v Value>,
         read: &HashSet<String>,
     ) -> Vec<Diagnostic> {
         let is_unused = |(name, input): &(&String, &Input)| {
@@ -313,7 +320,7 @@ impl Workflow {
                 };
                 !input.default.as_ref().is_some_and(is_default)
             };
-            input.threshold && !read.contains(*name) && inputs.values.get(*name).is_some_and(is_set)
+            input.threshold && !read.contains(*name) && value_of(name).is_some_and(is_set)
         };
         let mistake = |(name, input): (&String, &Input)| {
             Diagnostic::new(format!(

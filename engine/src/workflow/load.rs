@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::grammar::{StepKeys, WorkflowKeys};
 use super::{Workflow, read};
 use crate::shape::Type;
-use crate::{Diagnostic, Diagnostics, Embedded, Files, Registry, Source};
+use crate::{Diagnostic, Diagnostics, Files, Registry, Source};
 
 const DEEPEST_CALL: usize = 16;
 
@@ -45,10 +45,10 @@ impl Workflow {
     /// Reads and checks a workflow, and gives every mistake in it and in those that it calls.
     pub fn load(
         origin: &Origin,
-        embedded: Embedded,
+        files: impl Into<Files>,
         registry: &Registry,
     ) -> Result<(Rc<Self>, Snapshot), Diagnostics> {
-        let mut loader = Loader::new(Snapshot::default(), embedded, registry);
+        let mut loader = Loader::new(Snapshot::default(), files.into(), registry);
         let workflow = loader.load_root(origin)?;
         Ok((workflow, loader.snapshot))
     }
@@ -56,10 +56,10 @@ impl Workflow {
     /// Reads the workflow of a stored run.
     pub fn load_again(
         snapshot: &Snapshot,
-        embedded: Embedded,
+        files: impl Into<Files>,
         registry: &Registry,
     ) -> Result<Rc<Self>, Diagnostics> {
-        Loader::new(snapshot.clone(), embedded, registry).load_root(snapshot.origin()?)
+        Loader::new(snapshot.clone(), files.into(), registry).load_root(snapshot.origin()?)
     }
 }
 
@@ -77,13 +77,13 @@ pub(super) struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    fn new(snapshot: Snapshot, embedded: Embedded, registry: &'a Registry) -> Self {
+    fn new(snapshot: Snapshot, files: Files, registry: &'a Registry) -> Self {
         Self {
             registry,
             workflow_keys: Type::of::<WorkflowKeys>(),
             step_keys: Type::of::<StepKeys>(),
             found: Diagnostics::default(),
-            files: Files::new(None, embedded),
+            files,
             snapshot,
             loaded: HashMap::new(),
             calling: Vec::new(),

@@ -32,7 +32,7 @@ use crate::document::Span;
 use crate::expr::{Condition, Expr, Templated, Variable};
 use crate::registry::Action;
 use crate::shape::Type;
-use crate::{Files, Problem, Source, Status};
+use crate::{Diagnostic, Files, Problem, Source, Status};
 
 /// A workflow in which every name resolves, every type fits and no step waits for itself.
 pub struct Workflow {
@@ -59,6 +59,11 @@ impl Workflow {
     /// What it is for.
     pub fn description(&self) -> Option<&str> {
         self.description.as_deref()
+    }
+
+    /// A mistake at `span` of this workflow.
+    pub(crate) fn mistake(&self, span: &Span, message: String) -> Diagnostic {
+        Diagnostic::new(message).at(&self.source, span.clone())
     }
 }
 

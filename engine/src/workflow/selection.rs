@@ -76,6 +76,13 @@ impl Selection {
             .is_none_or(|paths| paths.contains(&without_items(path)))
     }
 
+    /// Whether the step at `path` is taken with everything inside it.
+    pub(crate) fn takes_all_of(&self, path: &str) -> bool {
+        let path = without_items(path) + "/";
+        let holds_it = |named: &String| path.starts_with(&format!("{named}/"));
+        self.paths.is_none() || self.named.iter().any(holds_it)
+    }
+
     /// A step that was named and then skipped was asked for, and not measured.
     pub(crate) fn unmet(&self, steps: &[StepReport]) -> Option<Problem> {
         let ran = |named: &&String| {

@@ -21,6 +21,7 @@ pub(super) fn check(
         repeat: Type::of::<Repeat>(),
         retry: Type::of::<Retry>(),
         row: Type::of::<Row>(),
+        roster: roster(),
     };
     group(root, &known, None, &Type::Any, found)
 }
@@ -33,6 +34,19 @@ struct Known<'a> {
     repeat: Type,
     retry: Type,
     row: Type,
+    roster: Type,
+}
+
+/// The type of the variable `roster`. The fields of a node are not the engine's to know.
+fn roster() -> Type {
+    let fields = |names: &'static [&str], shape: Type| {
+        names.iter().map(move |name| ((*name).to_owned(), shape.clone()))
+    };
+    let names = || fields(&["good", "bad", "unproven"], Type::list(Type::Text));
+    let joined = fields(&["good_list", "bad_list", "exclude_list"], Type::Text);
+    let lists = ("lists".to_owned(), Type::record(names().chain(joined)));
+    let nodes = fields(&["remaining", "suspects"], Type::list(Type::Any));
+    Type::record(names().chain(nodes).chain([lists]))
 }
 
 #[derive(Clone, Copy)]
@@ -60,6 +74,7 @@ impl Types for Scope<'_> {
                 Type::Text
             }
             Variable::Item => self.item.clone(),
+            Variable::Roster => self.known.roster.clone(),
             Variable::Outputs => self.outputs.clone(),
         }
     }

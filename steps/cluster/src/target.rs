@@ -63,6 +63,9 @@ pub struct Target {
     pub queue_timeout: Option<Duration>,
     /// How long the pod of a check may take to start, with the pull of its image. Default: 10m.
     pub start_timeout: Option<Duration>,
+    /// The site's values for inputs. Each replaces the default in every playbook that has that input.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, serde_json::Value>,
 }
 
 /// What a site adds to the pods of checks. Devices among the resources go only to tests of RDMA.

@@ -116,7 +116,7 @@ impl Reader<'_, '_> {
                         ..link
                     }));
                 }
-                Variable::Item | Variable::Outputs | Variable::RunId => {}
+                Variable::Item | Variable::Outputs | Variable::RunId | Variable::Roster => {}
             }
         }
     }

@@ -7,6 +7,7 @@ use super::Reader;
 use super::links::{Position, names_in};
 use crate::document::{Entry, Kind, Node, Span};
 use crate::expr::{Condition, Templated};
+use crate::shape::Type;
 use crate::suggestion;
 use crate::workflow::grammar::Tolerable;
 use crate::workflow::{Body, Edge, Expectation, Link, Step, names_a_file};
@@ -196,7 +197,8 @@ impl Reader<'_, '_> {
                     with.take(key);
                 }
             }
-            return Body::Action(action, self.templated(with, links));
+            let with = self.templated(with, links).omitting_null_inputs(action.params());
+            return Body::Action(action, with);
         }
         let with = self.templated(with, links);
         if !names_a_file(name) {
@@ -211,6 +213,8 @@ impl Reader<'_, '_> {
         match self.loader.load(&self.origin.sibling(name)) {
             Ok(Some(workflow)) => {
                 self.size = self.size.saturating_add(workflow.size);
+                // Even an optional input may have a default, from the site's `flow.toml`.
+                let with = with.omitting_null_inputs(&Type::map(Type::Text));
                 return Body::Call(workflow, with);
             }
             Ok(None) => {}

@@ -218,11 +218,7 @@ fn settings(map: &IndexMap<String, Option<Setting>>) -> IndexMap<String, String>
 /// Reads the user's own files in `runtimes/`. Which of them a run needs is known only once it has
 /// found its nodes, and a mistake should not wait until then.
 pub(crate) fn check_own_files(files: &Files) -> Result<(), Problem> {
-    let is_own = |path: &String| {
-        files
-            .folder()
-            .is_some_and(|folder| folder.join(path).exists())
-    };
+    let is_own = |path: &String| files.own(path).is_some();
     for path in files.list(FOLDER).into_iter().filter(is_own) {
         if path == BASE || combination(&path).is_some() {
             layer(files, &path)?;
