@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use flow_engine::{
-    Diagnostic, Diagnostics, Given, Inputs, Origin, PlannedStep, Registry, Selection,
-    Snapshot, Source, Workflow,
+    Diagnostic, Diagnostics, Given, Inputs, Origin, PlannedStep, Registry, Selection, Snapshot,
+    Source, Workflow,
 };
 
 use crate::config::Config;
@@ -104,7 +104,8 @@ impl WorkflowArgs {
     pub(crate) fn load_with(&self, config: &Config, global: &Global) -> Result<Loaded, Failure> {
         let origin = locate(&self.workflow)?;
         let (site, registry) = set_up(&origin, &self.site, config, global)?;
-        let (workflow, snapshot) = Workflow::load(&origin, embedded::files_for(origin.folder()), &registry)?;
+        let (workflow, snapshot) =
+            Workflow::load(&origin, embedded::files_for(origin.folder()), &registry)?;
         let inputs = workflow.inputs(&self.inputs.given()?)?;
         let selection = Selection::only(&workflow, &self.only)?;
         Ok(Loaded {

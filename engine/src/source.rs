@@ -22,7 +22,10 @@ pub struct Source {
 impl Source {
     /// Wraps text. A name that ends in `.toml` makes it TOML; anything else is YAML.
     pub fn new(name: impl Into<String>, text: &str) -> Arc<Self> {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let text = text
+            .trim_start_matches('\u{feff}')
+            .replace("\r\n", "\n")
+            .replace('\r', "\n");
         Arc::new(Self {
             name: name.into(),
             text,

@@ -149,7 +149,15 @@ mod tests {
 
     #[test]
     fn a_shell_reads_a_quoted_word_back_unchanged() {
-        let words = ["", "a,b", "it's $HOME `id` \\ \"x\" !1", "a\nb", "{a,b}", "~", "A=é"];
+        let words = [
+            "",
+            "a,b",
+            "it's $HOME `id` \\ \"x\" !1",
+            "a\nb",
+            "{a,b}",
+            "~",
+            "A=é",
+        ];
         let printed = std::process::Command::new("sh")
             .args(["-c", &format!("printf '%s|' {}", shell_line(&words))])
             .output()

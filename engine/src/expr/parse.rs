@@ -307,7 +307,10 @@ impl Parser<'_> {
             ),
             _ => (
                 format!("nothing is named `{name}`"),
-                suggestion(name, ["inputs", "steps", "item", "outputs", "roster", "run"]),
+                suggestion(
+                    name,
+                    ["inputs", "steps", "item", "outputs", "roster", "run"],
+                ),
             ),
         };
         self.refuse(span, message, hint)

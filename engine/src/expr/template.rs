@@ -66,7 +66,8 @@ impl Templated {
             let Some(field) = wanted.field(&entry.key) else {
                 continue;
             };
-            if self.reads_only_inputs(&entry.value) && field.first_mismatch(&Value::Null).is_some() {
+            if self.reads_only_inputs(&entry.value) && field.first_mismatch(&Value::Null).is_some()
+            {
                 optional.push(entry.value.span.start);
             }
             self.find_optional(&entry.value, field, optional);

@@ -89,7 +89,9 @@ impl<'a> Walker<'a> {
         };
         // `--only` may pick steps from a call whose `with` was written for all of them.
         if self.selection.takes_all_of(path) {
-            self.found.0.extend(workflow.unused_thresholds(given, &used));
+            self.found
+                .0
+                .extend(workflow.unused_thresholds(given, &used));
         }
         prospect
     }
@@ -325,7 +327,8 @@ impl<'a> Walker<'a> {
                 &entry.value.span,
                 scope,
             );
-            if matches!(&foreseen, Some(PlannedOutputs::Known(value)) if with.omits(&entry.value, value)) {
+            if matches!(&foreseen, Some(PlannedOutputs::Known(value)) if with.omits(&entry.value, value))
+            {
                 continue;
             }
             let mismatch = match (&foreseen, wanted) {

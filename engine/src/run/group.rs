@@ -194,7 +194,12 @@ fn declared_outputs(outputs: &Templated, scope: Scope<'_>) -> (Value, Option<Pro
     } else {
         let entries = outputs.node.entries().iter();
         entries
-            .map(|entry| (entry.key.clone(), render(&entry.value, &format!("outputs.{}", entry.key))))
+            .map(|entry| {
+                (
+                    entry.key.clone(),
+                    render(&entry.value, &format!("outputs.{}", entry.key)),
+                )
+            })
             .collect()
     };
     (rendered, problem)

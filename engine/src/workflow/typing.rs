@@ -40,7 +40,9 @@ struct Known<'a> {
 /// The type of the variable `roster`. The fields of a node are not the engine's to know.
 fn roster() -> Type {
     let fields = |names: &'static [&str], shape: Type| {
-        names.iter().map(move |name| ((*name).to_owned(), shape.clone()))
+        names
+            .iter()
+            .map(move |name| ((*name).to_owned(), shape.clone()))
     };
     let names = || fields(&["good", "bad", "unproven"], Type::list(Type::Text));
     let joined = fields(&["good_list", "bad_list", "exclude_list"], Type::Text);

@@ -31,7 +31,12 @@ pub fn feed(name: &str, bytes: &[u8]) {
 fn workflow(name: &str, text: &str) {
     let files = json!({"files": [[Origin::Embedded(name.to_owned()), Source::new(name, text)]]});
     let snapshot: Snapshot = serde_json::from_value(files).expect("a stored workflow");
-    let planned = Workflow::load_again(&snapshot, flow_engine::Files::default(), &Registry::default()).and_then(|workflow| {
+    let planned = Workflow::load_again(
+        &snapshot,
+        flow_engine::Files::default(),
+        &Registry::default(),
+    )
+    .and_then(|workflow| {
         flow_engine::plan(&workflow, &workflow.inputs(&[])?, &Selection::default())
     });
     if let Err(mistakes) = planned {

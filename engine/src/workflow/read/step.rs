@@ -197,7 +197,9 @@ impl Reader<'_, '_> {
                     with.take(key);
                 }
             }
-            let with = self.templated(with, links).omitting_null_inputs(action.params());
+            let with = self
+                .templated(with, links)
+                .omitting_null_inputs(action.params());
             return Body::Action(action, with);
         }
         let with = self.templated(with, links);
