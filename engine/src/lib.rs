@@ -3,6 +3,7 @@
 //! A [`Workflow`] is loaded against a [`Registry`] of [`StepType`]s. [`plan`] says what it would
 //! do, and a [`Run`] does it, recording all that it makes in a folder of the [`Store`].
 
+mod atomic;
 mod diagnostic;
 pub mod document;
 mod drift;
@@ -11,11 +12,13 @@ mod exec;
 mod expr;
 mod figure;
 mod files;
+mod measurement;
 mod outcome;
 mod plan;
 mod registry;
 mod report;
 mod resource;
+mod roster;
 mod run;
 mod schedule;
 mod secrets;
@@ -27,16 +30,19 @@ mod store;
 pub mod text;
 mod workflow;
 
+pub use self::atomic::write_atomically;
 pub use self::diagnostic::{Diagnostic, Diagnostics, Place, suggestion};
 pub use self::drift::{Baseline, Changed, Direction, Drift, Moved};
 pub use self::duration::Duration;
 pub use self::figure::{Figure, Plot};
 pub use self::files::{Embedded, Files};
+pub use self::measurement::{Better, Judgement, Limits, Measurement, Miss};
 pub use self::outcome::{Check, Component, Finding, Outcome, Problem};
 pub use self::plan::{PlannedStep, Preflight, plan, preflight};
 pub use self::registry::{Registry, StepSchema};
 pub use self::report::{Cleanup, Coverage, Leftover, RanOn, Report, StepReport, Untested};
 pub use self::resource::{Kept, Lifetime, Remover};
+pub use self::roster::{FailedPart, Load, NodeVerdicts, Roster, Standing};
 pub use self::run::{
     Event, Evidence, Observer, Owned, Queued, RealTime, Run, Settings, StepContext, clean,
 };

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Status;
+use crate::{Limits, Measurement, NodeVerdicts, Status};
 
 /// Why a step did not simply pass.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -75,7 +75,7 @@ impl Problem {
             self.findings.push(Finding {
                 node: Some(node),
                 summary,
-                details: [("reason".to_owned(), self.reason.clone().into())].into(),
+                reason: Some(self.reason.clone()),
                 ..Finding::of(&self, component)
             });
         }
@@ -85,14 +85,16 @@ impl Problem {
 
 /// The end of a step that has outputs, whether or not it passed.
 ///
-/// The engine raises the status to that of the worst check or finding, so a step cannot pass
-/// beside a row that failed.
+/// The engine raises the status to that of the worst row, finding or measurement, so a step cannot
+/// pass beside one that failed.
 #[derive(Clone, Debug)]
 pub struct Outcome<O> {
     pub(crate) verdict: Result<String, Problem>,
     pub(crate) outputs: O,
     pub(crate) checks: Vec<Check>,
     pub(crate) findings: Vec<Finding>,
+    pub(crate) measurements: Vec<Measurement>,
+    pub(crate) verdicts: NodeVerdicts,
 }
 
 impl<O> Outcome<O> {
@@ -113,6 +115,8 @@ impl<O> Outcome<O> {
             outputs,
             checks: Vec::new(),
             findings: Vec::new(),
+            measurements: Vec::new(),
+            verdicts: NodeVerdicts::default(),
         }
     }
 
@@ -128,6 +132,33 @@ impl<O> Outcome<O> {
     pub fn with_findings(mut self, findings: impl IntoIterator<Item = Finding>) -> Self {
         self.findings.extend(findings);
         self
+    }
+
+    /// Adds figures to the report. If a step gives none, each of its rows that compares a number
+    /// with a limit is taken as one.
+    #[must_use]
+    pub fn with_measurements(mut self, figures: impl IntoIterator<Item = Measurement>) -> Self {
+        self.measurements.extend(figures);
+        self
+    }
+
+    /// Adds what the step says about nodes, beyond what follows from its findings.
+    #[must_use]
+    pub fn with_verdicts(mut self, verdicts: &NodeVerdicts) -> Self {
+        self.verdicts.add(verdicts);
+        self
+    }
+
+    /// The same end with other outputs.
+    pub(crate) fn with_outputs<T>(self, outputs: T) -> Outcome<T> {
+        Outcome {
+            verdict: self.verdict,
+            outputs,
+            checks: self.checks,
+            findings: self.findings,
+            measurements: self.measurements,
+            verdicts: self.verdicts,
+        }
     }
 }
 
@@ -160,16 +191,9 @@ impl Check {
         at_most: Option<f64>,
     ) -> Self {
         let value = value.filter(|value| value.is_finite());
-        let within = |value: f64| {
-            at_least.is_none_or(|low| value >= low) && at_most.is_none_or(|high| value <= high)
-        };
         Self {
             name: name.into(),
-            status: match value {
-                None => Status::Error,
-                Some(value) if within(value) => Status::Pass,
-                Some(_) => Status::Fail,
-            },
+            status: Limits::between(at_least, at_most).judge(value, None).status,
             value: value.map_or(Value::Null, Value::from),
             unit: None,
             at_least,
@@ -291,6 +315,18 @@ pub struct Finding {
     pub fix: Option<String>,
     /// The lines or files that show it.
     pub evidence: Vec<String>,
+    /// The check of its step that found it, such as `ecc`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<String>,
+    /// A stable snake_case code for scripts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The nodes that it affects, where it cannot be placed on one of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<String>,
+    /// Whether it is the result of one job on all of `nodes`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub whole_job: bool,
     /// Further fields, such as `uuid`, `serial` and `bus_id`. The engine adds `step`.
     #[serde(flatten)]
     pub details: IndexMap<String, Value>,
@@ -308,6 +344,10 @@ impl Finding {
             summary: summary.into(),
             fix: None,
             evidence: Vec::new(),
+            check: None,
+            reason: None,
+            nodes: Vec::new(),
+            whole_job: false,
             details: IndexMap::new(),
         }
     }

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -11,9 +12,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::document::segments;
+use crate::run::NODES;
 use crate::shape::{Mismatch, Type, schema_of};
 use crate::{
-    Files, Invalid, Kept, Outcome, Plan, PlanContext, Problem, Remover, StepContext, StepType,
+    Files, Invalid, Kept, Load, NodeVerdicts, Outcome, Plan, PlanContext, Problem, Remover,
+    StepContext, StepType,
 };
 
 /// Step types by name, and removers by kind.
@@ -89,6 +92,14 @@ pub(crate) trait Action {
     fn literal(&self) -> &'static [(&'static str, &'static str)];
     fn validates_early(&self) -> bool;
     fn measures_nodes(&self) -> bool;
+    /// The load that it puts on nodes, if they default from the roster. Whether they do is the same
+    /// for every `with`, null included.
+    fn takes(&self, with: &Value) -> Option<Load>;
+    fn wants(&self, with: &Value, node: &str, roster: &NodeVerdicts) -> bool;
+    fn provides(&self) -> &'static [(&'static str, &'static str)];
+    fn has_parameter(&self, name: &str) -> bool {
+        matches!(self.params(), Type::Record(params) if params.fields.contains_key(name))
+    }
     fn schema(&self) -> StepSchema;
     fn params(&self) -> &Type;
     fn outputs(&self) -> &Type;
@@ -141,21 +152,43 @@ impl<S: StepType> Action for Typed<S> {
         let Type::Record(params) = self.params() else {
             return false;
         };
-        let nodes = params.field("nodes");
+        let nodes = params.field(NODES);
         S::MEASURES_NODES
             && matches!(nodes, Some(Type::List(node)) if matches!(**node, Type::Record(_)))
     }
 
+    fn takes(&self, with: &Value) -> Option<Load> {
+        self.step.load(with)
+    }
+
+    fn wants(&self, with: &Value, node: &str, roster: &NodeVerdicts) -> bool {
+        self.step.wants(with, node, roster)
+    }
+
+    fn provides(&self) -> &'static [(&'static str, &'static str)] {
+        S::PROVIDES
+    }
+
     fn schema(&self) -> StepSchema {
+        let mut with = schema_of::<S::Params>();
+        if let Some(Value::Array(required)) = with.get_mut("required") {
+            required.retain(|key| S::TAKES.is_none() || key != NODES);
+        }
         StepSchema {
             name: S::NAME,
-            with: schema_of::<S::Params>(),
+            with,
             outputs: schema_of::<S::Outputs>(),
         }
     }
 
     fn params(&self) -> &Type {
-        self.params.get_or_init(Type::of::<S::Params>)
+        self.params.get_or_init(|| {
+            let mut params = Type::of::<S::Params>();
+            if let (Type::Record(record), Some(_)) = (&mut params, S::TAKES) {
+                Arc::make_mut(record).required.retain(|key| key != NODES);
+            }
+            params
+        })
     }
 
     fn outputs(&self) -> &Type {
@@ -190,24 +223,14 @@ impl<S: StepType> Action for Typed<S> {
     ) -> LocalBoxFuture<'a, Result<Outcome<Value>, Problem>> {
         Box::pin(async move {
             let params = self.read(with, context.files())?;
-            let Outcome {
-                verdict,
-                outputs,
-                checks,
-                findings,
-            } = self.step.run(params, context).await?;
-            let outputs = serde_json::to_value(outputs).map_err(|error| {
+            let outcome = self.step.run(params, context).await?;
+            let outputs = serde_json::to_value(&outcome.outputs).map_err(|error| {
                 Problem::error(
                     "internal",
                     format!("the outputs of {} are not JSON: {error}", S::NAME),
                 )
             })?;
-            Ok(Outcome {
-                verdict,
-                outputs,
-                checks,
-                findings,
-            })
+            Ok(outcome.with_outputs(outputs))
         })
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::secrets::{Texts, change_field};
-use crate::{Check, Drift, Exit, Figure, Finding, Problem, Status};
+use crate::{Check, Drift, Exit, Figure, Finding, Measurement, Problem, Roster, Status};
 
 /// For each thing that a run stood on, such as `driver`: each of its values, with the nodes that had it.
 pub type RanOn = BTreeMap<String, BTreeMap<String, BTreeSet<String>>>;
@@ -45,6 +45,9 @@ pub struct Report {
     pub tasks: u64,
     /// The nodes that it was asked to test.
     pub coverage: Coverage,
+    /// Those nodes, sorted by what the run found.
+    #[serde(default)]
+    pub roster: Roster,
     /// What it ran on (driver, firmware, NCCL, kernel, image): each value, with the nodes that had it.
     pub ran_on: RanOn,
     /// With `--baseline`, how it differs from that run.
@@ -54,6 +57,9 @@ pub struct Report {
     pub steps: Vec<StepReport>,
     /// The parts that were found at fault.
     pub findings: Vec<Finding>,
+    /// Every figure that its steps measured. Of a step that repeats, the worst round of each.
+    #[serde(default)]
+    pub measurements: Vec<Measurement>,
     /// The workflow's `outputs`.
     pub outputs: Value,
 }
@@ -148,9 +154,24 @@ pub struct StepReport {
     /// In an attempt or a round: what it found.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
+    /// In an earlier attempt: what it measured. In a round: those of its figures that have `better`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub measurements: Vec<Measurement>,
 }
 
 impl Report {
+    /// Adds `step` and those inside it, and moves what they found and measured to the run's lists.
+    pub(crate) fn add_step(&mut self, mut step: StepReport) {
+        let inner = std::mem::take(&mut step.steps);
+        self.findings.append(&mut step.findings);
+        self.measurements
+            .extend(std::mem::take(&mut step.measurements));
+        self.steps.push(step);
+        for step in inner {
+            self.add_step(step);
+        }
+    }
+
     /// The exit code, unless a signal ended the run. With `strict`, `warn` is a failure.
     pub fn exit(&self, strict: bool) -> Exit {
         match (self.cleanup, self.status) {
@@ -194,6 +215,7 @@ impl StepReport {
             rounds: Vec::new(),
             steps: Vec::new(),
             findings: Vec::new(),
+            measurements: Vec::new(),
         };
         match verdict {
             Ok(message) => report.message = message,
@@ -226,14 +248,11 @@ impl StepReport {
             .collect()
     }
 
-    /// Moves this step and those inside it to `steps`, and what they found to `findings`.
-    pub(crate) fn flatten(mut self, steps: &mut Vec<Self>, findings: &mut Vec<Finding>) {
-        let inner = std::mem::take(&mut self.steps);
-        findings.append(&mut self.findings);
-        steps.push(self);
-        for step in inner {
-            step.flatten(steps, findings);
-        }
+    /// Takes out what this step and those inside it measured.
+    pub(crate) fn take_measurements(&mut self) -> Vec<Measurement> {
+        let mut all = std::mem::take(&mut self.measurements);
+        all.extend(self.steps.iter_mut().flat_map(Self::take_measurements));
+        all
     }
 }
 
@@ -247,6 +266,11 @@ impl Texts for StepReport {
             change_field(&mut check.value, change);
             change_field(&mut check.unit, change);
             change_field(&mut check.expected, change);
+        }
+        for measurement in &mut self.measurements {
+            change_field(&mut measurement.metric, change);
+            change_field(&mut measurement.unit, change);
+            change_field(&mut measurement.part, change);
         }
         for finding in &mut self.findings {
             change_field(&mut finding.summary, change);

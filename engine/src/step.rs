@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::{Files, Outcome, Problem, StepContext};
+use crate::{Files, Load, NodeVerdicts, Outcome, Problem, StepContext};
 
 /// A kind of action that workflows name with `uses`. A value of it holds the services it needs.
 pub trait StepType: 'static {
@@ -25,11 +25,31 @@ pub trait StepType: 'static {
     /// nodes says `false`.
     const MEASURES_NODES: bool = true;
 
+    /// The load that it puts on its `nodes`. With this, a workflow may leave `nodes` out, and the
+    /// step gets the chosen nodes that can take that load. Any other parameter for which an earlier
+    /// step [provides](Self::PROVIDES) a value gets that by default.
+    const TAKES: Option<Load> = None;
+
+    /// Pairs of a parameter of later steps and the output of this one that is its default, such as
+    /// `("nodes", "selected")`.
+    const PROVIDES: &'static [(&'static str, &'static str)] = &[];
+
     /// The keys of `with`. The doc comments of this type and its fields are the step's manual.
     type Params: DeserializeOwned + JsonSchema;
 
     /// What later steps can read.
     type Outputs: Serialize + JsonSchema;
+
+    /// The load, for a type whose parameters decide it. `with` is as the workflow wrote it, before
+    /// it is checked. This must be `Some` exactly if [`Self::TAKES`] is.
+    fn load(&self, _with: &Value) -> Option<Load> {
+        Self::TAKES
+    }
+
+    /// Whether `node` belongs among its default `nodes`, given that the node can take the load.
+    fn wants(&self, _with: &Value, _node: &str, _roster: &NodeVerdicts) -> bool {
+        true
+    }
 
     /// Refuses parameters that the schema cannot. It is called before the run starts wherever
     /// they are known by then, and always before `plan` and `run`.

@@ -138,7 +138,7 @@ fn faults(findings: &[Finding]) -> Vec<&Finding> {
     let (jobs, mut parts): (Vec<_>, Vec<_>) = findings
         .iter()
         .filter(|finding| finding.status > Status::Pass)
-        .partition(|finding| is_job(finding));
+        .partition(|finding| finding.whole_job);
     let failed = parts.iter().filter(|part| part.status == Status::Fail);
     let culprits: HashSet<&str> = failed.flat_map(|part| named(part)).collect();
     let is_explained = |job: &Finding| named(job).any(|node| culprits.contains(node));
@@ -146,12 +146,8 @@ fn faults(findings: &[Finding]) -> Vec<&Finding> {
     parts
 }
 
-fn is_job(finding: &Finding) -> bool {
-    finding.details.contains_key("whole_job")
-}
-
 fn named(finding: &Finding) -> impl Iterator<Item = &str> {
-    let group = texts(finding.details.get("nodes"));
+    let group = finding.nodes.iter().map(String::as_str);
     finding.node.as_deref().into_iter().chain(group)
 }
 
@@ -188,7 +184,7 @@ fn add_partners<'a>(
     faults: &[&Finding],
     fleet: &'a [Node],
 ) {
-    for fault in faults.iter().filter(|fault| !is_job(fault)) {
+    for fault in faults.iter().filter(|fault| !fault.whole_job) {
         let first = named(fault).next();
         let Some(at) = fleet.iter().position(|node| Some(&*node.name) == first) else {
             continue;
@@ -218,10 +214,10 @@ fn add_majority<'a>(
     fleet: &'a [Node],
 ) {
     let failing = |checks: &[&str]| -> HashSet<&str> {
-        let is_among = |check: &Value| checks.iter().any(|name| check == name);
+        let is_among = |check: &str| checks.contains(&check);
         let found = faults
             .iter()
-            .filter(|fault| fault.details.get("check").is_some_and(is_among));
+            .filter(|fault| fault.check.as_deref().is_some_and(is_among));
         found.flat_map(|fault| named(fault)).collect()
     };
     let mut outnumber = |group: Vec<&'a Node>| {

@@ -96,6 +96,8 @@ impl Pending {
             drift: None,
             steps: Vec::new(),
             findings: Vec::new(),
+            measurements: Vec::new(),
+            roster: flow_engine::Roster::default(),
             outputs: Value::Null,
         };
         for (path, writer) in self.exports.wanted().filter(|(path, _)| is_report(path)) {

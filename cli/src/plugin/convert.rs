@@ -356,7 +356,7 @@ fn unproven(uses: &str, step: &StepReport) -> Vec<Row> {
 fn node_rows(uses: &str, findings: &[&Finding], facts: &Value, inventory: &Value) -> Vec<Row> {
     let (category, names) = layout(uses).unwrap_or_default();
     let place = |finding: &Finding| {
-        let check = finding.details.get("check").map_or("", Json::text);
+        let check = finding.check.as_deref().unwrap_or_default();
         names
             .iter()
             .position(|(_, checks)| checks.contains(&check))

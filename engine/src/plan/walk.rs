@@ -10,6 +10,7 @@ use super::scope::{Foresight, RUN_ID, Scope};
 use crate::document::{Kind, Span};
 use crate::expr::{Condition, EvalError, Templated};
 use crate::registry::Action;
+use crate::run::NODES;
 use crate::schedule::{obstacle, withheld};
 use crate::secrets::Secrets;
 use crate::shape::Type;
@@ -28,6 +29,8 @@ pub(super) struct Walker<'a> {
     outermost: &'a Workflow,
     /// Those of its inputs that are used by steps which will run.
     inputs_used: HashSet<String>,
+    /// The latest value that a step has provided for each parameter, such as the chosen nodes.
+    provided: HashMap<&'static str, PlannedOutputs<Value>>,
     /// `None` when only mistakes are looked for.
     pub(super) planned: Option<Vec<PlannedStep>>,
     pub(super) used: Vec<Rc<dyn Action>>,
@@ -49,6 +52,7 @@ impl<'a> Walker<'a> {
             instances: 0,
             outermost,
             inputs_used: HashSet::new(),
+            provided: HashMap::new(),
             planned,
             used: Vec::new(),
             found: Diagnostics::default(),
@@ -262,7 +266,11 @@ impl<'a> Walker<'a> {
             );
         }
         let prospect = match &step.body {
-            Body::Action(action, with) => self.action(action, with, scope, path, entry),
+            Body::Action(action, with) => {
+                let prospect = self.action(action, with, scope, path, entry);
+                self.note_provided(action.as_ref(), &prospect);
+                prospect
+            }
             Body::Call(workflow, with) => {
                 let mut inputs: HashMap<_, _> = workflow
                     .inputs
@@ -342,7 +350,8 @@ impl<'a> Walker<'a> {
             self.used.push(Rc::clone(action));
         }
         let files = &scope.workflow.files;
-        let (value, exact) = match scope.foresee(|values| with.render(values)) {
+        let written = scope.foresee(|values| with.render(values));
+        let (value, exact) = match written.map(|with| self.filled(action.as_ref(), with)) {
             Ok(PlannedOutputs::Known(value)) => (value, true),
             Ok(PlannedOutputs::Placeholder(value)) => (value, false),
             Ok(PlannedOutputs::Unknown) | Err(_) => {
@@ -387,6 +396,50 @@ impl<'a> Walker<'a> {
         })
     }
 
+    /// Adds the roster's defaults to the parameters, as far as a plan can tell them.
+    fn filled(&self, action: &dyn Action, with: PlannedOutputs<Value>) -> PlannedOutputs<Value> {
+        let (mut with, mut exact) = match with {
+            PlannedOutputs::Known(with) => (with, true),
+            PlannedOutputs::Placeholder(with) => (with, false),
+            PlannedOutputs::Unknown => return PlannedOutputs::Unknown,
+        };
+        if action.takes(&with).is_some() {
+            for (parameter, provided) in &self.provided {
+                if with[parameter].is_null() && action.has_parameter(parameter) {
+                    exact &= matches!(provided, PlannedOutputs::Known(_));
+                    if let PlannedOutputs::Known(value) | PlannedOutputs::Placeholder(value) =
+                        provided
+                    {
+                        with[parameter] = value.clone();
+                    }
+                }
+            }
+            if with[NODES].is_null() {
+                return PlannedOutputs::Unknown;
+            }
+        }
+        if exact {
+            PlannedOutputs::Known(with)
+        } else {
+            PlannedOutputs::Placeholder(with)
+        }
+    }
+
+    /// Once a step has tested the chosen nodes, only a run can tell which of them go on.
+    fn note_provided(&mut self, action: &dyn Action, prospect: &Prospect) {
+        if action.measures_nodes()
+            && let Some(PlannedOutputs::Known(nodes)) = self.provided.get_mut(NODES)
+        {
+            let nodes = PlannedOutputs::Placeholder(nodes.take());
+            self.provided.insert(NODES, nodes);
+        }
+        for (parameter, output) in action.provides() {
+            let outputs = prospect.clone().unwrap_or(PlannedOutputs::Unknown);
+            let value = outputs.map(|outputs| outputs[output].clone());
+            self.provided.insert(parameter, value);
+        }
+    }
+
     /// Judges the keys that are known. What the step type says of the others' stand-ins is dropped.
     fn validate_known(&mut self, action: &dyn Action, with: &Templated, scope: Scope<'_>) {
         let (mut whole, mut known) = (Map::new(), Vec::new());
@@ -399,6 +452,9 @@ impl<'a> Walker<'a> {
             };
             let Some(value) = value else { return };
             whole.insert(key, value);
+        }
+        if action.takes(&Value::Null).is_some() {
+            whole.entry(NODES).or_insert(Value::Array(Vec::new()));
         }
         if action.validates_early()
             && let Err(invalid) = action.validate(&whole.into(), &scope.workflow.files)

@@ -7,14 +7,15 @@ use serde_json::{Map, Value};
 
 use super::clock::Meter;
 use super::group::{self, Call, Scope, Surroundings};
+use super::known::Filled;
 use super::stop::Cause;
-use super::{Ended, Event, Runner, StepContext, expect, step, unrun};
+use super::{Ended, Event, NODES, Runner, StepContext, expect, step, unrun};
 use crate::expr::Templated;
 use crate::registry::Action;
 use crate::secrets::{Texts, variables_in};
 use crate::store::Record;
 use crate::workflow::{Body, Step};
-use crate::{Duration, Invalid, Outcome, Problem, Status, StepReport, Workflow};
+use crate::{Duration, Invalid, Measurement, Outcome, Problem, Status, StepReport, Workflow};
 
 pub(super) async fn run(
     step: &Step,
@@ -35,7 +36,7 @@ pub(super) async fn run(
         None => body(step, scope, path, key).await,
     };
     ended.report.duration_s = super::seconds(began.elapsed());
-    expect::judge(step, &mut ended.report, scope);
+    let mut is_undermined = !expect::judge(step, &mut ended.report, scope);
     if let Some(warned) = runner.warned.get(key)
         && ended.report.status == Status::Pass
     {
@@ -47,6 +48,11 @@ pub(super) async fn run(
     }
     if let Some(problem) = runner.releaser.taken(&[key], ended.report.status).await {
         ended.report.raise(problem);
+        is_undermined = true;
+    }
+    if is_undermined {
+        let verdicts = &mut ended.tally.known.verdicts;
+        verdicts.doubt(verdicts.proved().clone());
     }
     // What the run's own stop cut short has not ended, and `flow resume` takes it up again.
     if runner.shared.stop.cause().is_none() {
@@ -101,13 +107,16 @@ async fn body_within(
 
 async fn body(step: &Step, scope: Scope<'_>, path: &str, key: &str) -> Ended {
     match &step.body {
-        Body::Action(action, with) => match with.render(&scope) {
-            Ok(with) => act(action.as_ref(), &with, scope, path, key).await,
-            Err(error) => Ended {
-                report: StepReport::new(path, Err(error.in_key("with"))),
-                tally: unrun::tally(step, path, Status::Error, scope),
-            },
-        },
+        Body::Action(action, with) => {
+            let rendered = with.render(&scope).map_err(|error| error.in_key("with"));
+            match rendered.and_then(|with| scope.around.known.fill(action.as_ref(), with)) {
+                Ok(filled) => act(action.as_ref(), filled, scope, path, key).await,
+                Err(problem) => Ended {
+                    tally: unrun::tally(step, path, problem.status, scope),
+                    report: StepReport::new(path, Err(problem)),
+                },
+            }
+        }
         Body::Group(inner) => group::run(inner, Some(scope.frame), scope.around, path, key).await,
         Body::Call(workflow, with) => match call_inputs(workflow, with, scope) {
             Ok(inputs) => {
@@ -174,19 +183,27 @@ fn add_secret(name: &str, secret: &str, runner: &Runner<'_>) {
     }
 }
 
-async fn act(action: &dyn Action, with: &Value, scope: Scope<'_>, path: &str, key: &str) -> Ended {
+async fn act(
+    action: &dyn Action,
+    filled: Filled,
+    scope: Scope<'_>,
+    path: &str,
+    key: &str,
+) -> Ended {
+    let (with, held_back) = (&filled.with, filled.held_back);
     let Surroundings {
         runner,
         call,
         stop,
         meter,
+        known,
         ..
     } = scope.around;
     let masked = |(name, value): (String, String)| {
         (name, runner.shared.secrets.mask_text(&value).into_owned())
     };
     runner.note_variables(variables_in(with).into_iter().map(masked).collect());
-    let context = StepContext::new(runner.shared, path, key, &call.workflow.files, meter);
+    let context = StepContext::new(runner.shared, path, key, &call.workflow.files, meter, known);
     let working = Meter::working(meter);
     // A bug in one step must not leave every other step's jobs behind.
     let result = stop
@@ -194,8 +211,12 @@ async fn act(action: &dyn Action, with: &Value, scope: Scope<'_>, path: &str, ke
         .await;
     drop(working);
     let mut notes = context.take_notes();
+    let mut said = std::mem::take(&mut notes.tally.known.verdicts);
     let mut report = match result {
-        Ok(Ok(Ok(outcome))) => reported(path, outcome),
+        Ok(Ok(Ok(outcome))) => {
+            said.add(&outcome.verdicts);
+            reported(path, outcome)
+        }
         Ok(Ok(Err(problem))) => reported(path, Outcome::problem(Value::Null, problem)),
         Ok(Err(_)) => StepReport::new(
             path,
@@ -214,8 +235,17 @@ async fn act(action: &dyn Action, with: &Value, scope: Scope<'_>, path: &str, ke
             StepReport::new(path, Err(problem))
         }
     };
-    let given = action.measures_nodes().then(|| &with["nodes"]);
-    notes.tally.close(given, &report);
+    let given = action.measures_nodes().then(|| &with[NODES]);
+    let tally = &mut notes.tally;
+    tally.close(given, &report);
+    tally.held_back.extend(held_back);
+    tally.known.verdicts = tally.verdicts(said, given, &report);
+    tally.known.verdicts.attribute(key, &known.verdicts);
+    for (parameter, output) in action.provides() {
+        if let Some(value) = report.outputs.get(output).filter(|value| !value.is_null()) {
+            tally.known.provide(parameter, value, known);
+        }
+    }
     report.figures = notes.figures;
     report.evidence = notes.evidence;
     report.evidence.sort_unstable();
@@ -232,6 +262,8 @@ fn reported(
         outputs,
         checks,
         mut findings,
+        mut measurements,
+        verdicts: _,
     }: Outcome<Value>,
 ) -> StepReport {
     if let Err(problem) = &mut verdict {
@@ -249,8 +281,18 @@ fn reported(
         });
     }
     report.findings = findings;
+    if measurements.is_empty() {
+        measurements.extend(checks.iter().filter_map(Measurement::of_row));
+    }
     for check in checks {
         expect::add_row(&mut report, check);
     }
+    for measurement in &mut measurements {
+        path.clone_into(&mut measurement.step);
+        if measurement.status > report.status {
+            expect::add_row(&mut report, measurement.row());
+        }
+    }
+    report.measurements = measurements;
     report
 }

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use super::clock::Meter;
 use super::shared::{Shared, locked};
-use super::{Evidence, Queued, RealTime, Tally};
+use super::{Evidence, Known, Queued, RealTime, Tally};
 use crate::store::{Held, Record};
-use crate::{Figure, Files, Lifetime, PlanContext, Problem, Remover};
+use crate::{Figure, Files, Lifetime, NodeVerdicts, PlanContext, Problem, Remover, Roster};
 
 /// A running step's link to its run. Clones are cheap, and may go to other tasks and threads.
 #[derive(Clone)]
@@ -19,6 +19,7 @@ struct Inner {
     key: String,
     files: Files,
     meter: Option<Arc<Meter>>,
+    known: Arc<Known>,
     notes: Mutex<Notes>,
 }
 
@@ -45,6 +46,7 @@ impl StepContext {
         key: &str,
         files: &Files,
         meter: Option<&Arc<Meter>>,
+        known: &Arc<Known>,
     ) -> Self {
         Self(Arc::new(Inner {
             shared: Arc::clone(shared),
@@ -52,6 +54,7 @@ impl StepContext {
             key: key.to_owned(),
             files: files.clone(),
             meter: meter.cloned(),
+            known: Arc::clone(known),
             notes: Mutex::default(),
         }))
     }
@@ -74,6 +77,26 @@ impl StepContext {
     /// The files beside the workflow that holds this step, then the embedded ones.
     pub fn files(&self) -> &Files {
         &self.0.files
+    }
+
+    /// What has been said about nodes by the steps that this one waits for, directly or not.
+    pub fn roster(&self) -> &NodeVerdicts {
+        &self.0.known.verdicts
+    }
+
+    /// Adds verdicts that stand however the step ends, even by a timeout.
+    pub fn add_verdicts(&self, verdicts: &NodeVerdicts) {
+        locked(&self.0.notes).tally.known.verdicts.add(verdicts);
+    }
+
+    /// The nodes that earlier steps chose or spoke of, sorted by their verdicts.
+    pub fn roster_lists(&self) -> Roster {
+        self.0.known.roster()
+    }
+
+    /// What one of those steps provides for a parameter such as `inventory`.
+    pub fn provided(&self, parameter: &str) -> Option<serde_json::Value> {
+        self.0.known.provided(parameter)
     }
 
     /// Journals `resource`, which the step may then make. `R` removes it when `lifetime` ends,

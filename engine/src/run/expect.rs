@@ -5,9 +5,11 @@ use serde_json::Value;
 use super::group::Scope;
 use crate::expr::EvalError;
 use crate::workflow::{Expectation, Row, Step};
-use crate::{Check, Problem, Status, StepReport};
+use crate::{Check, Measurement, Problem, Status, StepReport};
 
-pub(super) fn judge(step: &Step, report: &mut StepReport, scope: Scope<'_>) {
+/// Adds the rows, and says whether they all passed.
+pub(super) fn judge(step: &Step, report: &mut StepReport, scope: Scope<'_>) -> bool {
+    let first_row = report.checks.len();
     let measured =
         (report.status.passed() || report.status == Status::Fail) && !report.outputs.is_null();
     let unmeasured = if report.status == Status::Skipped && !step.expect.is_empty() {
@@ -48,6 +50,15 @@ pub(super) fn judge(step: &Step, report: &mut StepReport, scope: Scope<'_>) {
             crate::text::count(report.checks.len(), "check")
         );
     }
+    let rows = &report.checks[first_row..];
+    let figures = rows.iter().filter_map(Measurement::of_row);
+    report
+        .measurements
+        .extend(figures.map(|figure| Measurement {
+            step: report.path.clone(),
+            ..figure
+        }));
+    rows.iter().all(|row| row.status.passed())
 }
 
 fn row(expectation: &Expectation, scope: Scope<'_>) -> Result<Check, EvalError> {

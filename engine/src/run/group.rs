@@ -1,18 +1,20 @@
 //! Runs the steps of one group, as its schedule releases them.
 
 use std::borrow::Cow;
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
+use petgraph::Direction::Incoming;
+use petgraph::graph::NodeIndex;
 use serde_json::{Map, Value};
 use tokio::sync::Semaphore;
 
 use super::census::Census;
 use super::clock::Meter;
 use super::stop::Stop;
-use super::{Ended, Event, Runner, Tally, step};
+use super::{Ended, Event, Known, Runner, Tally, step};
 use crate::expr::{EvalError, StepField, Templated, Values, Variable};
 use crate::schedule::{Command, Schedule};
 use crate::workflow::{Frame, Group, child_path};
@@ -51,6 +53,8 @@ pub(super) struct Surroundings<'a> {
     pub(super) census: &'a Census,
     /// The product of the numbers of items of every `for_each` around.
     pub(super) copies: usize,
+    /// What the steps that have been waited for say about nodes.
+    pub(super) known: &'a Arc<Known>,
 }
 
 /// Where a step stands, and so what its expressions see.
@@ -71,6 +75,12 @@ impl<'a> Scope<'a> {
             (scope.around.census, scope.around.copies) = (census, 1);
         }
         scope
+    }
+
+    /// The same scope, with other knowledge of the nodes.
+    pub(super) fn knowing(mut self, known: &'a Arc<Known>) -> Self {
+        self.around.known = known;
+        self
     }
 }
 
@@ -117,6 +127,8 @@ pub(super) fn run<'a>(
         let (mut schedule, released) = Schedule::begin(&group.graph);
         let mut released = VecDeque::from(released);
         let mut running = FuturesUnordered::new();
+        // For each step that has ended: what it knew, with what it added.
+        let mut known_after = vec![Arc::clone(around.known); group.steps.len()];
         loop {
             for command in released.drain(..) {
                 let (index, obstacle) = match command {
@@ -127,16 +139,20 @@ pub(super) fn run<'a>(
                         status,
                     } => (step, Some((group.steps[needed].name.as_str(), status))),
                 };
+                let awaited = group
+                    .graph
+                    .neighbors_directed(NodeIndex::new(index), Incoming);
+                let known = together(around.known, awaited.map(|at| &known_after[at.index()]));
                 running.push(async move {
-                    (
-                        index,
-                        step::run(&group.steps[index], obstacle, scope, path, key).await,
-                    )
+                    let (step, scope) = (&group.steps[index], scope.knowing(&known));
+                    let ended = step::run(step, obstacle, scope, path, key).await;
+                    (index, known.with(&ended.tally.known), ended)
                 });
             }
-            let Some((index, mut ended)) = running.next().await else {
+            let Some((index, known, mut ended)) = running.next().await else {
                 break;
             };
+            known_after[index] = known;
             ended.report.waits_for = group
                 .waits_for(index)
                 .into_iter()
@@ -150,10 +166,10 @@ pub(super) fn run<'a>(
             );
         }
         drop(running);
-        let outputs = group
-            .outputs
-            .as_ref()
-            .map(|outputs| declared_outputs(outputs, scope));
+        let outputs = group.outputs.as_ref().map(|outputs| {
+            let known = together(around.known, known_after.iter());
+            declared_outputs(outputs, scope.knowing(&known))
+        });
         let mut ended = combine(path, frame.into_filled().collect(), "step");
         let (outputs, problem) = outputs.unwrap_or_else(|| (Map::new().into(), None));
         ended.report.outputs = outputs;
@@ -162,6 +178,18 @@ pub(super) fn run<'a>(
         }
         ended
     })
+}
+
+/// All that `steps` know, each of which knows at least what its group `inherited`.
+fn together<'k>(inherited: &Arc<Known>, steps: impl Iterator<Item = &'k Arc<Known>>) -> Arc<Known> {
+    let mut met = HashSet::new();
+    let mut distinct =
+        steps.filter(|known| !Arc::ptr_eq(known, inherited) && met.insert(Arc::as_ptr(known)));
+    let mut all = Arc::clone(distinct.next().unwrap_or(inherited));
+    for known in distinct {
+        Arc::make_mut(&mut all).add(known);
+    }
+    all
 }
 
 fn announce(group: &Group, around: Surroundings<'_>, path: &str) {

@@ -11,8 +11,10 @@ mod event;
 mod evidence;
 mod expect;
 mod group;
+mod known;
 mod recover;
 mod release;
+mod rounds;
 mod shared;
 mod step;
 mod stop;
@@ -36,6 +38,8 @@ pub use self::context::{Owned, StepContext};
 pub use self::event::{Event, Observer};
 pub use self::evidence::Evidence;
 use self::group::{Call, Surroundings};
+use self::known::Known;
+pub(crate) use self::known::NODES;
 pub use self::recover::clean;
 use self::release::Releaser;
 use self::shared::Shared;
@@ -45,7 +49,7 @@ use crate::secrets::{Texts, Variable};
 use crate::store::{Closed, Held, Journal, Lock, Record};
 use crate::text::{count, some_of};
 use crate::{
-    Baseline, Cleanup, Coverage, Drift, Header, History, Inputs, Problem, Registry, Report,
+    Baseline, Cleanup, Coverage, Drift, Header, History, Inputs, Problem, Registry, Report, Roster,
     RunFolder, Selection, Snapshot, Status, StepReport, Store, StoreError, Workflow,
 };
 
@@ -228,6 +232,7 @@ impl Run {
                 meter: None,
                 census: &Census::default(),
                 copies: 1,
+                known: &Known::nothing(),
             };
             let mut root = group::run(&workflow.root, None, around, "", "").await;
             if let Some(problem) = releaser.taken(&[Held::RUN, ""], root.report.status).await {
@@ -267,8 +272,12 @@ impl Run {
 fn summarize(root: Ended, header: &Header, shared: &Shared, settings: &Settings) -> Report {
     let Ended {
         report: root,
-        tally,
+        mut tally,
     } = root;
+    // A run that kept a node from a test must not pass, even if no step gave a reason.
+    if root.status.passed() {
+        tally.missed.append(&mut tally.held_back);
+    }
     let own_problem =
         root.reason.as_deref() != Some(StepReport::INHERITED) && root.reason.is_some();
     let coverage = tally.coverage(root.status.passed());
@@ -296,15 +305,18 @@ fn summarize(root: Ended, header: &Header, shared: &Shared, settings: &Settings)
         cluster_time_s: None,
         tasks: tally.tasks,
         coverage,
+        roster: Roster::default(),
         ran_on: tally.ran_on,
         drift: None,
         steps: Vec::new(),
         findings: Vec::new(),
+        measurements: Vec::new(),
         outputs: root.outputs,
     };
-    root.steps
-        .into_iter()
-        .for_each(|step| step.flatten(&mut report.steps, &mut report.findings));
+    for step in root.steps {
+        report.add_step(step);
+    }
+    report.roster = tally.known.final_roster(&report.findings, &report.coverage);
     if report.status == Status::Skipped {
         raise(
             &mut report,

@@ -3,7 +3,6 @@
 //!
 //! A `path` names a step in reports. A `key` adds its round and attempt: `burn.round-2/test.try-3`.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::stream::{FuturesOrdered, StreamExt};
@@ -14,15 +13,11 @@ use super::census::Census;
 use super::clock::Meter;
 use super::group::{Call, Scope, Surroundings, combine};
 use super::stop::Cause;
-use super::{Ended, Event, Tally, attempt, unrun};
+use super::{Ended, Event, attempt, rounds, unrun};
 use crate::expr::Condition;
 use crate::schedule::{obstacle, unreached, withheld};
-use crate::workflow::{Body, Edge, Limits, Repeat, Step, child_path, items};
-use crate::{Check, Finding, Problem, Selection, Status, StepReport};
-
-/// Under `repeat: {for}`, rounds start at least this far apart. A round that takes no time would
-/// otherwise fill the disk, or never see a rehearsal's clock move.
-const SHORTEST_ROUND: Duration = Duration::from_millis(100);
+use crate::workflow::{Body, Edge, Limits, Step, child_path, items};
+use crate::{Check, Problem, Selection, Status, StepReport};
 
 /// Runs `step` in the group at `group_path`, unless a sibling that it needs is `in_the_way`.
 pub(super) async fn run(
@@ -213,7 +208,7 @@ async fn instance(step: &Step, scope: Scope<'_>, path: &str, key: &str) -> Ended
     };
     let ended = match admitted.await {
         // Boxed, so that a step that only waits for its turn takes little memory.
-        Ok((limits, _pool, _slot)) => Box::pin(rounds(step, &limits, scope, path, key)).await,
+        Ok((limits, _pool, _slot)) => Box::pin(rounds::run(step, &limits, scope, path, key)).await,
         Err(problem) => not_run(step, path, &problem, scope),
     };
     conclude(step, ended, scope)
@@ -239,78 +234,8 @@ async fn turn<'a>(
         .map_err(|cause| cause.problem_before_start())
 }
 
-async fn rounds(step: &Step, limits: &Limits, scope: Scope<'_>, path: &str, key: &str) -> Ended {
-    let Some(Repeat { times, length }) = &limits.repeat else {
-        return attempts(step, limits, scope, path, key).await.0;
-    };
-    let (mut rounds, mut tally, mut spent) =
-        (Vec::<StepReport>::new(), Tally::default(), Duration::ZERO);
-    let round_key = |number: usize| format!("{key}.round-{number}");
-    let cut_short = loop {
-        let census = Census::default();
-        let scope = scope.again(!rounds.is_empty(), &census);
-        let (round, last_key) =
-            attempts(step, limits, scope, path, &round_key(rounds.len() + 1)).await;
-        let took = Duration::try_from_secs_f64(round.report.duration_s).unwrap_or_default();
-        let pause = length.map_or(Duration::ZERO, |_| SHORTEST_ROUND.saturating_sub(took));
-        spent += took + pause;
-        tally.add(&round.tally);
-        rounds.push(round.report);
-        if times.is_some_and(|times| rounds.len() >= times as usize)
-            || length.is_some_and(|length| spent >= length.0)
-        {
-            break None;
-        }
-        if let Err(cause) = between(pause, &last_key, &round_key(rounds.len() + 1), scope).await {
-            break Some(cause);
-        }
-    };
-    // Of equally bad rounds the last is shown.
-    let worst = rounds
-        .iter()
-        .enumerate()
-        .max_by_key(|(_, round)| round.status)
-        .map_or(0, |(index, _)| index);
-    let mut report = rounds[worst].clone();
-    report.message = format!(
-        "round {} of {}: {}",
-        worst + 1,
-        rounds.len(),
-        report.message
-    );
-    report.duration_s = super::seconds(spent);
-    report
-        .findings
-        .extend(found_in_other_rounds(&report, &rounds));
-    report.rounds = rounds;
-    if let Some(cause) = cut_short {
-        report.raise(cause.problem());
-    }
-    Ended { report, tally }
-}
-
-/// A part that was bad in any round is named once, though only the `shown` round's steps are listed.
-fn found_in_other_rounds(shown: &StepReport, rounds: &[StepReport]) -> Vec<Finding> {
-    let part = |found: &&Finding| {
-        (
-            found.status,
-            found.component,
-            found.node.clone(),
-            found.device.clone(),
-            found.switch.clone(),
-        )
-    };
-    let mut named: BTreeSet<_> = shown.all_findings().iter().map(part).collect();
-    rounds
-        .iter()
-        .flat_map(StepReport::all_findings)
-        .filter(|found| named.insert(part(found)))
-        .cloned()
-        .collect()
-}
-
 /// Also gives the key of the last attempt.
-async fn attempts(
+pub(super) async fn attempts(
     step: &Step,
     limits: &Limits,
     scope: Scope<'_>,
@@ -354,7 +279,9 @@ async fn attempts(
             }
         }
         if !earlier.is_empty() {
-            earlier.push(ended.report.clone());
+            let mut last = ended.report.clone();
+            last.take_measurements();
+            earlier.push(last);
             ended.report.message = format!("attempt {number}: {}", ended.report.message);
             ended.report.duration_s =
                 super::seconds(Duration::from_secs_f64(spent + ended.report.duration_s));
@@ -366,7 +293,12 @@ async fn attempts(
 
 /// Removes what the attempt or round at `key` made, then pauses before the `next`. The pause
 /// counts as work.
-async fn between(pause: Duration, key: &str, next: &str, scope: Scope<'_>) -> Result<(), Cause> {
+pub(super) async fn between(
+    pause: Duration,
+    key: &str,
+    next: &str,
+    scope: Scope<'_>,
+) -> Result<(), Cause> {
     let Surroundings {
         runner,
         stop,

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Coverage, RanOn, Status, StepReport, Untested};
+use super::known::{DEFERRED, Known};
+use crate::{Coverage, NodeVerdicts, RanOn, Status, StepReport, Untested};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -35,6 +36,12 @@ pub(crate) struct Tally {
     /// For each node, the measurements that were left to a later step, less those that it judged.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     verdicts_owed: BTreeMap<String, i64>,
+    /// Those that the roster kept from a step, though they had not failed.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) held_back: BTreeSet<String>,
+    /// What the steps add to the roster.
+    #[serde(skip_serializing_if = "Known::is_empty")]
+    pub(crate) known: Known,
     /// Whether a step that measures nodes was skipped.
     pub(super) skipped_a_measurement: bool,
     /// Whether the workflow tolerated a step that did not pass.
@@ -81,7 +88,38 @@ impl Tally {
         }
     }
 
+    /// Gives a verdict on every node that one action was `given` or spoke of. What it says itself
+    /// comes first; of the rest, those that it tested are proved if it passed, and none otherwise.
+    pub(super) fn verdicts(
+        &self,
+        mut verdicts: NodeVerdicts,
+        given: Option<&Value>,
+        report: &StepReport,
+    ) -> NodeVerdicts {
+        let given: BTreeSet<String> = given.into_iter().flat_map(node_names).collect();
+        verdicts.add(&NodeVerdicts::from_findings(&report.findings));
+        let marginal = (report.measurements.iter()).filter(|figure| figure.status > Status::Pass);
+        verdicts.doubt(marginal.filter_map(|figure| figure.node.as_ref()));
+        if report.status.passed() && verdicts.proved().is_empty() {
+            let named_none = self.tested.is_empty() && self.unjudged.is_empty();
+            verdicts.prove(if named_none { &given } else { &self.tested });
+        }
+        let deferred: BTreeSet<&String> = self.unjudged.difference(&self.tested).collect();
+        let unsettled = (given.iter().chain(&self.tested))
+            .filter(|node| !verdicts.proved().contains(*node) && !deferred.contains(node))
+            .chain(self.untested.keys())
+            .filter(|node| !verdicts.questions(node));
+        verdicts.doubt(unsettled.collect::<Vec<_>>());
+        verdicts.suspect(DEFERRED, deferred);
+        if given.is_empty() {
+            verdicts.clear(DEFERRED, &self.tested);
+        }
+        verdicts
+    }
+
     pub(crate) fn add(&mut self, other: &Self) {
+        self.known.add(&other.known);
+        self.held_back.extend(other.held_back.iter().cloned());
         self.tasks += other.tasks;
         for (what, values) in &other.ran_on {
             for (value, nodes) in values {

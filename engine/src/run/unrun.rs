@@ -1,8 +1,10 @@
 //! Tells which nodes go unmeasured when a step does not run.
 
-use super::Tally;
+use serde_json::{Map, Value};
+
 use super::group::Scope;
 use super::tally::node_names;
+use super::{NODES, Tally};
 use crate::Status;
 use crate::expr::{Condition, Values};
 use crate::workflow::{Body, Step, child_path};
@@ -14,6 +16,11 @@ pub(super) fn tally(step: &Step, path: &str, status: Status, scope: Scope<'_>) -
         tally.skipped_a_measurement = measures_nodes(step);
     } else {
         note_missed(step, path, scope, Some(&scope), &mut tally);
+        let known = scope.around.known;
+        let chosen = known.provided(NODES).filter(|_| tally.missed_all);
+        let verdicts = &mut tally.known.verdicts;
+        verdicts.doubt(&tally.missed);
+        verdicts.doubt(chosen.iter().flat_map(node_names));
     }
     tally
 }
@@ -44,8 +51,17 @@ fn note_missed(
     if let Body::Action(action, with) = &step.body
         && action.measures_nodes()
     {
-        let given = with.node.get("nodes").zip(values);
-        match given.and_then(|(nodes, values)| with.render_part(nodes, values).ok()) {
+        let given = match with.node.get(NODES) {
+            Some(nodes) => values.and_then(|values| with.render_part(nodes, values).ok()),
+            None => Some(Value::Null),
+        };
+        let filled = given.and_then(|nodes| {
+            let mut with = values.and_then(|values| with.render(values).ok());
+            let with = with.get_or_insert_with(|| Map::new().into());
+            with[NODES] = nodes;
+            scope.around.known.fill(action.as_ref(), with.take()).ok()
+        });
+        match filled.map(|mut filled| filled.with[NODES].take()) {
             Some(nodes) => tally.missed.extend(node_names(&nodes)),
             None => tally.missed_all = true,
         }

@@ -1,7 +1,6 @@
 //! The files of one run.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{History, StoreError};
-use crate::{Report, Snapshot};
+use crate::{Report, Snapshot, write_atomically};
 
 const JOURNAL: &str = "journal.jsonl";
 const WORKFLOW: &str = "workflow.json";
@@ -155,24 +154,17 @@ impl RunFolder {
         serde_json::from_slice(&bytes).map_err(|error| StoreError::unreadable(&path, error))
     }
 
-    /// A reader sees the old file or the new one, never half of one.
     fn write(&self, name: &str, value: &impl Serialize) -> Result<(), StoreError> {
-        let (path, draft) = (self.path.join(name), self.path.join(format!("{name}.new")));
-        let written = File::create(&draft).and_then(|file| {
-            let mut file = std::io::BufWriter::new(file);
-            serde_json::to_writer(&mut file, value).map_err(|error| {
-                std::io::Error::new(error.io_error_kind().unwrap_or(ErrorKind::Other), error)
-            })?;
-            file.flush()?;
-            fs::rename(&draft, &path)
-        });
-        written.map_err(StoreError::io(&path))
+        let path = self.path.join(name);
+        let bytes = serde_json::to_vec(value).map_err(std::io::Error::other);
+        bytes
+            .and_then(|bytes| write_atomically(&path, &bytes))
+            .map_err(StoreError::io(&path))
     }
 
     /// Makes the folder's files findable after a power cut. The journal syncs its own contents.
     pub(super) fn sync(&self) -> std::io::Result<()> {
-        [self.path.join(WORKFLOW).as_path(), &self.path]
-            .into_iter()
+        std::iter::once(self.path.as_path())
             .chain(self.path.parent())
             .try_for_each(|path| File::open(path)?.sync_all())
     }

@@ -12,7 +12,7 @@ use super::journal::{Closed, VERSION};
 use super::{Header, Held, Record, State, StoreError};
 use crate::run::{Ended, Tally, is_within};
 use crate::secrets::Variable;
-use crate::{Cleanup, Leftover, Lifetime, Report, Status, StepReport};
+use crate::{Cleanup, Leftover, Lifetime, Report, Roster, Status, StepReport};
 
 /// What a run's journal says.
 #[derive(Debug, Default)]
@@ -132,13 +132,13 @@ impl History {
 
     pub(crate) fn partial_report(&self, id: &str, state: State) -> Report {
         let header = self.header.clone().unwrap_or_default();
-        let (mut steps, mut findings, mut tally) = (Vec::new(), Vec::new(), Tally::default());
+        let (mut steps, mut tally) = (Vec::new(), Tally::default());
         let inside_ended = |key: &str| {
             key.match_indices('/')
                 .any(|(at, _)| self.ended.contains_key(&key[..at]))
         };
         for (_, ended) in self.ended.iter().filter(|(key, _)| !inside_ended(key)) {
-            ended.report.clone().flatten(&mut steps, &mut findings);
+            steps.push(ended.report.clone());
             tally.add(&ended.tally);
         }
         let (reason, message) = match state {
@@ -162,7 +162,8 @@ impl History {
                 error: error.clone(),
             })
             .collect();
-        Report {
+        let coverage = tally.coverage(false);
+        let mut report = Report {
             flow: 1,
             run: id.to_owned(),
             workflow: header.workflow,
@@ -176,12 +177,20 @@ impl History {
             duration_s: 0.0,
             cluster_time_s: None,
             tasks: tally.tasks,
-            coverage: tally.coverage(false),
+            coverage,
+            roster: Roster::default(),
             ran_on: tally.ran_on,
             drift: None,
-            steps,
-            findings,
+            steps: Vec::new(),
+            findings: Vec::new(),
+            measurements: Vec::new(),
             outputs: Value::Null,
+        };
+        for step in steps {
+            report.add_step(step);
         }
+        report.roster = tally.known.final_roster(&report.findings, &report.coverage);
+        report.roster.withdraw_passes();
+        report
     }
 }

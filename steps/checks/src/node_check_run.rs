@@ -121,8 +121,7 @@ impl<'a> NodeCheckRun<'a> {
     ) {
         for mut finding in findings {
             if matches!(finding.status, Status::Error | Status::Unsupported) {
-                self.context
-                    .untested_node(&node.name, detail(&finding, "reason"));
+                self.context.untested_node(&node.name, reason(&finding));
             }
             finding.node = Some(node.name.clone());
             finding.evidence.extend(file.map(str::to_owned));
@@ -164,7 +163,7 @@ impl<'a> NodeCheckRun<'a> {
         let findings = || {
             self.findings
                 .iter()
-                .filter(|finding| detail(finding, "check") == check)
+                .filter(|finding| finding.check.as_deref() == Some(check))
         };
         let status = findings()
             .map(|finding| finding.status)
@@ -213,18 +212,14 @@ impl<'a> NodeCheckRun<'a> {
         };
         Some(Problem::new(
             worst.status,
-            detail(worst, "reason"),
+            reason(worst),
             format!("{place}{colon}{}{more}", worst.summary),
         ))
     }
 }
 
-fn detail<'f>(finding: &'f Finding, key: &str) -> &'f str {
-    finding
-        .details
-        .get(key)
-        .and_then(|value| value.as_str())
-        .unwrap_or_default()
+fn reason(finding: &Finding) -> &str {
+    finding.reason.as_deref().unwrap_or_default()
 }
 
 /// Splits answers into groups of nodes of one type, which can be held against each other.

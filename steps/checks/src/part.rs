@@ -42,8 +42,6 @@ impl Part {
             .lines()
             .map(str::trim)
             .filter(|line| !line.is_empty());
-        let details = [("check", check.into()), ("reason", problem.reason.into())];
-        let details = details.into_iter().chain(self.details.iter().cloned());
         Finding {
             device: self.device.clone(),
             fix: problem.fix,
@@ -51,7 +49,9 @@ impl Part {
                 .take(8)
                 .map(|line| shorten(line, LONGEST_EVIDENCE).into_owned())
                 .collect(),
-            details: details
+            check: Some(check.to_owned()),
+            reason: Some(problem.reason),
+            details: (self.details.iter().cloned())
                 .map(|(key, value)| (key.to_owned(), value))
                 .collect(),
             ..Finding::new(problem.status, self.component, problem.message)

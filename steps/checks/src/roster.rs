@@ -31,10 +31,7 @@ impl Roster {
         for finding in findings {
             if let Some(node) = &finding.node {
                 // Any other error, such as an image that cannot be pulled, says nothing of the node.
-                let is_lost = finding
-                    .details
-                    .get("reason")
-                    .is_some_and(|reason| reason == "node_lost");
+                let is_lost = finding.reason.as_deref() == Some("node_lost");
                 let own = if is_lost {
                     Status::Fail
                 } else {

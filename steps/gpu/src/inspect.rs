@@ -190,7 +190,7 @@ fn excerpt(
         mut findings,
     }: Reading,
 ) -> Reading {
-    findings.retain(|finding| finding.details["reason"] != "ecc_unmeasured");
+    findings.retain(|finding| finding.reason.as_deref() != Some("ecc_unmeasured"));
     if status < Status::Fail {
         let problem = Problem::unsupported(
             "partial_output",

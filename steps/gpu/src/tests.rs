@@ -32,7 +32,7 @@ fn assert_verdict(text: &str, status: Status, reason: &str) {
         .findings
         .iter()
         .find(|finding| finding.status == reading.status);
-    let found = worst.map_or("", |finding| finding.details["reason"].as_str().unwrap());
+    let found = worst.map_or("", |finding| finding.reason.as_deref().unwrap());
     assert_eq!((reading.status, found), (status, reason), "{text}");
 }
 

@@ -103,6 +103,7 @@ fn read(text: &str, rails: Option<usize>) -> Option<Reading> {
 fn repeats(finding: &Finding, known: &Finding) -> bool {
     let is_known = |(key, value)| known.details.get(key) == Some(value);
     (&finding.device, &finding.summary) == (&known.device, &known.summary)
+        && (&finding.check, &finding.reason) == (&known.check, &known.reason)
         && finding.details.iter().all(is_known)
 }
 

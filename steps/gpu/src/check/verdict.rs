@@ -38,7 +38,7 @@ pub(super) fn judge(seen: &Seen, expected: &Expected, params: &Params) -> Vec<Fi
     findings.extend(
         optional
             .into_iter()
-            .filter(|finding| params.wants(finding.details["check"].as_str().unwrap_or_default())),
+            .filter(|finding| params.wants(finding.check.as_deref().unwrap_or_default())),
     );
     findings
 }

@@ -247,10 +247,7 @@ impl PairTestRun<'_> {
     }
 
     fn suffered(&self, mut finding: Finding, nodes: BTreeSet<usize>) -> Blame {
-        finding.details.insert(
-            "nodes".to_owned(),
-            nodes.iter().map(|node| self.name(*node)).collect(),
-        );
+        finding.nodes = nodes.iter().map(|node| self.name(*node).into()).collect();
         Blame {
             finding,
             nodes,

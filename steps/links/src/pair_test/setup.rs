@@ -64,9 +64,7 @@ impl PairTestRun<'_> {
                 .collect(),
             ..Finding::of(&problem, Component::Node)
         };
-        finding
-            .details
-            .insert("nodes".to_owned(), names().collect());
+        finding.nodes = names().map(Into::into).collect();
         Some(Obstacle {
             problem,
             finding,

@@ -266,16 +266,11 @@ impl Judged<'_> {
                 .collect(),
             ..Finding::new(concern.status, component, concern.summary.clone())
         };
-        finding
-            .details
-            .insert("reason".to_owned(), concern.reason.into());
+        finding.reason = Some(concern.reason.to_owned());
         if host.is_none()
             && let Some(launch) = self.launch
         {
-            finding
-                .details
-                .insert("nodes".to_owned(), launch.nodes.clone().into());
-            finding.details.insert("whole_job".to_owned(), true.into());
+            (finding.nodes, finding.whole_job) = (launch.nodes.clone(), true);
         }
         finding
     }

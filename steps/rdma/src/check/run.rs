@@ -150,7 +150,7 @@ impl<'a> Run<'a> {
         .concat();
         let wanted = findings
             .into_iter()
-            .filter(|finding| params.wants(finding.details["check"].as_str().unwrap_or_default()));
+            .filter(|finding| params.wants(finding.check.as_deref().unwrap_or_default()));
         self.survey
             .report(answer.node, Some(&answer.output.evidence), wanted);
 

@@ -1,0 +1,219 @@
+//! What a step knows of the run's nodes: all that was said by the steps that it waits for.
+//!
+//! Steps that run side by side do not see each other, so a step is given the same nodes however
+//! the run was timed, and again after `flow resume`.
+
+use std::sync::{Arc, LazyLock};
+
+use indexmap::IndexSet;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::tally::node_names;
+use crate::registry::Action;
+use crate::{Coverage, Finding, Load, NodeVerdicts, Problem, Roster, Standing, Status};
+
+/// The parameter, and the provided value, that lists nodes.
+pub(crate) const NODES: &str = "nodes";
+
+/// The topic on which nodes are suspected while their measurement waits for a later step's verdict.
+pub(super) const DEFERRED: &str = "deferred";
+
+/// The verdicts of some steps, and the values that they provide to later ones.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Known {
+    pub(super) verdicts: NodeVerdicts,
+    provided: Vec<Provided>,
+}
+
+/// An output that later steps take by default, such as the chosen nodes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Provided {
+    parameter: String,
+    /// It is one more than that of the value which its step had seen, and so replaces that.
+    generation: u32,
+    value: Arc<Value>,
+}
+
+/// The parameters of a step with the roster's defaults, and the nodes that were left out of them.
+pub(super) struct Filled {
+    pub(super) with: Value,
+    pub(super) held_back: Vec<String>,
+}
+
+impl Known {
+    /// What the first steps of a run know.
+    pub(super) fn nothing() -> Arc<Self> {
+        static NOTHING: LazyLock<Arc<Known>> = LazyLock::new(Arc::default);
+        Arc::clone(&NOTHING)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(super) fn add(&mut self, other: &Self) {
+        self.verdicts.add(&other.verdicts);
+        for one in &other.provided {
+            let newest = self.generation(&one.parameter);
+            if one.generation > newest {
+                self.provided.retain(|own| own.parameter != one.parameter);
+            }
+            if one.generation >= newest && !self.provided.contains(one) {
+                self.provided.push(one.clone());
+            }
+        }
+    }
+
+    /// This and `other` together. Nothing is copied if `other` adds nothing.
+    pub(super) fn with(self: &Arc<Self>, other: &Self) -> Arc<Self> {
+        let mut both = Arc::clone(self);
+        if !other.is_empty() && !std::ptr::eq(other, self.as_ref()) {
+            Arc::make_mut(&mut both).add(other);
+        }
+        both
+    }
+
+    /// Provides `value` to later steps, in place of what this step had `seen` for that parameter.
+    pub(super) fn provide(&mut self, parameter: &str, value: &Value, seen: &Self) {
+        self.provided.push(Provided {
+            parameter: parameter.to_owned(),
+            generation: seen.generation(parameter) + 1,
+            value: Arc::new(value.clone()),
+        });
+    }
+
+    fn generation(&self, parameter: &str) -> u32 {
+        let mut all = self.provided.iter();
+        let found = all.find(|one| one.parameter == parameter);
+        found.map_or(0, |one| one.generation)
+    }
+
+    /// The value for a parameter. Where steps that ran side by side each gave one, these are joined.
+    pub(super) fn provided(&self, parameter: &str) -> Option<Value> {
+        let all = self.provided.iter();
+        let values = all.filter(|one| one.parameter == parameter);
+        values.map(|one| Value::clone(&one.value)).reduce(joined)
+    }
+
+    /// The records of the chosen nodes whose names `is_wanted`, and the names of the others.
+    fn chosen(&self, is_wanted: impl Fn(&str) -> bool) -> Option<(Vec<Value>, Vec<String>)> {
+        let Value::Array(nodes) = self.provided(NODES)? else {
+            return None;
+        };
+        let is_wanted = |node: &Value| node["name"].as_str().is_some_and(&is_wanted);
+        let (wanted, others): (Vec<Value>, Vec<Value>) = nodes.into_iter().partition(is_wanted);
+        Some((wanted, node_names(&others.into()).collect()))
+    }
+
+    /// Gives the parameters that `with` leaves out their defaults from the roster.
+    pub(super) fn fill(&self, action: &dyn Action, mut with: Value) -> Result<Filled, Problem> {
+        let mut held_back = Vec::new();
+        let Some(load) = action.takes(&with) else {
+            return Ok(Filled { with, held_back });
+        };
+        let mut defaults = Map::new();
+        if with[NODES].is_null() {
+            let (mut nodes, others) = self
+                .chosen(|node| self.verdicts.can_take(node, load))
+                .ok_or_else(no_nodes_chosen)?;
+            let is_wanted = |node: &str| action.wants(&with, node, &self.verdicts);
+            nodes.retain(|node| node["name"].as_str().is_some_and(is_wanted));
+            let is_owed_a_test =
+                |node: &String| is_wanted(node) && self.verdicts.standing(node) != Standing::Bad;
+            held_back.extend(others.into_iter().filter(is_owed_a_test));
+            defaults.insert(NODES.to_owned(), nodes.into());
+        }
+        for Provided { parameter, .. } in &self.provided {
+            if parameter != NODES && with[parameter].is_null() && action.has_parameter(parameter) {
+                defaults.extend(self.provided(parameter).map(|all| (parameter.clone(), all)));
+            }
+        }
+        for (parameter, value) in defaults {
+            with[parameter] = value;
+        }
+        Ok(Filled { with, held_back })
+    }
+
+    /// Every node that was chosen or has a verdict, in the order in which they were chosen.
+    pub(super) fn roster(&self) -> Roster {
+        self.roster_with(std::iter::empty())
+    }
+
+    fn roster_with<'a>(&'a self, others: impl Iterator<Item = &'a String>) -> Roster {
+        let chosen = self.provided(NODES).unwrap_or_default();
+        let rest: std::collections::BTreeSet<&String> =
+            self.verdicts.nodes().chain(others).collect();
+        // The nodes that `--expect-nodes` misses are described, for they have no name.
+        let is_name = |name: &&String| {
+            name.chars()
+                .all(|c| c.is_alphanumeric() || "-_.".contains(c))
+        };
+        let rest = rest.into_iter().filter(is_name).cloned();
+        let all: IndexSet<String> = node_names(&chosen).chain(rest).collect();
+        self.verdicts.sort(all)
+    }
+
+    /// The roster of the report. A node that `coverage` calls untested is good only if a later step
+    /// cleared it, as when a job hung and its other nodes then passed without the bad one.
+    pub(crate) fn final_roster(&self, findings: &[Finding], coverage: &Coverage) -> Roster {
+        let mut all = self.clone();
+        all.verdicts.add(&NodeVerdicts::from_findings(findings));
+        let untested = || coverage.untested.iter().map(|untested| &untested.node);
+        let is_cleared = |node| self.verdicts.clearances(node).any(|one| one != DEFERRED);
+        all.verdicts
+            .doubt(untested().filter(|node| !is_cleared(node)));
+        all.roster_with(untested())
+    }
+
+    /// The value of `roster` in an expression.
+    pub(super) fn as_value(&self) -> Value {
+        let verdicts = &self.verdicts;
+        let records = |is_wanted: &dyn Fn(&str) -> bool| {
+            let wanted = |node: &str| verdicts.can_take(node, Load::Job) && is_wanted(node);
+            self.chosen(wanted).unwrap_or_default().0
+        };
+        let Roster {
+            good,
+            bad,
+            unproven,
+        } = self.roster();
+        json!({
+            "good": good,
+            "bad": bad,
+            "unproven": unproven,
+            "remaining": records(&|_| true),
+            "suspects": records(&|node| verdicts.suspicions(node).any(|topic| topic != DEFERRED)),
+            "lists": {
+                "good": good,
+                "bad": bad,
+                "unproven": unproven,
+                "good_list": good.join(","),
+                "bad_list": bad.join(","),
+                "exclude_list": ([bad.as_slice(), &unproven].concat().join(",")),
+            },
+        })
+    }
+}
+
+fn joined(first: Value, second: Value) -> Value {
+    match (first, second) {
+        (Value::Array(first), Value::Array(second)) => {
+            let distinct: IndexSet<Value> = first.into_iter().chain(second).collect();
+            distinct.into_iter().collect()
+        }
+        (Value::Object(first), Value::Object(second)) => {
+            Value::Object(first.into_iter().chain(second).collect())
+        }
+        (_, second) => second,
+    }
+}
+
+fn no_nodes_chosen() -> Problem {
+    Problem::new(
+        Status::Blocked,
+        "no_nodes_chosen",
+        "it has no nodes to test, because no step that it waits for has chosen any",
+    )
+}
