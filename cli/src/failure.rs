@@ -1,10 +1,6 @@
 //! Why a command gave no result.
 
 use flow_engine::{Diagnostic, Diagnostics, Exit, Problem, StoreError};
-use serde_json::json;
-
-use crate::global::{Format, Global, print_json, say};
-use crate::render::diagnostics;
 
 #[derive(Debug)]
 pub(crate) enum Failure {
@@ -24,34 +20,6 @@ impl Failure {
             ..Diagnostic::new(problem.message)
         }
         .into()
-    }
-
-    pub(crate) fn show(self, global: &Global) -> Exit {
-        let (exit, mut json, found) = match self {
-            Self::Stopped(exit) => return exit,
-            Self::Invalid(found) => (Exit::Invalid, json!({"status": "invalid"}), found),
-            Self::Problem(Problem {
-                status,
-                reason,
-                message,
-                fix,
-                ..
-            }) => (
-                status.into(),
-                json!({"status": status, "reason": reason}),
-                Diagnostic {
-                    hint: fix,
-                    ..Diagnostic::new(message)
-                }
-                .into(),
-            ),
-        };
-        say(&diagnostics::text(&found));
-        if global.format == Format::Json {
-            json["errors"] = diagnostics::json(&found);
-            let _ = print_json(&json);
-        }
-        exit
     }
 }
 

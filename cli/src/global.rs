@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anstream::{AutoStream, ColorChoice};
-use flow_engine::{Diagnostic, Problem, Store};
+use flow_engine::{Diagnostic, Exit, Problem, Store};
 use serde::Serialize;
+use serde_json::json;
 
 use crate::failure::Failure;
+use crate::render::diagnostics;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Options of every command")]
@@ -124,6 +126,35 @@ impl Global {
             Format::Text => print(&text()),
             Format::Json => print_json(json),
         }
+    }
+
+    /// Prints why a command gave no result, and returns the exit code for that.
+    pub(crate) fn show_failure(&self, failure: Failure) -> Exit {
+        let (exit, mut json, found) = match failure {
+            Failure::Stopped(exit) => return exit,
+            Failure::Invalid(found) => (Exit::Invalid, json!({"status": "invalid"}), found),
+            Failure::Problem(Problem {
+                status,
+                reason,
+                message,
+                fix,
+                ..
+            }) => (
+                status.into(),
+                json!({"status": status, "reason": reason}),
+                Diagnostic {
+                    hint: fix,
+                    ..Diagnostic::new(message)
+                }
+                .into(),
+            ),
+        };
+        say(&diagnostics::text(&found));
+        if self.format == Format::Json {
+            json["errors"] = diagnostics::json(&found);
+            let _ = print_json(&json);
+        }
+        exit
     }
 }
 

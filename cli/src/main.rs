@@ -2,6 +2,7 @@
 
 mod commands;
 mod config;
+mod destination;
 mod embedded;
 mod export;
 mod failure;
@@ -15,7 +16,7 @@ mod site;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::commands::Command;
 use crate::global::Global;
@@ -33,19 +34,19 @@ struct Cli {
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
-    if plugin::is_called(&arguments) {
+    if plugin::is_called(&arguments, Cli::command) {
         return ExitCode::from(plugin::main(arguments) as u8);
     }
     let arguments = commands::batch::arrange(arguments);
     let Cli { command, global } = Cli::try_parse_from(&arguments).unwrap_or_else(|error| {
         if error.use_stderr() {
-            export::Pending::refuse_arguments(&arguments);
+            export::record_invalid_arguments(&arguments);
         }
         error.exit()
     });
     global.start_logging();
     let exit = command
-        .run(&global)
-        .unwrap_or_else(|failure| failure.show(&global));
+        .run(&global, Cli::command)
+        .unwrap_or_else(|failure| global.show_failure(failure));
     ExitCode::from(exit as u8)
 }

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use flow_engine::{Baseline, Diagnostic, Exit, Report, Source};
+use flow_engine::{Diagnostic, Exit, Report, Source};
+use flow_reports::drift::Baseline;
 
 use crate::failure::Failure;
 use crate::global::Global;

@@ -1,9 +1,7 @@
 //! `flow completions` and `flow man`, both from the definitions of the commands.
 
-use clap::CommandFactory;
 use flow_engine::{Exit, Problem};
 
-use crate::Cli;
 use crate::failure::Failure;
 use crate::global::print;
 
@@ -20,18 +18,19 @@ pub(crate) struct Man {
     dir: Option<std::path::PathBuf>,
 }
 
-pub(super) fn completions(args: &Completions) -> Result<Exit, Failure> {
+pub(super) fn completions(args: &Completions, mut flow: clap::Command) -> Result<Exit, Failure> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "flow", &mut script);
+    clap_complete::generate(args.shell, &mut flow, "flow", &mut script);
     print(&String::from_utf8_lossy(&script)).map(|()| Exit::Success)
 }
 
-pub(super) fn man(args: &Man) -> Result<Exit, Failure> {
+pub(super) fn man(args: &Man, flow: clap::Command) -> Result<Exit, Failure> {
     let mut page = Vec::new();
     let written = match &args.dir {
-        Some(dir) => std::fs::create_dir_all(dir)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), dir)),
-        None => clap_mangen::Man::new(Cli::command()).render(&mut page),
+        Some(dir) => {
+            std::fs::create_dir_all(dir).and_then(|()| clap_mangen::generate_to(flow, dir))
+        }
+        None => clap_mangen::Man::new(flow).render(&mut page),
     };
     written.map_err(|error| {
         Problem::error("output_failed", format!("cannot write the manual: {error}"))

@@ -72,15 +72,20 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) fn run(self, global: &Global) -> Result<Exit, Failure> {
+    /// `definition` gives the whole command line, for the commands that describe it.
+    pub(crate) fn run(
+        self,
+        global: &Global,
+        definition: fn() -> clap::Command,
+    ) -> Result<Exit, Failure> {
         match self {
             Self::Run(args) => run::run(&args, global),
             Self::Plan(args) => plan::run(&args, global),
             Self::Check(args) => check::run(&args, global),
             Self::Graph(args) => graph::run(&args, global),
             Self::Diff(args) => diff::run(&args, global),
-            Self::Completions(args) => manual::completions(&args),
-            Self::Man(args) => manual::man(&args),
+            Self::Completions(args) => manual::completions(&args, definition()),
+            Self::Man(args) => manual::man(&args, definition()),
             Self::Init(args) => init::run(&args, global),
             Self::Test(args) => test::run(&args, global),
             Self::Rbac(args) => review::rbac(&args, global),

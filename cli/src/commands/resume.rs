@@ -48,7 +48,7 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
             global.emit(&report, || {
                 render::report::text(&report, &command_for("clean", &folder, global))
             })?;
-            return Ok(report.exit(invocation.manner.strict));
+            return Ok(report.exit(invocation.options.strict));
         }
         // If another process has come since, `Run::reopen` refuses.
         State::Live | State::Interrupted | State::Crashed => {}

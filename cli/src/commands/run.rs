@@ -2,15 +2,19 @@
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use flow_engine::text::shell_word;
 use flow_engine::{
     Baseline, Diagnostic, Exit, Report, Run, RunFolder, Settings, Store, StoreError,
 };
+use flow_reports::drift::Comparison;
+use flow_reports::{Placeholders, ReportFiles};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
-use crate::export::{Aim, Exports, Pending};
+use crate::destination::Destination;
+use crate::export::Exports;
 use crate::failure::Failure;
 use crate::global::{Global, block_on};
 use crate::loading::{Loaded, WorkflowArgs};
@@ -26,7 +30,7 @@ pub(super) const DEFAULT_JOBS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 #[command(group = clap::ArgGroup::new("comparison").arg("fraction").requires("baseline"))]
 pub(crate) struct Args {
     #[command(flatten)]
-    manner: Manner,
+    options: RunOptions,
     /// Do what `flow plan` does
     #[arg(long)]
     dry_run: bool,
@@ -42,7 +46,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
-pub(super) struct Manner {
+pub(super) struct RunOptions {
     /// The most actions to run at once
     #[arg(long, short, value_name = "N", default_value_t = DEFAULT_JOBS)]
     jobs: NonZeroUsize,
@@ -63,39 +67,38 @@ pub(super) struct Invocation {
     pub(super) site: SiteArgs,
     /// The kubectl plugin's, which is in no file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) target: Option<crate::site::Target>,
-    #[serde(default)]
-    aim: Aim,
-    /// With the fraction that counts as noise.
-    pub(super) baseline: Option<(Baseline, f64)>,
-    pub(super) exports: Exports,
+    pub(super) target: Option<flow_cluster::Target>,
+    #[serde(default, rename = "aim")]
+    destination: Destination,
+    baseline: Option<Comparison>,
+    exports: ReportFiles,
     #[serde(flatten)]
-    pub(super) manner: Manner,
+    pub(super) options: RunOptions,
 }
 
 pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     if args.dry_run {
         return super::plan::run(&args.workflow, global);
     }
-    let mut exports = args.exports.clone();
+    let mut exports = args.exports.files();
     let baseline_file = args.baseline.as_ref().map(Path::new);
-    let spared = exports.spare(args.workflow.files().chain(baseline_file));
+    let protected = exports.protect_inputs(args.workflow.files().chain(baseline_file));
     let simulated = args.workflow.site.rehearse.is_some();
-    let begin = |workflow: &str| Pending::begin(exports.clone(), workflow, simulated);
+    let begin = |workflow: &str| Placeholders::begin(exports.clone(), workflow, simulated);
     // The workflow's own name is known only once its file has been read.
     let file = args.workflow.workflow.file_stem().unwrap_or_default();
-    let mut pending = begin(&file.to_string_lossy());
+    let mut placeholders = begin(&file.to_string_lossy());
     let ran = (|| {
         let config = Config::find(args.workflow.workflow.parent())?;
         let loaded = args.workflow.load_with(&config, global)?;
-        pending = begin(loaded.workflow.name());
-        spared?;
+        placeholders = begin(loaded.workflow.name());
+        protected?;
         start(args, &loaded, &config, global)
     })();
     ran.inspect_err(|failure| match failure {
-        Failure::Invalid(mistakes) => pending.refuse(&mistakes.to_string()),
-        Failure::Problem(problem) => pending.refuse(&problem.message),
-        Failure::Stopped(_) => pending.refuse("a signal stopped it"),
+        Failure::Invalid(mistakes) => placeholders.refuse(&mistakes.to_string()),
+        Failure::Problem(problem) => placeholders.refuse(&problem.message),
+        Failure::Stopped(_) => placeholders.refuse("a signal stopped it"),
     })
 }
 
@@ -108,14 +111,14 @@ fn start(args: &Args, loaded: &Loaded, config: &Config, global: &Global) -> Resu
     let invocation = Invocation {
         baseline: baseline
             .transpose()?
-            .map(|baseline| (baseline, args.noise.fraction)),
-        exports: args.exports.clone(),
+            .map(|baseline| Comparison(baseline, args.noise.fraction)),
+        exports: args.exports.files(),
         folder: std::env::current_dir().unwrap_or_default(),
         only: args.workflow.only.clone(),
         site: args.workflow.site.clone(),
         target: None,
-        aim: Aim::of(&loaded.site, named.map(String::as_str)),
-        manner: args.manner.clone(),
+        destination: Destination::of(&loaded.site, named.map(String::as_str)),
+        options: args.options.clone(),
     };
     let store = global.store()?;
     carry_out(loaded, &invocation, global, || {
@@ -161,10 +164,10 @@ pub(crate) fn run_for_plugin(
         only: Vec::new(),
         site,
         target: Some(loaded.site.0.target().clone()),
-        aim: Aim::of(&loaded.site, None),
+        destination: Destination::of(&loaded.site, None),
         baseline: None,
-        exports: Exports::default(),
-        manner: Manner {
+        exports: ReportFiles::default(),
+        options: RunOptions {
             jobs: DEFAULT_JOBS,
             keep: global.debug,
             strict,
@@ -201,16 +204,16 @@ fn carry_out_with_hooks(
         .into());
     }
     if preflight.uses("cluster.nodes") {
-        invocation.aim.require_same(site)?;
+        invocation.destination.require_same(site)?;
     }
     invocation.exports.check()?;
-    let Manner { jobs, keep, strict } = invocation.manner;
+    let RunOptions { jobs, keep, strict } = invocation.options;
     let settings = Settings {
         selection: selection.clone(),
         jobs,
         keep,
         allow_partial: loaded.allow_partial,
-        baseline: invocation.baseline.clone(),
+        baseline: (invocation.baseline.clone()).map(|it| Rc::new(it) as Rc<dyn Baseline>),
     };
     block_on(site.is_rehearsal(), async {
         preflight.prepare().await.map_err(Failure::refusal)?;
@@ -218,7 +221,7 @@ fn carry_out_with_hooks(
         prepare().await?;
         let run = open()?;
         // A resumed run may find the files of a run that came in between.
-        Pending::begin(
+        Placeholders::begin(
             invocation.exports.clone(),
             workflow.name(),
             site.is_rehearsal(),
@@ -256,7 +259,7 @@ fn carry_out_with_hooks(
             .and(printed);
         let undelivered = delivered
             .err()
-            .map(|failure| failure.show(&global.as_text()));
+            .map(|failure| global.as_text().show_failure(failure));
         // A leak outranks a signal, which outranks the verdict, which outranks an undelivered report.
         Ok(match (report.exit(strict), signals.exit()) {
             (Exit::Leaked, _) => Exit::Leaked,

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use flow_engine::Exit;
+use flow_reports::{bundle, retest};
 
 use super::run::command_for;
-use crate::export::{Exports, bundle, retest};
+use crate::export::Exports;
 use crate::failure::Failure;
 use crate::global::Global;
 use crate::render::report;

@@ -1,27 +1,20 @@
 //! `kubectl flow`: the playbooks under the commands, flags and stored objects of the plugin
 //! `kubectl rhaii-validate`, which it replaces.
 
-mod config;
-mod convert;
-mod home;
-mod report;
-mod store;
-mod table;
-mod thresholds;
+mod text;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 use flow_cluster::Target;
 use flow_engine::document::Document;
 use flow_engine::{
     Diagnostic, Duration, Exit, Files, Given, Origin, Report, Selection, Source, Status, Workflow,
 };
+use flow_rhaii::{Namespace, Settings, Tables};
 use serde_json::{Map, Value, json};
 
-use self::config::Settings;
-use self::home::Home;
 use crate::config::Config;
 use crate::failure::Failure;
 use crate::global::{Global, block_on, say};
@@ -126,14 +119,13 @@ impl Command {
 }
 
 /// Whether the program was started as the plugin, with a command that is not just `flow`'s own.
-pub(crate) fn is_called(arguments: &[OsString]) -> bool {
+pub(crate) fn is_called(arguments: &[OsString], flow: fn() -> clap::Command) -> bool {
     let is_plugin = arguments.first().is_some_and(|program| {
         Path::new(program)
             .file_stem()
             .is_some_and(|name| name == PROGRAM)
     });
-    let is_flows =
-        |word: &OsString| word != "clean" && crate::Cli::command().find_subcommand(word).is_some();
+    let is_flows = |word: &OsString| word != "clean" && flow().find_subcommand(word).is_some();
     is_plugin && !arguments.get(1).is_some_and(is_flows)
 }
 
@@ -141,7 +133,7 @@ pub(crate) fn main(arguments: Vec<OsString>) -> Exit {
     let args = Args::parse_from(arguments);
     args.global.start_logging();
     args.run()
-        .unwrap_or_else(|failure| failure.show(&args.global))
+        .unwrap_or_else(|failure| args.global.show_failure(failure))
 }
 
 impl Args {
@@ -152,17 +144,17 @@ impl Args {
         let own_thresholds = file.as_ref().map(Settings::thresholds).unwrap_or_default();
         let mut site = self.site.clone();
         let named = site.resolve(&config, &files)?.0.target().namespace.clone();
-        site.namespace = Some(named.unwrap_or_else(|| home::NAMESPACE.to_owned()));
+        site.namespace = Some(named.unwrap_or_else(|| flow_rhaii::DEFAULT_NAMESPACE.to_owned()));
 
         // The settings and the platform are read through a first connection, as they shape the second.
         let first = site.resolve(&config, &files)?.0;
         first.require_cluster().map_err(Failure::refusal)?;
         let Some((playbook, tests)) = self.command.playbook() else {
-            return block_on(false, home::clean(&first, &self.global));
+            return block_on(false, clean(&first, &self.global));
         };
         let (settings, service) = block_on(first.rehearsal().is_some(), async {
-            let stored = match Home::of(&first).await? {
-                Some(home) => home.settings().await?,
+            let stored = match namespace_of(&first).await? {
+                Some(namespace) => namespace.settings().await?,
                 None => None,
             };
             let settings = Settings::layered(stored, file)?;
@@ -176,11 +168,14 @@ impl Args {
         let mut inputs = settings.inputs(&service);
         self.add_inputs(&mut inputs, tests);
         let given = self.inputs.given()?;
-        thresholds::fit(&mut inputs, &given, &own_thresholds)?;
+        flow_rhaii::fit_thresholds(&mut inputs, &given, &own_thresholds)?;
         config.adopt(self.target(first.target(), &settings), &mut site);
         let loaded = self.load(playbook, (inputs, given), &site, &config, &files)?;
-        let prepare = async || match Home::of(&loaded.site.0).await? {
-            Some(home) => home.prepare(&service).await,
+        let prepare = async || match namespace_of(&loaded.site.0).await? {
+            Some(namespace) => {
+                let on_created = |address: &_| say(&format!("created {address}"));
+                Ok(namespace.prepare(&service, on_created).await?)
+            }
             None => Ok(()),
         };
         let deliver =
@@ -193,7 +188,7 @@ impl Args {
             service_account: base
                 .service_account
                 .clone()
-                .or_else(|| Some(home::ACCOUNT.to_owned())),
+                .or_else(|| Some(flow_rhaii::ACCOUNT.to_owned())),
             pull_secret: self
                 .pull_secret
                 .clone()
@@ -262,16 +257,17 @@ impl Args {
 
     /// Prints this run's results, and merges them into the stored ones.
     async fn deliver(&self, run: &Report, loaded: &Loaded, service: &str) -> Result<(), Failure> {
-        let results = convert::results(run, config::platform(service), self.site.allow_partial);
-        let shown = convert::shown(&results.report, run);
-        let printed = self
-            .global
-            .emit(&shown, || table::text(&results.report, run));
-        let Some(home) = Home::of(&loaded.site.0).await? else {
+        let results = flow_rhaii::results(run, service, self.site.allow_partial);
+        let json = flow_rhaii::printed_json(&results, run);
+        let text = || text::results(&Tables::of(&results, run), run);
+        let printed = self.global.emit(&json, text);
+        let Some(namespace) = namespace_of(&loaded.site.0).await? else {
             return printed;
         };
         if self.global.debug {
-            home.show_logs(&run.run).await;
+            for command in namespace.log_commands(&run.run).await {
+                say(&command);
+            }
         }
         // A run that was cut short would replace measurements with their absence.
         if run
@@ -286,10 +282,61 @@ impl Args {
                 max_nodes,
                 ..
             } = &self.site;
-            let is_whole =
+            let on_all_nodes =
                 nodes.is_empty() && exclude.is_empty() && selector.is_none() && max_nodes.is_none();
-            say(&store::save(&home, &results, is_whole).await?);
+            say(&flow_rhaii::save(&namespace, &results, on_all_nodes).await?);
         }
         printed
+    }
+}
+
+/// `None` on Slurm, and in a rehearsal: simulated results are never stored.
+async fn namespace_of(site: &flow_cluster::Site) -> Result<Option<Namespace<'_>>, Failure> {
+    let api = site.api().await?;
+    Ok(api.map(|api| Namespace::new(api, site.target())))
+}
+
+async fn clean(site: &flow_cluster::Site, global: &Global) -> Result<Exit, Failure> {
+    let namespace = namespace_of(site).await?.ok_or_else(|| {
+        Diagnostic::new("this command cleans a real Kubernetes cluster")
+            .with_hint("use `flow clean`")
+    })?;
+    let cleaned = namespace.clean(&global.store()?).await?;
+    global.emit(&cleaned, || text::cleaned(&cleaned))?;
+    Ok(if cleaned.leftovers.is_empty() {
+        Exit::Success
+    } else {
+        Exit::Leaked
+    })
+}
+
+impl From<flow_rhaii::Error> for Failure {
+    fn from(error: flow_rhaii::Error) -> Self {
+        match error {
+            flow_rhaii::Error::Invalid(mistakes) => Self::Invalid(mistakes),
+            flow_rhaii::Error::Cluster(problem) => Self::Problem(problem),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A playbook takes only the inputs that it declares, so a renamed one would be lost silently.
+    #[test]
+    fn all_declares_every_input_that_a_key_or_a_flag_sets() {
+        let all = Document::parse(&embedded::behind(".").embedded("all.yaml").unwrap()).unwrap();
+        let of_flags = [
+            "tests",
+            "image",
+            "tools_image",
+            "pattern",
+            "server",
+            "clients",
+        ];
+        for input in Settings::input_names().chain(of_flags) {
+            assert!(all.has(&["inputs", input]), "{input}");
+        }
     }
 }

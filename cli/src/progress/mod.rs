@@ -6,11 +6,12 @@ mod tree;
 use std::io::IsTerminal;
 use std::sync::Arc;
 
-use flow_engine::text::{printable, shorten};
+use flow_engine::text::printable;
 use flow_engine::{Event, Observer};
 use tokio::time::Instant;
 
 use self::live::Live;
+use self::tree::first_line;
 use crate::global::{Global, say};
 use crate::render::{elapsed, paint, style_of};
 
@@ -79,7 +80,7 @@ impl Observer for Progress {
                 format!(
                     "{}: {}",
                     paint(style_of(status), status.name()),
-                    gist(message)
+                    first_line(message)
                 ),
             ),
         };
@@ -89,9 +90,4 @@ impl Observer for Progress {
             elapsed(self.began.elapsed().as_secs_f64())
         ));
     }
-}
-
-/// The start of a message. The report has all of it.
-fn gist(message: &str) -> String {
-    printable(&shorten(message.lines().next().unwrap_or_default(), 200)).into_owned()
 }

@@ -3,12 +3,16 @@
 use std::time::Instant;
 
 use anstyle::{AnsiColor, Style};
-use flow_engine::text::some_of;
+use flow_engine::text::{printable, shorten, some_of};
 use flow_engine::{Event, Status};
 use indexmap::IndexMap;
 
-use super::gist;
 use crate::render::{FAINT, Table, elapsed, name_of, parent_of, style_of};
+
+/// The start of a message. The report has all of it.
+pub(super) fn first_line(message: &str) -> String {
+    printable(&shorten(message.lines().next().unwrap_or_default(), 200)).into_owned()
+}
 
 #[derive(Default)]
 pub(super) struct Tree {
@@ -39,14 +43,18 @@ impl Tree {
                 self.update(path, Some(State::Running(Instant::now())), String::new());
             }
             Event::Waiting { path, what } => {
-                self.update(path, None, format!("waiting for {}", gist(what)));
+                self.update(path, None, format!("waiting for {}", first_line(what)));
             }
             Event::Ended {
                 path,
                 status,
                 message,
                 duration_s,
-            } => self.update(path, Some(State::Ended(status, duration_s)), gist(message)),
+            } => self.update(
+                path,
+                Some(State::Ended(status, duration_s)),
+                first_line(message),
+            ),
             Event::Removing { what } => self.removing.push(what.to_owned()),
             Event::Removed { what, .. } => self.removing.retain(|other| other != what),
             Event::Note { .. } => {}
@@ -122,7 +130,7 @@ impl Tree {
         lines.extend(
             self.removing
                 .last()
-                .map(|what| format!("removing {}", gist(what))),
+                .map(|what| format!("removing {}", first_line(what))),
         );
         lines
     }

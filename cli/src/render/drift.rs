@@ -2,41 +2,10 @@
 
 use anstyle::Style;
 use flow_engine::text::{count, some_of};
-use flow_engine::{Check, Direction, Drift, Moved, Status};
+use flow_engine::{Direction, Drift, Status};
+use flow_reports::drift::{TITLES, cells};
 
 use super::{Table, style_of};
-
-pub(crate) const TITLES: [&str; 6] = ["Step", "Check", "Before", "After", "Change", "Direction"];
-
-pub(crate) fn cells(moved: &Moved) -> [String; 6] {
-    let value = |check: &Option<Check>| {
-        check
-            .as_ref()
-            .map_or_else(|| "-".to_owned(), Check::measured)
-    };
-    let change = moved.change.map(|change| {
-        format!(
-            "{:+.1}% (noise {:.1}%)",
-            100.0 * change,
-            100.0 * moved.noise
-        )
-    });
-    let direction = match moved.direction {
-        Direction::Worse => "worse",
-        Direction::Missing => "not measured",
-        Direction::Changed => "changed",
-        Direction::Better => "better",
-        Direction::New => "new",
-    };
-    [
-        moved.step.clone(),
-        moved.name.clone(),
-        value(&moved.before),
-        value(&moved.after),
-        change.unwrap_or_default(),
-        direction.to_owned(),
-    ]
-}
 
 pub(crate) fn text(drift: &Drift) -> String {
     let mut parts = Vec::new();

@@ -4,9 +4,13 @@ use std::path::Path;
 
 use anstyle::Style;
 use flow_engine::text::{count, printable, shorten, some_of};
-use flow_engine::{Check, Cleanup, Finding, Report, Status, StepReport, Untested};
+use flow_engine::{Check, Finding, Report, Status, StepReport, Untested};
+use flow_reports::attempts::retried;
+pub(crate) use flow_reports::wording::describe_finding;
+use flow_reports::wording::{
+    coverage_line, findings_of, problem_steps, steps_not_run, verdict_word,
+};
 
-use super::attempts::retried;
 use super::{FAINT, HEADING, Table, elapsed, indent, paint, style_of};
 
 /// Past this many rows or problems, the rest are counted. `--format json` has them all.
@@ -95,87 +99,6 @@ fn checks(report: &Report) -> String {
     }
 }
 
-/// Whether a step has a problem of its own, and does not only pass on one from inside it.
-fn has_problem(step: &StepReport) -> bool {
-    step.status > Status::Pass && step.reason.as_deref() != Some(StepReport::INHERITED)
-}
-
-/// A step that never started is only an echo of another's problem.
-fn is_echo(step: &StepReport) -> bool {
-    step.status == Status::Blocked || (step.status == Status::Cancelled && step.duration_s == 0.0)
-}
-
-/// The steps where something went wrong, worst first.
-pub(crate) fn problem_steps(report: &Report) -> Vec<&StepReport> {
-    let mut steps: Vec<_> = report
-        .steps
-        .iter()
-        .filter(|step| has_problem(step) && !is_echo(step))
-        .collect();
-    steps.sort_by_key(|step| std::cmp::Reverse(step.status));
-    steps
-}
-
-pub(crate) fn findings_of<'a>(step: &StepReport, report: &'a Report) -> Vec<&'a Finding> {
-    report
-        .findings
-        .iter()
-        .filter(|finding| {
-            finding
-                .details
-                .get("step")
-                .is_some_and(|path| *path == step.path)
-        })
-        .collect()
-}
-
-pub(crate) fn describe_check(check: &Check) -> String {
-    format!(
-        "{}: {} ({}): {}",
-        check.name,
-        check.measured(),
-        check.limit(),
-        check.status
-    )
-}
-
-/// How many nodes were tested, and which were not; `None` if the run had no nodes.
-pub(crate) fn coverage_line(report: &Report) -> Option<String> {
-    let coverage = &report.coverage;
-    let untested = some_of(
-        coverage
-            .untested
-            .iter()
-            .map(|node| format!("{} ({})", node.node, node.reason)),
-        10,
-    );
-    let untested = if untested.is_empty() {
-        untested
-    } else {
-        format!("; not tested: {untested}")
-    };
-    (coverage.expected > 0).then(|| {
-        format!(
-            "{} of {} tested{untested}",
-            coverage.tested,
-            count(coverage.expected, "node")
-        )
-    })
-}
-
-pub(crate) fn verdict_word(report: &Report) -> String {
-    let word = if report.status == Status::Skipped {
-        "NOTHING RAN".to_owned()
-    } else {
-        report.status.name().to_uppercase()
-    };
-    if report.cleanup == Cleanup::Leaked {
-        word + ", NOT CLEANED UP"
-    } else {
-        word
-    }
-}
-
 fn retries(report: &Report) -> String {
     let all = retried(report);
     let shown = all.iter().take(SHOWN).map(|one| {
@@ -196,11 +119,7 @@ fn retries(report: &Report) -> String {
 
 fn problems(report: &Report) -> String {
     let steps = problem_steps(report);
-    let echoes: Vec<_> = report
-        .steps
-        .iter()
-        .filter(|step| has_problem(step) && is_echo(step))
-        .collect();
+    let not_run = steps_not_run(report);
     let mut parts: Vec<String> = steps
         .iter()
         .take(SHOWN)
@@ -212,11 +131,11 @@ fn problems(report: &Report) -> String {
             count(steps.len() - SHOWN, "problem")
         ));
     }
-    if !echoes.is_empty() {
+    if !not_run.is_empty() {
         parts.push(format!(
             "{} {}\n",
             paint(style_of(Status::Blocked), "not run:"),
-            some_of(echoes.iter().map(|step| &step.path), 10)
+            some_of(not_run.iter().map(|step| &step.path), 10)
         ));
     }
     parts.join("\n")
@@ -276,18 +195,6 @@ fn label(finding: &Finding) -> Option<String> {
         .collect();
     let (node, device) = (finding.node.as_ref()?, finding.device.as_ref()?);
     (!marks.is_empty()).then(|| format!("part: {node} {device}, {}", marks.join(", ")))
-}
-
-/// A finding's summary, led by whatever it does not say of its place.
-pub(crate) fn describe_finding(finding: &Finding) -> String {
-    let place = [&finding.switch, &finding.node, &finding.device]
-        .into_iter()
-        .flatten()
-        .filter(|name| !finding.summary.contains(*name));
-    match place.map(String::as_str).collect::<Vec<_>>().join(" ") {
-        place if place.is_empty() => finding.summary.clone(),
-        place => format!("{place}: {}", finding.summary),
-    }
 }
 
 fn leftovers(report: &Report, clean: &str) -> String {

@@ -6,7 +6,7 @@ use anstyle::Style;
 use console::measure_text_width;
 use flow_engine::text::printable;
 
-use super::FAINT;
+use super::style::FAINT;
 
 #[derive(Default)]
 pub(crate) struct Table {

@@ -12,6 +12,7 @@ mod drift;
 mod exec;
 mod exports;
 mod generated;
+mod import_circles;
 mod inputs;
 mod kubernetes;
 mod language;

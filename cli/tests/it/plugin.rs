@@ -200,7 +200,7 @@ fn the_old_config_keys_take_effect_and_mistakes_start_nothing() {
     let sandbox = cluster(2, "");
     for (config, command, code, text) in [
         (
-            include_str!("../../src/plugin/fixtures/platform.yaml"),
+            include_str!("../../../rhaii/src/fixtures/platform.yaml"),
             "all",
             0,
             "READY",
@@ -259,7 +259,7 @@ fn a_threshold_is_a_hard_limit_and_is_refused_where_nothing_would_use_it() {
     sandbox.write("tcp.yaml", "thresholds: {tcp_bandwidth_gbps: {pass: 50}}");
     sandbox.write(
         "all.yaml",
-        include_str!("../../src/plugin/fixtures/platform.yaml"),
+        include_str!("../../../rhaii/src/fixtures/platform.yaml"),
     );
     for (arguments, code) in [
         ("network --config tcp.yaml", 1),

@@ -45,8 +45,8 @@ use crate::secrets::{Texts, Variable};
 use crate::store::{Closed, Held, Journal, Lock, Record};
 use crate::text::{count, some_of};
 use crate::{
-    Baseline, Cleanup, Coverage, Drift, Header, History, Inputs, Problem, Registry, Report,
-    RunFolder, Selection, Snapshot, Status, StepReport, Store, StoreError, Workflow,
+    Baseline, Cleanup, Coverage, Header, History, Inputs, Problem, Registry, Report, RunFolder,
+    Selection, Snapshot, Status, StepReport, Store, StoreError, Workflow,
 };
 
 /// How a run is to go.
@@ -60,8 +60,8 @@ pub struct Settings {
     pub keep: bool,
     /// Count nodes that were left out as `warn`, not `unsupported`.
     pub allow_partial: bool,
-    /// An earlier run that this one must not fall behind, and the fraction that counts as noise.
-    pub baseline: Option<(Baseline, f64)>,
+    /// An earlier run that this one must not fall behind.
+    pub baseline: Option<std::rc::Rc<dyn Baseline>>,
 }
 
 /// A run whose folder this process holds.
@@ -323,12 +323,12 @@ fn summarize(root: Ended, header: &Header, shared: &Shared, settings: &Settings)
     {
         raise(&mut report, problem);
     }
-    report.drift = settings
-        .baseline
-        .as_ref()
-        .map(|(baseline, noise)| baseline.compare(&report, *noise));
-    if let Some(problem) = report.drift.as_ref().and_then(Drift::problem) {
-        raise(&mut report, problem);
+    if let Some(baseline) = &settings.baseline {
+        let (drift, problem) = baseline.judge(&report);
+        report.drift = Some(drift);
+        if let Some(problem) = problem {
+            raise(&mut report, problem);
+        }
     }
     if shared.stop.cause() == Some(Cause::Interrupted) {
         raise(&mut report, Cause::Interrupted.problem());

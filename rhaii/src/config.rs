@@ -131,12 +131,12 @@ struct Levels {
     warn: Option<f64>,
 }
 
-/// The keys that were given, in the shape of [`File`].
+/// The keys that a `platform.yaml` gives.
 #[derive(Default)]
-pub(super) struct Settings(Value);
+pub struct Settings(Value);
 
 /// The old plugin's name for a service.
-pub(super) fn platform(service: &str) -> &str {
+pub(crate) fn platform(service: &str) -> &str {
     PLATFORMS
         .iter()
         .find(|(_, own)| *own == service)
@@ -144,12 +144,19 @@ pub(super) fn platform(service: &str) -> &str {
 }
 
 impl Settings {
-    pub(super) fn read(path: &Path) -> Result<Self, Diagnostics> {
+    /// The playbook inputs that the keys of a file can set.
+    pub fn input_names() -> impl Iterator<Item = &'static str> {
+        let derived = ["preset", "crds", "ping_timeout"];
+        INPUTS.map(|(_, input)| input).into_iter().chain(derived)
+    }
+
+    /// Reads the file that `--config` names.
+    pub fn read(path: &Path) -> Result<Self, Diagnostics> {
         Self::parse(&Source::read(path)?)
     }
 
     /// The settings in the ConfigMap, without the thresholds that nobody chose.
-    pub(super) fn stored(name: &str, text: &str) -> Result<Self, Diagnostics> {
+    pub(crate) fn stored(name: &str, text: &str) -> Result<Self, Diagnostics> {
         let mut settings = Self::parse(&Source::new(name, text))?;
         for (key, pass, warn) in OLD_RDMA_DEFAULTS {
             if settings.0["thresholds"][key] == json!({"pass": pass, "warn": warn}) {
@@ -173,13 +180,13 @@ impl Settings {
     }
 
     /// The keys of its `thresholds`.
-    pub(super) fn thresholds(&self) -> Vec<String> {
+    pub fn thresholds(&self) -> Vec<String> {
         let entries = self.0["thresholds"].entries();
         entries.map(|(key, _)| key.to_owned()).collect()
     }
 
     /// The file's keys over the stored ones. A pass mark in the file replaces both stored marks.
-    pub(super) fn layered(stored: Option<Self>, file: Option<Self>) -> Result<Self, Diagnostic> {
+    pub fn layered(stored: Option<Self>, file: Option<Self>) -> Result<Self, Diagnostic> {
         let mut all = json!({});
         for Self(layer) in [stored, file].into_iter().flatten() {
             for (key, levels) in layer["thresholds"].entries() {
@@ -218,7 +225,7 @@ impl Settings {
     }
 
     /// The service that `platform` names, unless that is left to detection.
-    pub(super) fn service(&self) -> Option<String> {
+    pub fn service(&self) -> Option<String> {
         let named = PLATFORMS
             .iter()
             .find(|(old, _)| old.eq_ignore_ascii_case(self.0["platform"].text()));
@@ -228,7 +235,7 @@ impl Settings {
     }
 
     /// The inputs of all playbooks.
-    pub(super) fn inputs(&self, service: &str) -> Map<String, Value> {
+    pub fn inputs(&self, service: &str) -> Map<String, Value> {
         let mut inputs = json!({"preset": "rhaii"});
         match service {
             "aks" | "any" if self.0["thresholds"]["tcp_latency_ms"].is_null() => merge_patch(
@@ -271,7 +278,7 @@ impl Settings {
     }
 
     /// Lays the platform and the pods' settings over a target.
-    pub(super) fn over(&self, mut target: Target) -> Target {
+    pub fn over(&self, mut target: Target) -> Target {
         target.service = self.service().or(target.service);
         add(&mut target.node_pods, &self.0["agent"]);
         add(&mut target.pair_pods, &self.0["jobs"]);
@@ -308,8 +315,6 @@ fn add(pods: &mut PodSettings, given: &Value) {
 
 #[cfg(test)]
 mod tests {
-    use flow_engine::document::Document;
-
     use super::*;
 
     const STORED: &str = include_str!("fixtures/platform.yaml");
@@ -343,26 +348,5 @@ mod tests {
             settings.over(Target::default()).pair_pods.requests["rdma/ib"],
             "1"
         );
-    }
-
-    /// A playbook takes only the inputs that it declares, so a renamed one would be lost silently.
-    #[test]
-    fn all_declares_every_input_that_a_key_or_a_flag_sets() {
-        let all =
-            Document::parse(&crate::embedded::behind(".").embedded("all.yaml").unwrap()).unwrap();
-        let others = [
-            "preset",
-            "crds",
-            "ping_timeout",
-            "tests",
-            "image",
-            "tools_image",
-            "pattern",
-            "server",
-            "clients",
-        ];
-        for input in INPUTS.map(|(_, input)| input).into_iter().chain(others) {
-            assert!(all.has(&["inputs", input]), "{input}");
-        }
     }
 }

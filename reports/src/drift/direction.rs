@@ -1,7 +1,6 @@
 //! Which way a row went from one run to the next.
 
-use super::Direction;
-use crate::Check;
+use flow_engine::{Check, Direction};
 
 /// `None` if it stayed within the fraction `noise` of its earlier value.
 pub(super) fn of(before: &Check, after: &Check, noise: f64) -> Option<Direction> {

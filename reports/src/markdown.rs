@@ -3,9 +3,10 @@
 use flow_engine::text::printable;
 use flow_engine::{Report, Status};
 
-use crate::render::attempts::{Retried, retried};
-use crate::render::report::{coverage_line, problem_steps, verdict_word};
-use crate::render::{drift, elapsed};
+use crate::attempts::{Retried, retried};
+use crate::drift;
+use crate::wording::elapsed;
+use crate::wording::{coverage_line, problem_steps, verdict_word};
 
 /// Past this many rows of a table, the rest are counted.
 const SHOWN: usize = 200;

@@ -2,17 +2,18 @@
 
 use flow_engine::{Report, Status, StepReport};
 
-use super::report::{describe_check, describe_finding};
+use crate::wording::{describe_check, describe_finding};
 
 /// An attempt after which its step was tried again.
-pub(crate) struct Retried<'a> {
-    pub(crate) attempt: &'a StepReport,
+pub struct Retried<'a> {
+    /// How the attempt ended.
+    pub attempt: &'a StepReport,
     /// Such as `attempt 1 of 3`, or `round 2, attempt 1 of 3`.
-    pub(crate) which: String,
+    pub which: String,
 }
 
 /// Every such attempt of the run, at any depth of groups and rounds.
-pub(crate) fn retried(report: &Report) -> Vec<Retried<'_>> {
+pub fn retried(report: &Report) -> Vec<Retried<'_>> {
     let mut found = Vec::new();
     // The rounds or attempts of a group hold the steps inside it, which follow it in the report.
     let mut covered: Option<&str> = None;
@@ -49,9 +50,10 @@ fn gather<'a>(step: &'a StepReport, within: &str, found: &mut Vec<Retried<'a>>) 
 
 impl Retried<'_> {
     /// The titles of [`Retried::cells`].
-    pub(crate) const TITLES: [&'static str; 4] = ["Step", "Attempt", "Status", "What happened"];
+    pub const TITLES: [&'static str; 4] = ["Step", "Attempt", "Status", "What happened"];
 
-    pub(crate) fn cells(&self) -> [String; 4] {
+    /// The attempt as one row of a table.
+    pub fn cells(&self) -> [String; 4] {
         [
             self.attempt.path.clone(),
             self.which.clone(),
@@ -61,7 +63,7 @@ impl Retried<'_> {
     }
 
     /// Its problems, with the rows that missed their limits and the parts that it blamed.
-    pub(crate) fn what_happened(&self) -> String {
+    pub fn what_happened(&self) -> String {
         let mut lines = Vec::new();
         describe(self.attempt, &self.attempt.path, &mut lines);
         if lines.is_empty() {

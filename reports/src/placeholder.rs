@@ -3,76 +3,43 @@
 //! Before a run does anything that can fail, each such file is replaced by a report that says that
 //! there is no result. So it makes no difference how the run ends, a kill included.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use flow_engine::{Cleanup, Coverage, Problem, RanOn, Report, Status};
 use serde_json::Value;
 
-use super::{Exports, replace};
-
-/// The `reason` of the report that stands in while a run is going.
-pub(super) const UNFINISHED: &str = "unfinished";
+use crate::files::{ReportFiles, replace};
+use crate::wording::UNFINISHED;
 
 /// The report files of a run that has no result yet.
-pub(crate) struct Pending {
-    exports: Exports,
+pub struct Placeholders {
+    files: ReportFiles,
     workflow: String,
     simulated: bool,
 }
 
-impl Pending {
-    /// Says in the files of `exports` that the run has not ended.
-    pub(crate) fn begin(exports: Exports, workflow: &str, simulated: bool) -> Self {
-        let pending = Self {
-            exports,
+impl Placeholders {
+    /// Says in the files of `files` that the run has not ended.
+    pub fn begin(files: ReportFiles, workflow: &str, simulated: bool) -> Self {
+        let placeholders = Self {
+            files,
             workflow: workflow.to_owned(),
             simulated,
         };
-        pending.write(Problem::new(
+        placeholders.write(Problem::new(
             Status::Cancelled,
             UNFINISHED,
             "the run has not ended: it is still going, or its process was killed",
         ));
-        pending
+        placeholders
     }
 
     /// Says in them why the run never started.
-    pub(crate) fn refuse(&self, why: &str) {
+    pub fn refuse(&self, why: &str) {
         let message = format!("the run did not start: {why}");
         self.write(Problem::error("not_started", message));
-    }
-
-    /// Refuses the run of a command line that could not be parsed, and so is searched by hand.
-    pub(crate) fn refuse_arguments(arguments: &[OsString]) {
-        let has = |word: &str| arguments.iter().any(|argument| argument == word);
-        if !has("run") || has("--dry-run") {
-            return;
-        }
-        let value = |flag: &str| {
-            let joined = format!("{flag}=");
-            let mut rest = arguments.iter().map(|argument| argument.as_bytes());
-            let found =
-                rest.find(|word| *word == flag.as_bytes() || word.starts_with(joined.as_bytes()))?;
-            let path = found
-                .strip_prefix(joined.as_bytes())
-                .or_else(|| rest.next())?;
-            Some(std::ffi::OsStr::from_bytes(path).into())
-        };
-        let pending = Self {
-            exports: Exports {
-                html: value("--html"),
-                junit: value("--junit"),
-                markdown: value("--markdown"),
-                prometheus: value("--prometheus"),
-            },
-            workflow: "unknown".to_owned(),
-            simulated: false,
-        };
-        pending.refuse("its command line is invalid");
     }
 
     /// Only a file that `flow` wrote is touched: the path may be a slip of the user's.
@@ -98,7 +65,7 @@ impl Pending {
             findings: Vec::new(),
             outputs: Value::Null,
         };
-        for (path, writer) in self.exports.wanted().filter(|(path, _)| is_report(path)) {
+        for (path, writer) in self.files.wanted().filter(|(path, _)| is_report(path)) {
             let text = writer(&report, false);
             // A full or read-only folder takes no draft, but the file itself may be writable.
             if replace(path, |to| fs::write(to, &text)).is_err() {

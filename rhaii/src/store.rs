@@ -14,11 +14,10 @@ use flow_engine::Problem;
 use flow_kube_client::{Backoff, Json, Kind, Object};
 use serde_json::{Value, json};
 
-use super::home::Home;
-use super::report::{PING, Report, Results, VERSION, Verdict};
+use crate::namespace::{FAILURES, Namespace};
+use crate::report::{PING, Report, Results, VERSION, Verdict};
 
 const REPORT: &str = "rhaii-validate-report";
-pub(super) const FAILURES: &str = "rhaii-validate-pingmesh-failures";
 
 /// A ConfigMap holds 1 MiB in all. A report that needs more is stored twice: compressed, and
 /// abridged as text.
@@ -29,24 +28,25 @@ const ABRIDGED: usize = 300_000;
 /// How long other runs may keep getting their write in first.
 const PATIENCE: Duration = Duration::from_mins(2);
 
-/// Merges a run's results into the stored ones, and says where they are.
-pub(super) async fn save(
-    home: &Home<'_>,
+/// Merges a run's results into the stored ones, and returns a line that says where they are.
+/// `on_all_nodes` says that no flag narrowed the run to some nodes.
+pub async fn save(
+    namespace: &Namespace<'_>,
     results: &Results,
-    is_whole: bool,
+    on_all_nodes: bool,
 ) -> Result<String, Problem> {
     let mut status = String::new();
-    update(home, REPORT, async |stored| {
+    update(namespace, REPORT, async |stored| {
         let mut report = stored.map(open).transpose()?.unwrap_or_default();
-        report.merge(results, is_whole);
+        report.merge(results, on_all_nodes);
         status.clone_from(&report.status);
         Ok(Some(contents(report)))
     })
     .await?;
     if results.tested.contains_key(PING) {
-        save_failures(home, results).await?;
+        save_failures(namespace, results).await?;
     }
-    let namespace = home.namespace;
+    let namespace = namespace.name;
     Ok(format!(
         "stored; with earlier runs the cluster is {status}: kubectl get configmap {REPORT} -n {namespace} -o jsonpath='{{.data.report\\.json}}'"
     ))
@@ -55,23 +55,24 @@ pub(super) async fn save(
 /// Writes what `change` makes of a ConfigMap, unless that is `None`. If someone else wrote in
 /// between, it starts again from what they wrote.
 async fn update(
-    home: &Home<'_>,
+    namespace: &Namespace<'_>,
     name: &str,
     mut change: impl AsyncFnMut(Option<&Object>) -> Result<Option<Value>, Problem>,
 ) -> Result<Option<Object>, Problem> {
-    let address = Kind::CONFIG_MAP.at(home.namespace, name);
+    let address = Kind::CONFIG_MAP.at(namespace.name, name);
     let mut backoff = Backoff::new(PATIENCE);
     loop {
-        let stored = home.get(&Kind::CONFIG_MAP, name).await?;
+        let stored = namespace.get(&Kind::CONFIG_MAP, name).await?;
         let Some(mut body) = change(stored.as_ref()).await? else {
             return Ok(None);
         };
         let written = if let Some(stored) = &stored {
             body["metadata"] = json!({"resourceVersion": stored["metadata"]["resourceVersion"]});
-            home.api.patch(&address, &body).await
+            namespace.api.patch(&address, &body).await
         } else {
-            home.api
-                .create(&address, &Home::object(&address, &body))
+            namespace
+                .api
+                .create(&address, &Namespace::object(&address, &body))
                 .await
         };
         match written {
@@ -213,12 +214,12 @@ fn abridge(report: &mut Report, cut: u32) {
 
 /// An empty list marks a ConfigMap that is about to be deleted, and nobody adds to such a one. So
 /// a run that found no failure cannot delete those that another has just stored.
-async fn save_failures(home: &Home<'_>, results: &Results) -> Result<(), Problem> {
-    let written = update(home, FAILURES, async |stored| {
+async fn save_failures(namespace: &Namespace<'_>, results: &Results) -> Result<(), Problem> {
+    let written = update(namespace, FAILURES, async |stored| {
         let mut failures = stored.map(failures_in).unwrap_or_default();
         if let Some(closed) = stored.filter(|_| failures.is_empty()) {
             // The write that follows then finds it gone, and starts again.
-            home.delete(&Kind::CONFIG_MAP, closed).await?;
+            namespace.delete(&Kind::CONFIG_MAP, closed).await?;
         }
         failures.retain(|failure| !results.retested(PING, [failure["node_a"].text(), failure["node_b"].text()]));
         failures.splice(..0, results.failures.iter().cloned());
@@ -226,7 +227,7 @@ async fn save_failures(home: &Home<'_>, results: &Results) -> Result<(), Problem
     })
     .await?;
     match written.filter(|map| failures_in(map).is_empty()) {
-        Some(closed) => home.delete(&Kind::CONFIG_MAP, &closed).await.map(drop),
+        Some(closed) => namespace.delete(&Kind::CONFIG_MAP, &closed).await.map(drop),
         None => Ok(()),
     }
 }
@@ -256,7 +257,7 @@ mod tests {
     use std::hash::{DefaultHasher, Hash, Hasher};
 
     use super::*;
-    use crate::plugin::report::{NodeReport, Row};
+    use crate::report::{NodeReport, Row};
 
     /// Text that does not compress, as node names and measurements hardly do.
     fn noise(seed: impl Hash) -> String {

@@ -5,7 +5,7 @@
 
 use flow_engine::Figure;
 
-use super::{Text, each, float};
+use super::markup::{Text, each, float};
 
 type Row = (String, Vec<Option<f64>>);
 

@@ -7,10 +7,10 @@ use flow_engine::text::printable;
 use flow_engine::{Cleanup, Report, Status, StepReport};
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestRerun, TestSuite};
 
-use crate::render::attempts::{Retried, retried};
-use crate::render::report::{describe_check, describe_finding, findings_of};
+use crate::attempts::{Retried, retried};
+use crate::wording::{describe_check, describe_finding, findings_of};
 
-pub(super) fn xml(report: &Report, strict: bool) -> String {
+pub(crate) fn xml(report: &Report, strict: bool) -> String {
     let name = if report.simulated {
         format!("{} (SIMULATED)", report.workflow)
     } else {

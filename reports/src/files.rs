@@ -1,13 +1,4 @@
-//! A report as a file for others: a page, JUnit for CI, Markdown, Prometheus text, or a bundle.
-
-mod aim;
-pub(crate) mod bundle;
-mod html;
-mod junit;
-mod markdown;
-mod prometheus;
-pub(crate) mod retest;
-mod stale;
+//! The report files that a user asked for, and how they are written.
 
 use std::fs;
 use std::io;
@@ -16,32 +7,27 @@ use std::path::{Path, PathBuf};
 use flow_engine::{Diagnostic, Problem, Report};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::aim::Aim;
-pub(crate) use self::stale::Pending;
+use crate::{html, junit, markdown, prometheus};
 
-#[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
-#[command(next_help_heading = "Reports")]
+/// Where to write each kind of report. It is stored in the journal, for `flow resume`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Exports {
-    /// Write one self-contained page
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
-    /// Write JUnit XML, in which what could not be measured is an error
-    #[arg(long, value_name = "FILE")]
-    junit: Option<PathBuf>,
-    /// Write a Markdown summary
-    #[arg(long, value_name = "FILE")]
-    markdown: Option<PathBuf>,
-    /// Write metrics in Prometheus's text format
-    #[arg(long, value_name = "FILE")]
-    prometheus: Option<PathBuf>,
+pub struct ReportFiles {
+    /// One self-contained page.
+    pub html: Option<PathBuf>,
+    /// JUnit XML.
+    pub junit: Option<PathBuf>,
+    /// A Markdown summary.
+    pub markdown: Option<PathBuf>,
+    /// Metrics in Prometheus's text format.
+    pub prometheus: Option<PathBuf>,
 }
 
 /// Takes the report, and whether a warning counts as a failure.
-type Writer = fn(&Report, bool) -> String;
+pub(crate) type Writer = fn(&Report, bool) -> String;
 
-impl Exports {
-    fn wanted(&self) -> impl Iterator<Item = (&Path, Writer)> {
+impl ReportFiles {
+    pub(crate) fn wanted(&self) -> impl Iterator<Item = (&Path, Writer)> {
         let all: [(_, Writer); 4] = [
             (&self.html, |report, _| html::page(report)),
             (&self.junit, junit::xml),
@@ -53,7 +39,7 @@ impl Exports {
     }
 
     /// Refuses a file that could not be written, before an hour of work depends on it.
-    pub(crate) fn check(&self) -> Result<(), Diagnostic> {
+    pub fn check(&self) -> Result<(), Diagnostic> {
         let mut seen = std::collections::HashSet::new();
         self.wanted().try_for_each(|(path, _)| {
             if !seen.insert(path) {
@@ -73,9 +59,9 @@ impl Exports {
         })
     }
 
-    /// Leaves out each report that would take the place of a file that the run reads, and gives
-    /// the mistake if there is one.
-    pub(crate) fn spare<'a>(
+    /// Drops each report that would overwrite one of the files in `read`, and returns an error that
+    /// names it. The other reports stay, so that they can say why the run did not start.
+    pub fn protect_inputs<'a>(
         &mut self,
         read: impl Iterator<Item = &'a Path>,
     ) -> Result<(), Diagnostic> {
@@ -100,7 +86,7 @@ impl Exports {
     }
 
     /// Writes each file, going on after one fails.
-    pub(crate) fn write(&self, report: &Report, strict: bool) -> Result<(), Problem> {
+    pub fn write(&self, report: &Report, strict: bool) -> Result<(), Problem> {
         let written: Vec<_> = self
             .wanted()
             .map(|(path, writer)| replace(path, |to| fs::write(to, writer(report, strict))))

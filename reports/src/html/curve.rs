@@ -2,7 +2,7 @@
 
 use flow_engine::Figure;
 
-use super::{Text, each};
+use super::markup::{Text, each};
 
 const LEFT: f64 = 48.0;
 const RIGHT: f64 = 700.0;

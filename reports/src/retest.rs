@@ -3,13 +3,28 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
-use flow_cluster::Node;
 use flow_engine::text::{shell_line, shell_word};
 use flow_engine::{Component, Finding, Header, Origin, Report, Status};
+use indexmap::IndexMap;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::Aim;
+/// The part of a run's stored invocation that says which cluster it reached.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Destination {
+    flags: Map<String, Value>,
+    variables: IndexMap<String, String>,
+}
+
+/// What choosing partners needs to know about a node that the run selected.
+#[derive(Deserialize)]
+struct Node {
+    name: String,
+    accelerator: Option<String>,
+    hardware: Option<String>,
+    clique: Option<String>,
+}
 
 /// The flags of the first run that a retest repeats. The others chose its nodes, or let it cordon.
 const REPEATED: [&str; 11] = [
@@ -53,7 +68,7 @@ const COMPARING: [&str; 8] = [
 
 /// Runs the same workflow on the nodes that were found at fault, if any were, and on the healthy
 /// ones that it takes to show those faults again.
-pub(crate) fn command(report: &Report, header: &Header, origin: &Origin) -> Option<String> {
+pub fn command(report: &Report, header: &Header, origin: &Origin) -> Option<String> {
     let (faults, fleet) = (faults(&report.findings), fleet(report));
     let suspects: BTreeSet<&str> = faults.iter().flat_map(|fault| named(fault)).collect();
     if suspects.is_empty() {
@@ -79,7 +94,7 @@ pub(crate) fn command(report: &Report, header: &Header, origin: &Origin) -> Opti
         "--nodes".to_owned(),
         Vec::from_iter(nodes).join(","),
     ];
-    let aim = Aim::deserialize(&header.invocation["aim"]).unwrap_or_default();
+    let aim = Destination::deserialize(&header.invocation["aim"]).unwrap_or_default();
     let value_of = |name: &str| (aim.flags.get(name)).unwrap_or(&header.invocation["site"][name]);
     for name in REPEATED {
         let flag = format!("--{}", name.replace('_', "-"));

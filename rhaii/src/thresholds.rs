@@ -45,7 +45,7 @@ const MARKS: [Marks; 4] = [
 /// Takes out of `inputs` the marks of tests that do not run, and those that the user's `own` inputs
 /// replace. `in_file` are the keys of `thresholds` in the file of `--config`. If that file has
 /// thresholds and the run would use none of them, the run is refused.
-pub(super) fn fit(
+pub fn fit_thresholds(
     inputs: &mut Map<String, Value>,
     own: &[Given],
     in_file: &[String],

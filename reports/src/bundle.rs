@@ -18,13 +18,14 @@ const SETTINGS: [&str; 19] = [
     "ROCR_", "GLOO_", "TORCH_", "OMP_", "LD_", "LC_", "LANG", "PATH",
 ];
 
-pub(crate) fn write(
+/// Writes the bundle to `path`, as a gzipped tar archive. `retest` is the command to end it with.
+pub fn write(
     path: &Path,
     folder: &RunFolder,
     report: &Report,
     retest: Option<&str>,
 ) -> Result<(), Problem> {
-    super::replace(path, |to| {
+    crate::files::replace(path, |to| {
         let history = folder.history().map_err(io::Error::other)?;
         let is_setting = |name: &str| SETTINGS.iter().any(|start| name.starts_with(start));
         let mut redactor = Redactor::new(&history, report, is_setting)?;
@@ -38,7 +39,7 @@ pub(crate) fn write(
             tar::Builder::new(GzEncoder::new(File::create(to)?, Compression::default()));
         let report = redactor.report(&portable(report, folder)?)?;
         let retest = retest.map(|command| retest_section(&redactor.text(command)));
-        let readme = super::markdown::summary(&report) + &retest.unwrap_or_default();
+        let readme = crate::markdown::summary(&report) + &retest.unwrap_or_default();
         let files = [
             ("README.md", readme),
             (
@@ -46,7 +47,7 @@ pub(crate) fn write(
                 serde_json::to_string_pretty(&report.findings)?,
             ),
             ("report.json", serde_json::to_string_pretty(&report)?),
-            ("report.html", super::html::page(&report)),
+            ("report.html", crate::html::page(&report)),
         ];
         for (name, text) in files {
             add(
@@ -77,7 +78,7 @@ fn retest_section(command: &str) -> String {
     };
     format!(
         "\n## Retest\n\nThis tests the nodes that are named above, with the healthy partners that they need.{masks}\n\n{}",
-        crate::render::indent(command, "    ")
+        crate::wording::indent(command, "    ")
     )
 }
 

@@ -7,7 +7,8 @@ use flow_engine::{Finding, Status, StepReport};
 use flow_kube_client::Json;
 use serde_json::{Value, json};
 
-use super::report::{
+use crate::config::platform;
+use crate::report::{
     Cell, DEPS, GPU, Mesh, NICS, NodeReport, PING, RDMA, Report, Results, Row, TCP, Tally, VERSION,
     Verdict,
 };
@@ -44,11 +45,12 @@ fn layout(step: &str) -> Option<(&'static str, &'static [Named])> {
     })
 }
 
-pub(super) fn results(run: &flow_engine::Report, platform: &str, allow_partial: bool) -> Results {
+/// The results of `run`, on the platform that `flow` calls `service`.
+pub fn results(run: &flow_engine::Report, service: &str, allow_partial: bool) -> Results {
     let timestamp = format!("{:.0}", jiff::Timestamp::now());
     let report = Report {
         flow: VERSION,
-        platform: platform.to_owned(),
+        platform: platform(service).to_owned(),
         timestamp,
         simulated: run.simulated,
         ..Report::default()
@@ -61,7 +63,7 @@ pub(super) fn results(run: &flow_engine::Report, platform: &str, allow_partial: 
         nodes: BTreeMap::new(),
     };
     for step in &run.steps {
-        let findings = crate::render::report::findings_of(step, run);
+        let findings = flow_reports::wording::findings_of(step, run);
         match step.uses.as_deref() {
             Some(uses)
                 if step.status != Status::Skipped
@@ -76,15 +78,15 @@ pub(super) fn results(run: &flow_engine::Report, platform: &str, allow_partial: 
 }
 
 /// The steps that say how many nodes, NICs and pairs they tested.
-pub(super) fn covering(run: &flow_engine::Report) -> impl Iterator<Item = &StepReport> {
+pub(crate) fn covering(run: &flow_engine::Report) -> impl Iterator<Item = &StepReport> {
     run.steps
         .iter()
         .filter(|step| !step.outputs["coverage"].is_null())
 }
 
 /// What is printed: the old shape, and what only makes sense of a single run.
-pub(super) fn shown(report: &Report, run: &flow_engine::Report) -> Value {
-    let mut shown = json!(report);
+pub fn printed_json(results: &Results, run: &flow_engine::Report) -> Value {
+    let mut shown = json!(results.report);
     shown["run"] = json!(run.run);
     shown["coverage"] = json!(run.coverage);
     for step in covering(run) {

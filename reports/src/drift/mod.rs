@@ -1,15 +1,19 @@
 //! What moved between two runs, and whether that is a regression.
 
 mod direction;
+mod table;
 
 use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text::{count, some_of};
-use crate::{Check, Problem, RanOn, Report, Status, StepReport};
+use flow_engine::text::{count, some_of};
+use flow_engine::{
+    Changed, Check, Direction, Drift, Moved, Problem, RanOn, Report, Status, StepReport,
+};
+
+pub use self::table::{TITLES, cells};
 
 /// A step's path, a check's name, and which of the step's rows of that name it is.
 type Key<'a> = (&'a str, &'a str, usize);
@@ -35,72 +39,6 @@ struct Measurement {
     check: Check,
     /// The relative standard deviation over the rounds of a `repeat`; 0 without rounds.
     spread: f64,
-}
-
-/// How a run differs from an earlier one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Drift {
-    /// The earlier run's id.
-    pub baseline: String,
-    /// How many measurements both runs have.
-    pub compared: usize,
-    /// Those that moved beyond their noise, or that only one run has.
-    pub moved: Vec<Moved>,
-    /// What the two did not run on alike.
-    pub changed: Vec<Changed>,
-    /// How many fewer nodes the later run tested.
-    #[serde(default)]
-    pub fewer_nodes: usize,
-}
-
-/// One measurement that is not what it was.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Moved {
-    /// The step's path.
-    pub step: String,
-    /// The check's name.
-    pub name: String,
-    /// Which way it went.
-    pub direction: Direction,
-    /// The earlier row.
-    pub before: Option<Check>,
-    /// The later row.
-    pub after: Option<Check>,
-    /// The change, as a fraction of the earlier value.
-    pub change: Option<f64>,
-    /// The fraction that would have counted as noise.
-    pub noise: f64,
-}
-
-/// Which way a measurement went. Its limits tell which way is worse.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "snake_case")]
-pub enum Direction {
-    /// A regression.
-    Worse,
-    /// The later run did not measure it, or not as a number in the same unit.
-    Missing,
-    /// It moved, and nothing says which way is good.
-    Changed,
-    /// An improvement.
-    Better,
-    /// The earlier run did not measure it.
-    New,
-}
-
-/// One thing, such as the driver, that the two runs did not share.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Changed {
-    /// Such as `driver`.
-    pub what: String,
-    /// Its values in the earlier run.
-    pub before: Vec<String>,
-    /// Its values in the later run.
-    pub after: Vec<String>,
-    /// The nodes that are in both runs, and changed.
-    pub nodes: Vec<String>,
 }
 
 impl Baseline {
@@ -204,11 +142,26 @@ impl Measurement {
     }
 }
 
-impl Drift {
+/// A baseline, and the fraction by which a figure may change without counting as moved.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Comparison(pub Baseline, pub f64);
+
+impl flow_engine::Baseline for Comparison {
+    fn judge(&self, report: &Report) -> (Drift, Option<Problem>) {
+        let drift = self.0.compare(report, self.1);
+        let problem = Verdict(&drift).problem();
+        (drift, problem)
+    }
+}
+
+struct Verdict<'a>(&'a Drift);
+
+impl Verdict<'_> {
     /// What this means for a run that was given the earlier one as its baseline.
-    pub fn problem(&self) -> Option<Problem> {
+    fn problem(&self) -> Option<Problem> {
         let went = |direction| {
-            self.moved
+            self.0
+                .moved
                 .iter()
                 .filter(move |moved| moved.direction == direction)
                 .map(|moved| format!("{} of {}", moved.name, moved.step))
@@ -232,15 +185,15 @@ impl Drift {
                     some_of(went(Direction::Missing), 5)
                 ),
             ))
-        } else if self.fewer_nodes > 0 {
+        } else if self.0.fewer_nodes > 0 {
             Some(Problem::unsupported(
                 "baseline_not_measured",
                 format!(
                     "this run tested {} fewer than the baseline",
-                    count(self.fewer_nodes, "node")
+                    count(self.0.fewer_nodes, "node")
                 ),
             ))
-        } else if self.compared == 0 {
+        } else if self.0.compared == 0 {
             Some(Problem::unsupported(
                 "baseline_not_measured",
                 "this run measured nothing that the baseline has",
@@ -252,7 +205,7 @@ impl Drift {
 
     /// A warning about the numbers that could be regressions, for all that the baseline can tell.
     fn unjudged(&self) -> Option<Problem> {
-        let unjudged = self.moved.iter().filter_map(|moved| {
+        let unjudged = self.0.moved.iter().filter_map(|moved| {
             let is_number = moved.after.as_ref()?.value.is_number();
             let why = match moved.direction {
                 Direction::New if is_number => "the baseline lacks it",

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use flow_engine::StepReport;
 use flow_engine::text::shorten;
 
-use super::{Text, each};
-use crate::render::{elapsed, name_of, parent_of};
+use super::markup::{Text, each};
+use crate::wording::{elapsed, name_of, parent_of};
 
 const STEP: (f64, f64) = (128.0, 42.0);
 const GAP: (f64, f64) = (26.0, 10.0);

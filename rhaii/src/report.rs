@@ -7,36 +7,36 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 /// The version of what `flow` adds to the shape. The old plugin's reports have none.
-pub(super) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 1;
 
-pub(super) const GPU: &str = "gpu.check";
-pub(super) const NICS: &str = "rdma.check";
-pub(super) const PING: &str = "fabric.ping";
-pub(super) const TCP: &str = "fabric.tcp";
-pub(super) const RDMA: &str = "fabric.rdma";
-pub(super) const DEPS: &str = "cluster.deps";
+pub(crate) const GPU: &str = "gpu.check";
+pub(crate) const NICS: &str = "rdma.check";
+pub(crate) const PING: &str = "fabric.ping";
+pub(crate) const TCP: &str = "fabric.tcp";
+pub(crate) const RDMA: &str = "fabric.rdma";
+pub(crate) const DEPS: &str = "cluster.deps";
 
 /// A stored format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Report {
-    pub(super) flow: u32,
-    pub(super) platform: String,
-    pub(super) timestamp: String,
-    pub(super) simulated: bool,
-    pub(super) status: String,
-    pub(super) summary: Summary,
+pub(crate) struct Report {
+    pub(crate) flow: u32,
+    pub(crate) platform: String,
+    pub(crate) timestamp: String,
+    pub(crate) simulated: bool,
+    pub(crate) status: String,
+    pub(crate) summary: Summary,
     /// What was left out to fit a ConfigMap. The summary still counts it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) abridged: Option<String>,
+    pub(crate) abridged: Option<String>,
     #[serde(deserialize_with = "or_empty")]
-    pub(super) cluster_checks: Vec<Row>,
+    pub(crate) cluster_checks: Vec<Row>,
     #[serde(deserialize_with = "or_empty")]
-    pub(super) nodes: Vec<NodeReport>,
+    pub(crate) nodes: Vec<NodeReport>,
     #[serde(deserialize_with = "or_empty")]
-    pub(super) job_results: Vec<Row>,
+    pub(crate) job_results: Vec<Row>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) pingmesh: Option<Mesh>,
+    pub(crate) pingmesh: Option<Mesh>,
 }
 
 /// Go writes an empty list as `null`.
@@ -46,16 +46,16 @@ fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<V
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Summary {
-    pub(super) pass: usize,
-    pub(super) warn: usize,
-    pub(super) fail: usize,
-    pub(super) skip: usize,
+pub(crate) struct Summary {
+    pub(crate) pass: usize,
+    pub(crate) warn: usize,
+    pub(crate) fail: usize,
+    pub(crate) skip: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
-pub(super) enum Verdict {
+pub(crate) enum Verdict {
     Skip,
     Pass,
     Warn,
@@ -78,95 +78,95 @@ impl From<Status> for Verdict {
 /// One result: of the cluster, of a node or of a pair.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Row {
+pub(crate) struct Row {
     /// A node's name, or `client → server`.
     #[serde(skip_serializing_if = "String::is_empty")]
-    pub(super) node: String,
+    pub(crate) node: String,
     #[serde(skip_serializing_if = "String::is_empty")]
-    pub(super) category: String,
+    pub(crate) category: String,
     #[serde(skip_serializing_if = "String::is_empty")]
-    pub(super) name: String,
+    pub(crate) name: String,
     #[serde(skip_serializing_if = "String::is_empty")]
-    pub(super) job_name: String,
+    pub(crate) job_name: String,
     #[serde(skip_serializing_if = "String::is_empty")]
-    pub(super) role: String,
-    pub(super) status: Verdict,
+    pub(crate) role: String,
+    pub(crate) status: Verdict,
     /// For a `FAIL` that is no measured fault: `error`, `unsupported` or `blocked`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) unmeasured: Option<Status>,
-    pub(super) message: String,
+    pub(crate) unmeasured: Option<Status>,
+    pub(crate) message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) remediation: Option<String>,
+    pub(crate) remediation: Option<String>,
     #[serde(skip_serializing_if = "Value::is_null")]
-    pub(super) details: Value,
+    pub(crate) details: Value,
     /// The step type that measured it.
-    pub(super) step: String,
-    pub(super) timestamp: String,
+    pub(crate) step: String,
+    pub(crate) timestamp: String,
     /// Its age in seconds, at the report's own `timestamp`.
-    pub(super) age_s: i64,
+    pub(crate) age_s: i64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct NodeReport {
-    pub(super) node: String,
-    pub(super) timestamp: String,
-    pub(super) status: Verdict,
+pub(crate) struct NodeReport {
+    pub(crate) node: String,
+    pub(crate) timestamp: String,
+    pub(crate) status: Verdict,
     #[serde(deserialize_with = "or_empty")]
-    pub(super) results: Vec<Row>,
+    pub(crate) results: Vec<Row>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Mesh {
-    pub(super) summary: BTreeMap<String, Class>,
+pub(crate) struct Mesh {
+    pub(crate) summary: BTreeMap<String, Class>,
     #[serde(deserialize_with = "or_empty")]
-    pub(super) matrix: Vec<Cell>,
+    pub(crate) matrix: Vec<Cell>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Class {
-    pub(super) status: Verdict,
-    pub(super) passed: u64,
-    pub(super) total: u64,
-    pub(super) message: String,
+pub(crate) struct Class {
+    pub(crate) status: Verdict,
+    pub(crate) passed: u64,
+    pub(crate) total: u64,
+    pub(crate) message: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Cell {
-    pub(super) node_a: String,
-    pub(super) node_b: String,
-    pub(super) rail: Tally,
-    pub(super) xrail: Tally,
-    pub(super) all: Tally,
+pub(crate) struct Cell {
+    pub(crate) node_a: String,
+    pub(crate) node_b: String,
+    pub(crate) rail: Tally,
+    pub(crate) xrail: Tally,
+    pub(crate) all: Tally,
     /// What a ping that failed between these two counts as.
-    pub(super) status: Verdict,
-    pub(super) timestamp: String,
-    pub(super) age_s: i64,
+    pub(crate) status: Verdict,
+    pub(crate) timestamp: String,
+    pub(crate) age_s: i64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Tally {
-    pub(super) passed: u64,
-    pub(super) total: u64,
+pub(crate) struct Tally {
+    pub(crate) passed: u64,
+    pub(crate) total: u64,
 }
 
 /// What one run found.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Results {
-    pub(super) report: Report,
+pub struct Results {
+    pub(crate) report: Report,
     /// The step types that ran, each with the nodes that it was given.
-    pub(super) tested: BTreeMap<String, BTreeSet<String>>,
+    pub(crate) tested: BTreeMap<String, BTreeSet<String>>,
     /// The pings that failed.
-    pub(super) failures: Vec<Value>,
+    pub(crate) failures: Vec<Value>,
 }
 
 impl Results {
     /// Whether `step` has just tested one of these nodes.
-    pub(super) fn retested<'a>(
+    pub(crate) fn retested<'a>(
         &self,
         step: &str,
         nodes: impl IntoIterator<Item = &'a str>,
@@ -178,14 +178,14 @@ impl Results {
 }
 
 impl Report {
-    pub(super) fn rows(&self) -> impl Iterator<Item = &Row> {
+    pub(crate) fn rows(&self) -> impl Iterator<Item = &Row> {
         self.cluster_checks
             .iter()
             .chain(self.nodes.iter().flat_map(|node| &node.results))
             .chain(&self.job_results)
     }
 
-    pub(super) fn rows_mut(&mut self) -> impl Iterator<Item = &mut Row> {
+    pub(crate) fn rows_mut(&mut self) -> impl Iterator<Item = &mut Row> {
         self.cluster_checks
             .iter_mut()
             .chain(self.nodes.iter_mut().flat_map(|node| &mut node.results))
@@ -193,7 +193,7 @@ impl Report {
     }
 
     /// Gives the results of the old plugin the step and the time that its report leaves out.
-    pub(super) fn adopt(&mut self) {
+    pub(crate) fn adopt(&mut self) {
         for node in &mut self.nodes {
             for row in node
                 .results
@@ -227,22 +227,22 @@ impl Report {
         }
     }
 
-    /// Replaces what `new` has measured again, and nothing else. `is_whole` says that the run was
+    /// Replaces what `new` has measured again, and nothing else. `on_all_nodes` says that the run was
     /// on all nodes: only such a run can clear a switch, or tell that a node has left the cluster.
-    pub(super) fn merge(&mut self, new: &Results, is_whole: bool) {
+    pub(crate) fn merge(&mut self, new: &Results, on_all_nodes: bool) {
         let present: BTreeSet<&str> = new
             .report
             .nodes
             .iter()
             .map(|node| node.node.as_str())
             .collect();
-        let has_left = |node: &str| is_whole && !present.is_empty() && !present.contains(node);
+        let has_left = |node: &str| on_all_nodes && !present.is_empty() && !present.contains(node);
         let is_stale = |step: &str, nodes: &[&str]| {
             new.retested(step, nodes.iter().copied()) || nodes.iter().any(|node| has_left(node))
         };
 
         self.cluster_checks.retain(|row| {
-            !new.tested.contains_key(&row.step) || (row.category == "fabric" && !is_whole)
+            !new.tested.contains_key(&row.step) || (row.category == "fabric" && !on_all_nodes)
         });
         self.cluster_checks.retain(|old| {
             new.report
@@ -298,7 +298,7 @@ impl Report {
     }
 
     /// Works out all that follows from the results: ages, sums and the status.
-    pub(super) fn recount(&mut self) {
+    pub(crate) fn recount(&mut self) {
         let second = |time: &str| {
             time.parse::<jiff::Timestamp>()
                 .map(jiff::Timestamp::as_second)

@@ -1,35 +1,84 @@
-//! The plugin's tables: the GPU-NIC topology, and the results.
+//! The contents of the plugin's tables: the GPU-NIC topology, and the results.
 
-use anstyle::Style;
 use flow_engine::Status;
 use flow_engine::text::{count, printable, some_of};
 use flow_kube_client::Json;
+use flow_reports::wording::coverage_line;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::convert::covering;
-use super::report::{Report, Row, Summary, Verdict};
-use crate::render::report::coverage_line;
-use crate::render::{Table, paint, style_of};
+use crate::convert::covering;
+use crate::report::{Report, Results, Row, Summary, Verdict};
 
-/// With more nodes than this, those that are alike share their lines.
+/// With more nodes than this, nodes with the same results share their lines.
 const FEW: usize = 16;
 
-pub(super) fn text(report: &Report, run: &flow_engine::Report) -> String {
+/// What the plugin prints for a person, before it is laid out.
+pub struct Tables {
+    /// The platform, as the old plugin names it.
+    pub platform: String,
+    /// One row for each GPU and its NIC, under [`Tables::TOPOLOGY_TITLES`].
+    pub topology: Vec<Vec<String>>,
+    /// One line for each result.
+    pub results: Vec<ResultLine>,
+    /// The lines below the tables: coverage, bad nodes, leftovers and the summary.
+    pub notes: Vec<String>,
+    /// `READY`, `READY (with warnings)` or `NOT READY`.
+    pub status: String,
+}
+
+/// One line of the table of results.
+pub struct ResultLine {
+    /// The category, such as `gpu_hardware`.
+    pub group: String,
+    /// The result's name.
+    pub check: String,
+    /// A node, a pair, a number of nodes, or `-` for the whole cluster.
+    pub node: String,
+    /// The status that gives the line its colour.
+    pub status: Status,
+    /// `PASS`, `WARN`, `FAIL` or `SKIP`.
+    pub verdict: &'static str,
+    /// What was found.
+    pub message: String,
+    /// What to do about it.
+    pub fix: Option<String>,
+}
+
+impl Tables {
+    /// The titles of the topology's columns.
+    pub const TOPOLOGY_TITLES: [&str; 8] = [
+        "NODE",
+        "GPU",
+        "GPU NUMA",
+        "NIC",
+        "NIC NUMA",
+        "PCIE HOPS",
+        "LOOPBACK Gb/s",
+        "PAIRED BY",
+    ];
+
+    /// The tables for the `results` of `run`.
+    pub fn of(results: &Results, run: &flow_engine::Report) -> Self {
+        let report = &results.report;
+        Self {
+            platform: report.platform.clone(),
+            topology: topology(report),
+            results: result_lines(report),
+            notes: notes(report, run),
+            status: report.status.clone(),
+        }
+    }
+}
+
+fn notes(report: &Report, run: &flow_engine::Report) -> Vec<String> {
     let Summary {
         pass,
         warn,
         fail,
         skip,
     } = report.summary;
-    let simulated = if report.simulated {
-        " (SIMULATED: no hardware was tested)"
-    } else {
-        ""
-    };
-    let mut lines = vec![format!("Platform: {}\n", report.platform)];
-    lines.extend(topology(report));
-    lines.push(results(report));
+    let mut lines = Vec::new();
     let share = |step: &flow_engine::StepReport| {
         let coverage = &step.outputs["coverage"];
         let of = |what: &str| {
@@ -80,15 +129,10 @@ pub(super) fn text(report: &Report, run: &flow_engine::Report) -> String {
     lines.push(format!(
         "Summary: {pass} PASS, {warn} WARN, {fail} FAIL, {skip} SKIP"
     ));
-    lines.push(format!(
-        "Status: {}{simulated}, run {}\n",
-        paint(style_of(run.status), &report.status),
-        run.run
-    ));
-    lines.join("\n")
+    lines
 }
 
-fn topology(report: &Report) -> Option<String> {
+fn topology(report: &Report) -> Vec<Vec<String>> {
     let shown = |value: &Value| match value {
         Value::Null => "-".to_owned(),
         Value::String(text) => text.clone(),
@@ -121,27 +165,17 @@ fn topology(report: &Report) -> Option<String> {
             .or_default()
             .push(&row.node);
     }
-    let mut table = Table::headed([
-        "NODE",
-        "GPU",
-        "GPU NUMA",
-        "NIC",
-        "NIC NUMA",
-        "PCIE HOPS",
-        "LOOPBACK Gb/s",
-        "PAIRED BY",
-    ]);
-    for ((_, lines), nodes) in &alike {
+    let mut rows = Vec::new();
+    for ((_, lines), nodes) in alike {
         let nodes = some_of(nodes, 1);
-        for line in lines {
-            table.row([&nodes].into_iter().chain(line).map(String::as_str));
-        }
+        let row = |line: Vec<String>| [nodes.clone()].into_iter().chain(line).collect();
+        rows.extend(lines.into_iter().map(row));
     }
-    (!alike.is_empty()).then(|| format!("GPU-NIC topology\n{table}"))
+    rows
 }
 
-fn results(report: &Report) -> String {
-    let mut table = Table::headed(["GROUP", "CHECK", "NODE", "STATUS", "MESSAGE"]);
+fn result_lines(report: &Report) -> Vec<ResultLine> {
+    let mut lines = Vec::new();
     let mut line = |(group, check): (&str, &str),
                     node: &str,
                     verdict: Verdict,
@@ -153,17 +187,15 @@ fn results(report: &Report) -> String {
             Verdict::Warn => (Status::Warn, "WARN"),
             Verdict::Fail => (Status::Fail, "FAIL"),
         };
-        let plain = Style::new();
-        table.styled_row([
-            (plain, group),
-            (plain, check),
-            (plain, if node.is_empty() { "-" } else { node }),
-            (style_of(status), word),
-            (plain, message),
-        ]);
-        if let Some(fix) = fix {
-            table.row(["", "", "", "", &format!("Fix: {fix}")]);
-        }
+        lines.push(ResultLine {
+            group: group.to_owned(),
+            check: check.to_owned(),
+            node: if node.is_empty() { "-" } else { node }.to_owned(),
+            status,
+            verdict: word,
+            message: message.to_owned(),
+            fix: fix.cloned(),
+        });
     };
     let is_folded = |row: &&Row| {
         report.nodes.len() > FEW && row.status == Verdict::Pass && !row.node.is_empty()
@@ -206,7 +238,7 @@ fn results(report: &Report) -> String {
             None,
         );
     }
-    table.to_string()
+    lines
 }
 
 fn title(row: &Row) -> (&str, &str) {

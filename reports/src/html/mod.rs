@@ -3,43 +3,18 @@
 mod curve;
 mod dag;
 mod grid;
+mod markup;
 
-use std::fmt::{self, Display};
-
-use flow_engine::text::{printable, some_of};
+use flow_engine::text::some_of;
 use flow_engine::{Finding, Plot, Report, Status, StepReport};
 
-use crate::render::attempts::{Retried, retried};
-use crate::render::report::{coverage_line, problem_steps, verdict_word};
-use crate::render::{drift, elapsed};
+use self::markup::{Text, each, table};
+use crate::attempts::{Retried, retried};
+use crate::drift;
+use crate::wording::elapsed;
+use crate::wording::{coverage_line, problem_steps, verdict_word};
 
-/// Text from anywhere, which shows as itself in an element or a quoted attribute.
-struct Text<'a>(&'a str);
-
-impl Display for Text<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        printable(self.0).chars().try_for_each(|c| match c {
-            '&' => f.write_str("&amp;"),
-            '<' => f.write_str("&lt;"),
-            '>' => f.write_str("&gt;"),
-            '"' => f.write_str("&quot;"),
-            '\'' => f.write_str("&#39;"),
-            _ => write!(f, "{c}"),
-        })
-    }
-}
-
-/// Joins pieces of markup.
-fn each<T>(items: impl IntoIterator<Item = T>, markup: impl FnMut(T) -> String) -> String {
-    items.into_iter().map(markup).collect()
-}
-
-/// A small count as a coordinate.
-fn float(count: usize) -> f64 {
-    f64::from(u32::try_from(count).unwrap_or(u32::MAX))
-}
-
-pub(super) fn page(report: &Report) -> String {
+pub(crate) fn page(report: &Report) -> String {
     let sections = [
         ("Problems", each(problem_steps(report), problem)),
         ("Findings", each(&report.findings, finding)),
@@ -224,17 +199,4 @@ fn ran_on(report: &Report) -> String {
         })
     });
     table(["What", "Value", "Nodes"], rows)
-}
-
-/// The cells are markup already. No rows give no table.
-fn table<const N: usize>(titles: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows = each(rows, |row| format!("<tr><td>{}</tr>\n", row.join("<td>")));
-    if rows.is_empty() {
-        rows
-    } else {
-        format!(
-            "<div class=\"wide\"><table><tr><th>{}</tr>\n{rows}</table></div>",
-            titles.join("<th>")
-        )
-    }
 }

@@ -5,8 +5,8 @@ use std::fmt::Write;
 use flow_engine::{Exit, Report};
 use indexmap::IndexMap;
 
-use super::stale::UNFINISHED;
-use crate::render::attempts::retried;
+use crate::attempts::retried;
+use crate::wording::UNFINISHED;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -37,7 +37,7 @@ impl Gauges {
     }
 }
 
-pub(super) fn metrics(report: &Report, strict: bool) -> String {
+pub(crate) fn metrics(report: &Report, strict: bool) -> String {
     let flag = |set: bool| f64::from(u8::from(set));
     let number = |count: usize| f64::from(u32::try_from(count).unwrap_or(u32::MAX));
     let began = report

@@ -14,33 +14,33 @@ const SLURM_VARIABLES: [&str; 3] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CL
 /// What a later command must be given to reach the same cluster, whatever the defaults are by then.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Aim {
+pub(crate) struct Destination {
     /// Flags of `flow run` by name. They take the place of those that the user gave.
-    pub(super) flags: Map<String, Value>,
+    flags: Map<String, Value>,
     /// Environment variables.
-    pub(super) variables: IndexMap<String, String>,
+    variables: IndexMap<String, String>,
     /// On Kubernetes, the API server's URL.
     server: Option<String>,
 }
 
-impl Aim {
+impl Destination {
     /// `named` is the target of `flow.toml` that the run uses. It touches no cluster.
     pub(crate) fn of(site: &Site, named: Option<&str>) -> Self {
         let target = site.0.target();
-        let mut aim = Self::default();
-        let mut flag = |name: &str, value: Value| aim.flags.insert(name.to_owned(), value);
+        let mut destination = Self::default();
+        let mut flag = |name: &str, value: Value| destination.flags.insert(name.to_owned(), value);
         flag("target", named.into());
         flag("namespace", target.namespace.clone().into());
         flag("registry", target.registry.clone().into());
         if site.is_rehearsal() {
-            return aim;
+            return destination;
         }
         if let Some(host) = &target.ssh {
             flag("ssh", host.as_str().into());
         } else if target.is_slurm() {
             flag("slurm", true.into());
             let set = |name: &str| Some((name.to_owned(), std::env::var(name).ok()?));
-            aim.variables = SLURM_VARIABLES.into_iter().filter_map(set).collect();
+            destination.variables = SLURM_VARIABLES.into_iter().filter_map(set).collect();
         } else if let Ok(found) =
             Connection::find(target.kubeconfig.as_deref(), target.context.as_deref())
         {
@@ -56,21 +56,26 @@ impl Aim {
             match files.as_slice() {
                 [] => {}
                 [file] => drop(flag("kubeconfig", file.as_str().into())),
-                _ => aim.variables = [("KUBECONFIG".to_owned(), files.join(":"))].into(),
+                _ => destination.variables = [("KUBECONFIG".to_owned(), files.join(":"))].into(),
             }
-            aim.server = Some(endpoint.server.clone());
+            destination.server = Some(endpoint.server.clone());
         }
-        aim
+        destination
     }
 
     /// Refuses to go on with a run on another cluster than the one that it began on.
     pub(crate) fn require_same(&self, site: &Site) -> Result<(), Diagnostic> {
         let now = Self::of(site, None);
-        let settings = |aim: &Self| {
+        let settings = |destination: &Self| {
             let slurm = SLURM_VARIABLES
                 .into_iter()
-                .filter_map(|name| Some(format!("{name}={}", aim.variables.get(name)?)));
-            aim.server.iter().cloned().chain(slurm).collect::<Vec<_>>()
+                .filter_map(|name| Some(format!("{name}={}", destination.variables.get(name)?)));
+            destination
+                .server
+                .iter()
+                .cloned()
+                .chain(slurm)
+                .collect::<Vec<_>>()
         };
         let (then, now) = (settings(self), settings(&now));
         // A run that an earlier release stored says nothing of its cluster.

@@ -1,0 +1,19 @@
+//! Everything that is made from a run's finished report: files for people and for other programs,
+//! the comparison with an earlier run, and the command that tests the faulty nodes again.
+//!
+//! It prints nothing and reaches no cluster.
+
+pub mod attempts;
+pub mod bundle;
+pub mod drift;
+mod files;
+mod html;
+mod junit;
+mod markdown;
+mod placeholder;
+mod prometheus;
+pub mod retest;
+pub mod wording;
+
+pub use self::files::ReportFiles;
+pub use self::placeholder::Placeholders;
