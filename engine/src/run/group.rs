@@ -91,7 +91,7 @@ impl Values for Scope<'_> {
             Variable::Item => self.around.item.map(Cow::Borrowed),
             Variable::Outputs => self.outputs.map(Cow::Borrowed),
             Variable::RunId => Some(Cow::Owned(self.around.runner.shared.folder.id().into())),
-            Variable::Roster => None,
+            Variable::Roster => Some(Cow::Owned(self.around.known.as_value())),
             Variable::Step(name, field) => {
                 self.frame
                     .named(name)

@@ -3,6 +3,7 @@
 //! Steps that run side by side do not see each other, so a step is given the same nodes however
 //! the run was timed, and again after `flow resume`.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use indexmap::IndexSet;
@@ -179,12 +180,19 @@ impl Known {
             bad,
             unproven,
         } = self.roster();
+        let mut suspected = BTreeMap::<&str, IndexSet<&String>>::new();
+        for node in unproven.iter().filter(|node| verdicts.can_take(node, Load::Job)) {
+            for topic in verdicts.suspicions(node).filter(|topic| *topic != DEFERRED) {
+                suspected.entry(topic).or_default().insert(node);
+            }
+        }
         json!({
             "good": good,
             "bad": bad,
             "unproven": unproven,
             "remaining": records(&|_| true),
             "suspects": records(&|node| verdicts.suspicions(node).any(|topic| topic != DEFERRED)),
+            "suspected": suspected,
             "lists": {
                 "good": good,
                 "bad": bad,

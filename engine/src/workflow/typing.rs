@@ -48,7 +48,8 @@ fn roster() -> Type {
     let joined = fields(&["good_list", "bad_list", "exclude_list"], Type::Text);
     let lists = ("lists".to_owned(), Type::record(names().chain(joined)));
     let nodes = fields(&["remaining", "suspects"], Type::list(Type::Any));
-    Type::record(names().chain(nodes).chain([lists]))
+    let suspected = ("suspected".to_owned(), Type::map(Type::list(Type::Text)));
+    Type::record(names().chain(nodes).chain([suspected, lists]))
 }
 
 #[derive(Clone, Copy)]
