@@ -181,7 +181,10 @@ impl Known {
             unproven,
         } = self.roster();
         let mut suspected = BTreeMap::<&str, IndexSet<&String>>::new();
-        for node in unproven.iter().filter(|node| verdicts.can_take(node, Load::Job)) {
+        for node in unproven
+            .iter()
+            .filter(|node| verdicts.can_take(node, Load::Job))
+        {
             for topic in verdicts.suspicions(node).filter(|topic| *topic != DEFERRED) {
                 suspected.entry(topic).or_default().insert(node);
             }
