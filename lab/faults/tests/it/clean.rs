@@ -11,6 +11,7 @@ use crate::slurm::{self, Desk};
 use crate::{cases, side_by_side};
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn it_works_from_labels_and_tokens() {
     let _calm = calm();
     side_by_side(&cases![

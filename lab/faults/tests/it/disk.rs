@@ -41,6 +41,7 @@ fn run_on(mount_options: &str) -> (Seat, Ran) {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_read_only_disk_starts_nothing() {
     let _calm = calm();
     let (seat, ran) = run_on("ro");
@@ -57,6 +58,7 @@ fn a_read_only_disk_starts_nothing() {
 
 /// A page more each time, so that the disk fills at every stage of the run.
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_disk_that_fills_stops_the_run_before_it_makes_what_it_cannot_record() {
     const AT_ONCE: usize = 6;
     let _calm = calm();

@@ -12,6 +12,8 @@ use crate::seat::{CLUSTER, Pair, Seat, UNDISTURBED, calm, is_launcher_log, kubec
 use crate::{cases, side_by_side, verdict};
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn what_is_lost_in_mid_run_is_a_named_error_and_neighbours_do_not_collide() {
     let _calm = calm();
     side_by_side(&cases![
@@ -132,6 +134,8 @@ fn two_runs_share_a_namespace() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_run_outlives_a_restart_of_the_api_server() {
     /// Well within the time for which `flow` keeps asking.
     const BRIEF: Duration = Duration::from_secs(35);

@@ -10,6 +10,7 @@ use crate::seat::{Pair, SHORT_LEASE, Seat, UNDISTURBED, calm, is_launcher_log};
 use crate::{cases, side_by_side, verdict};
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn each_fault_ends_in_the_right_verdict_or_a_named_error() {
     let _calm = calm();
     side_by_side(&cases![

@@ -28,6 +28,7 @@ spec:
 ";
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn objects_are_created_awaited_and_removed() {
     let lab = Lab::new(H100_PAIR);
     lab.write("job.yaml", &JOB.replace("SECONDS", "'1'"));
@@ -54,6 +55,7 @@ fn objects_are_created_awaited_and_removed() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn someone_elses_object_is_neither_changed_nor_removed() {
     let lab = Lab::new(H100_PAIR);
     lab.kubectl(&["create", "configmap", "theirs", "--from-literal=a=b"]);
@@ -68,6 +70,7 @@ fn someone_elses_object_is_neither_changed_nor_removed() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn mistakes_are_named() {
     let lab = Lab::new(H100_PAIR);
     apply(
@@ -86,6 +89,7 @@ fn mistakes_are_named() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_cluster_wide_object_needs_consent_and_is_removed_too() {
     let lab = Lab::new(H100_PAIR);
     let manifest = "manifest: {apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: applied}, value: 7}";
@@ -135,6 +139,7 @@ steps:
 const SETTINGS: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}";
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_run_whose_objects_were_taken_does_not_pass() {
     let lab = Lab::new(H100_PAIR);
     let again = "  again: {after: held, uses: k8s.apply, with: {file: m.yaml}}";
@@ -194,6 +199,7 @@ spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
 ";
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_stateful_sets_new_claims_go_with_its_group_or_the_lease_and_an_older_one_stays() {
     let lab = Lab::new(H100_PAIR);
     let older = DATABASE
@@ -226,6 +232,7 @@ fn a_stateful_sets_new_claims_go_with_its_group_or_the_lease_and_an_older_one_st
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn the_anchor_is_admitted_by_a_default_queue_and_still_expires() {
     let kueue = "kueue: {queues: [default], flavors: [{name: plain, quota: {cpu: 1}}]}";
     let lab = Lab::new(&format!("{H100_PAIR}{kueue}\n"));

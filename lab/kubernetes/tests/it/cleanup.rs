@@ -14,6 +14,7 @@ fn hanging(arguments: &[&str]) -> (Lab, Running) {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn ctrl_c_removes_everything() {
     let (lab, running) = hanging(&[]);
     running.signal(Signal::INT);
@@ -22,6 +23,7 @@ fn ctrl_c_removes_everything() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_timeout_removes_everything() {
     let lab = Lab::new(&with_fault(H100_PAIR, "hang"));
     lab.write(
@@ -37,6 +39,7 @@ fn a_timeout_removes_everything() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn the_lease_is_renewed_while_flow_lives_and_frees_the_gpus_when_it_is_killed() {
     let (lab, running) = hanging(&["--lease", "8s"]);
     let deadline = || {
@@ -54,6 +57,7 @@ fn the_lease_is_renewed_while_flow_lives_and_frees_the_gpus_when_it_is_killed() 
 /// The expired anchor is deleted in the foreground, and Trainer's webhook denies the garbage
 /// collector's update of any TrainJob whose runtime went first.
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn an_expired_run_leaves_no_trainjob_behind_trainers_webhook() {
     let (lab, running) = hanging(&[]);
     let trainjob = lab.kubectl(&["get", "trainjobs", "-o", "name"]);
@@ -80,6 +84,7 @@ fn an_expired_run_leaves_no_trainjob_behind_trainers_webhook() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_later_process_cleans_up_from_the_journal_alone() {
     let (lab, running) = hanging(&[]);
     drop(running);
@@ -91,6 +96,7 @@ fn a_later_process_cleans_up_from_the_journal_alone() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn resume_attaches_to_the_live_job() {
     let (lab, running) = hanging(&[]);
     let pods = || lab.kubectl(&["get", "pods", "-o", "jsonpath={..metadata.uid}"]);
@@ -105,6 +111,7 @@ fn resume_attaches_to_the_live_job() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn keep_holds_objects_for_a_day_or_until_clean() {
     let lab = Lab::new(GB200_PAIR);
     assert_eq!(
@@ -123,6 +130,7 @@ fn keep_holds_objects_for_a_day_or_until_clean() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn what_is_deleted_under_a_run_ends_it_with_the_cause() {
     let launcher = "jobset.sigs.k8s.io/replicatedjob-name=launcher";
     let worker = "jobset.sigs.k8s.io/replicatedjob-name=node";
@@ -155,6 +163,7 @@ fn what_is_deleted_under_a_run_ends_it_with_the_cause() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_finalizer_that_is_never_lifted_is_reported_and_not_stripped() {
     let lab = Lab::new(H100_PAIR);
     let held =

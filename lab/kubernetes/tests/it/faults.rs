@@ -11,6 +11,7 @@ fn run(fault: &str, arguments: &[&str]) -> Ran {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn nvreg_unset_blocks_only_the_network_leg() {
     let ran = run("nvreg_unset", &[]);
     ran.exited(1).because("net/nvreg", "nvreg_unset", "gb200-1");
@@ -24,6 +25,7 @@ fn nvreg_unset_blocks_only_the_network_leg() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn nvreg_unreadable() {
     run("nvreg_unreadable", &["--only", "net"])
         .exited(4)
@@ -31,6 +33,7 @@ fn nvreg_unreadable() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn socket_fallback() {
     run("socket_fallback", &["--only", "net"])
         .exited(1)
@@ -38,6 +41,7 @@ fn socket_fallback() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn imex_down() {
     run("imex_down", &["--only", "nvls"])
         .exited(1)
@@ -45,6 +49,7 @@ fn imex_down() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn wrong_results() {
     run("wrong_results", &["--only", "nvls"]).exited(1).because(
         "nvls/verify",
@@ -54,6 +59,7 @@ fn wrong_results() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn image_pull() {
     run("image_pull", &["--only", "nvls"]).exited(4).because(
         "nvls/launch",
@@ -63,6 +69,7 @@ fn image_pull() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn unschedulable() {
     run("unschedulable", &["--only", "net"]).exited(4).because(
         "net/launch",
@@ -72,6 +79,7 @@ fn unschedulable() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn hang() {
     let lab = Lab::new(&with_fault(GB200_PAIR, "hang"));
     let text = std::fs::read_to_string(playbook("gb200-eks")).unwrap();
@@ -87,6 +95,7 @@ fn hang() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn cordoned_and_busy_nodes_are_listed_and_the_others_tested() {
     let faults = "faults: [{kind: cordoned, node: gb200-0}, {kind: busy, node: gb200-2}]";
     let lab = Lab::new(&format!(
@@ -112,6 +121,7 @@ fn cordoned_and_busy_nodes_are_listed_and_the_others_tested() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_claim_template_that_does_not_exist_is_named() {
     let lab = Lab::new(GB200_PAIR);
     let text = std::fs::read_to_string(playbook("gb200-eks")).unwrap();

@@ -48,6 +48,7 @@ fn assert_two_hosts(ranks: &Ranks, per_host: usize) {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn gb200_eks_passes_with_its_mpi_jobs_started_under_the_efa_image() {
     let lab = lab_with_real_mpi(GB200_PAIR);
     let ran = lab.run(&[&playbook("gb200-eks")]);
@@ -62,6 +63,7 @@ fn gb200_eks_passes_with_its_mpi_jobs_started_under_the_efa_image() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn an_include_beside_the_images_exclude_aborts_mpi_unless_the_pods_script_settles_it() {
     let lab = lab_with_real_mpi(GB200_PAIR);
     let (runtime, unset) = (
@@ -96,6 +98,7 @@ fn an_include_beside_the_images_exclude_aborts_mpi_unless_the_pods_script_settle
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn both_workloads_start_one_rank_for_each_gpu_with_their_environment_intact() {
     let lab = lab_with_real_mpi(H100_PAIR);
     let setup = "runtime: 1\nsetup: export NCCL_FROM_SETUP=yes";
@@ -179,6 +182,7 @@ fn start(job: &Value) -> Result<Ranks, Recording> {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn every_shipped_runtime_starts_with_only_what_its_image_holds() {
     let lab = Lab::new(H100_PAIR);
     let mut started = BTreeSet::new();
@@ -231,6 +235,7 @@ fn every_shipped_runtime_starts_with_only_what_its_image_holds() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_runtime_that_calls_what_its_image_lacks_does_not_start() {
     let lab = Lab::new(H100_PAIR);
     for (old, new, complaint) in [

@@ -16,6 +16,7 @@ fn serving(log: &str) -> Options {
 const P5_LOG: &str = "field/nccl/efa-p5-nvls-comm.log";
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn gb200_eks_proves_both_fabrics_beside_h100_nodes() {
     let lab = Lab::new(
         "nodes: [{name: gb200, count: 2, type: p6e-gb200.36xlarge}, {name: h100, count: 3, type: p5.48xlarge}]",
@@ -44,6 +45,7 @@ fn gb200_eks_proves_both_fabrics_beside_h100_nodes() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn each_nvlink_clique_gets_its_own_job_pinned_by_name() {
     let lab = Lab::new(
         "nodes: [{name: gb200, count: 4, type: p6e-gb200.36xlarge, nodes_per_clique: 2, labels: {kubernetes.io/hostname: null}}]",
@@ -63,6 +65,7 @@ fn each_nvlink_clique_gets_its_own_job_pinned_by_name() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn h100_eks_passes_on_a_real_log_and_stores_every_byte_through_cut_streams() {
     for log_fault in [LogFault::None, LogFault::Cut] {
         let lab = Lab::with(
@@ -90,6 +93,7 @@ fn h100_eks_passes_on_a_real_log_and_stores_every_byte_through_cut_streams() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_kubelet_that_cannot_follow_a_log_is_asked_again() {
     let lab = Lab::with(
         H100_PAIR,
@@ -102,6 +106,7 @@ fn a_kubelet_that_cannot_follow_a_log_is_asked_again() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_log_with_a_hole_does_not_pass() {
     let lab = Lab::with(
         H100_PAIR,
@@ -116,6 +121,7 @@ fn a_log_with_a_hole_does_not_pass() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_good_log_does_not_excuse_a_failed_launcher() {
     let mut options = serving(P5_LOG);
     options.recording.as_mut().unwrap().code = 1;
@@ -125,6 +131,7 @@ fn a_good_log_does_not_excuse_a_failed_launcher() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_fast_real_log_that_proves_no_transport_passes_neither_leg() {
     let ran = Lab::with(GB200_PAIR, serving("field/nccl/gb200-two-nodes-tail.log"))
         .run(&[&playbook("gb200-eks")]);
@@ -138,6 +145,7 @@ fn a_fast_real_log_that_proves_no_transport_passes_neither_leg() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn other_platforms_pass() {
     for (name, hardware, verified) in [
         ("b200", "BM.GPU.B200.8", "net/verify"),
@@ -155,6 +163,7 @@ fn other_platforms_pass() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn without_crds_a_plain_job_runs_and_the_steps_that_need_them_say_so() {
     let lab = Lab::with(
         GB200_PAIR,
@@ -186,6 +195,7 @@ fn without_crds_a_plain_job_runs_and_the_steps_that_need_them_say_so() {
 
 /// A CRD takes any pod template, so each is also tried as a pod.
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn every_planned_manifest_passes_strict_validation() {
     let lab = Lab::new(H100_PAIR);
     let target = "[targets.full]\ntolerations = [{key = 'dedicated', operator = 'Exists'}]\nqueue = 'gpus'\n\

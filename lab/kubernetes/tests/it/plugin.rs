@@ -69,6 +69,7 @@ fn steps_by_node(report: &Value) -> Vec<String> {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn all_passes_and_leaves_nothing() {
     let ran = Lab::new(FOUR).run(&["all"]);
     assert_eq!(
@@ -82,6 +83,7 @@ fn all_passes_and_leaves_nothing() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_slow_nic_is_named_and_a_lost_node_is_no_pass() {
     let lab = Lab::new(&format!(
         "{FOUR}faults: [{{kind: slow_nic, node: n-1, device: mlx5_3, factor: 0.5}}]\n"
@@ -103,6 +105,7 @@ fn a_slow_nic_is_named_and_a_lost_node_is_no_pass() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn runs_at_once_lose_nothing_and_a_retest_replaces_only_its_own() {
     let lab = Lab::new(FOUR);
     let runs = [
@@ -139,6 +142,7 @@ fn runs_at_once_lose_nothing_and_a_retest_replaces_only_its_own() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_thousand_nodes_results_fit_the_real_limit() {
     let lab = Lab::new(FOUR);
     let mut report = plugin(&lab, "rdma-bandwidth").exited(0).json.clone();
@@ -200,6 +204,7 @@ fn a_thousand_nodes_results_fit_the_real_limit() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn failed_pings_are_stored_until_a_retest_passes() {
     let lab = Lab::new(&format!(
         "{FOUR}fabric: {{layout: rail, rail_only: true}}\n"
@@ -218,6 +223,7 @@ fn failed_pings_are_stored_until_a_retest_passes() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn openshift_gets_its_scc_and_clean_removes_what_debug_kept() {
     let lab = Lab::new(FOUR);
     lab.kubectl(&["label", "node", "n-0", "node.openshift.io/os_id=rhcos"]);
@@ -248,6 +254,7 @@ fn openshift_gets_its_scc_and_clean_removes_what_debug_kept() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn no_gpu_nodes_and_missing_crds_are_not_ready() {
     let lab = Lab::new(FOUR);
     lab.run(&["deps", "--set", "preset=rhaii"])
@@ -260,6 +267,7 @@ fn no_gpu_nodes_and_missing_crds_are_not_ready() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_drain_evicts_and_its_inverse_frees_only_what_flow_still_holds() {
     let lab = Lab::new(FOUR);
     let spec = json!({"nodeName": "n-0", "restartPolicy": "Never", "containers": [{"name": "main", "image": "training"}]});

@@ -35,6 +35,7 @@ fn await_empty(lab: &Lab) {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn with_the_printed_roles_both_legs_get_their_nodes_flavor_of_a_topology_aware_queue() {
     let lab = queued(GB200_PAIR, &format!("topology_aware: true, {MAPPING}"));
     let [flag, config] = as_account(&lab, &["gb200-eks"], &[]);
@@ -46,6 +47,7 @@ fn with_the_printed_roles_both_legs_get_their_nodes_flavor_of_a_topology_aware_q
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn roles_without_the_rights_for_kueue_and_for_blocking_owners_still_do() {
     let lab = queued(H100_PAIR, "");
     let lacking = [
@@ -62,6 +64,7 @@ fn roles_without_the_rights_for_kueue_and_for_blocking_owners_still_do() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_device_class_that_kueue_does_not_map_is_named_with_its_configuration() {
     let lab = queued(GB200_PAIR, "");
     let ran = lab.start(&["gb200-eks", "--only", "nvls"]).finish();
@@ -81,6 +84,7 @@ fn hanging(lab: &Lab, arguments: &[&str]) -> Running {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_deactivated_workload_is_not_blamed_on_a_node() {
     let lab = queued(&with_fault(H100_PAIR, "hang"), "");
     for workload in ["workload=trainjob", "workload=job"] {
@@ -98,6 +102,7 @@ fn a_deactivated_workload_is_not_blamed_on_a_node() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_preemption_is_told_from_events_alone() {
     let lab = queued(
         &with_fault(H100_PAIR, "hang"),
@@ -111,6 +116,7 @@ fn a_preemption_is_told_from_events_alone() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_run_that_is_killed_in_the_queue_leaves_nothing() {
     let lab = queued(H100_PAIR, "busy_for: 1h");
     let mut running = lab.start(&["h100-eks", "--lease", "8s"]);
@@ -121,6 +127,7 @@ fn a_run_that_is_killed_in_the_queue_leaves_nothing() {
 
 /// JobSet's webhook is served by its controller, so Trainer cannot make a JobSet without it.
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_jobset_controller_that_is_down_is_named() {
     let lab = Lab::new(H100_PAIR);
     lab.plane.create(&[json!({

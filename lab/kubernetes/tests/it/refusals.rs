@@ -51,6 +51,7 @@ fn grant(lab: &Lab, without: (&str, &str)) {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn the_least_rights_are_enough_and_what_they_hide_is_said() {
     let lab = Lab::new(GB200_PAIR);
     grant(&lab, ("", ""));
@@ -69,6 +70,7 @@ fn the_least_rights_are_enough_and_what_they_hide_is_said() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_denied_verb_is_named_before_anything_is_made() {
     let lab = Lab::new(H100_PAIR);
     grant(&lab, ("delete", "trainjobs"));
@@ -82,6 +84,7 @@ fn a_denied_verb_is_named_before_anything_is_made() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn pod_security_is_named_and_the_namespace_keeps_its_label() {
     let lab = Lab::new(GB200_PAIR);
     lab.kubectl(&[
@@ -102,6 +105,7 @@ fn pod_security_is_named_and_the_namespace_keeps_its_label() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_missing_namespace_is_named() {
     let ran = Lab::new(H100_PAIR).flow(&["run", "h100-eks", "-n", "no-such-namespace"]);
     ran.exited(4)
@@ -109,6 +113,7 @@ fn a_missing_namespace_is_named() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_runtime_that_no_pod_can_be_made_from_is_refused_at_once() {
     let lab = Lab::new(H100_PAIR);
     lab.write(

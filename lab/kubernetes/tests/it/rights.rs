@@ -70,6 +70,7 @@ pub(crate) fn as_account(lab: &Lab, arguments: &[&str], without: &[&str]) -> [St
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn the_printed_roles_are_enough() {
     for (cluster, runs) in RUNS {
         let lab = Lab::new(cluster);
@@ -98,6 +99,7 @@ fn the_printed_roles_are_enough() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn no_playbook_that_needs_rights_is_left_out() {
     let lab = Lab::new(H100_PAIR);
     for playbook in lab.flow(&["list"]).json["playbooks"].as_array().unwrap() {
@@ -115,6 +117,7 @@ fn no_playbook_that_needs_rights_is_left_out() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_right_that_only_the_last_leg_needs_is_missed_before_the_first_pod() {
     let lab = Lab::new(GB200_PAIR);
     let [flag, config] = as_account(&lab, &["gb200-eks"], &["computedomains"]);
@@ -125,6 +128,7 @@ fn a_right_that_only_the_last_leg_needs_is_missed_before_the_first_pod() {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn the_nightly_example_is_valid() {
     let lab = Lab::new(H100_PAIR);
     let example = std::fs::read_to_string(repository("examples/nightly-cronjob.yaml"))

@@ -95,6 +95,7 @@ impl Reference {
 }
 
 #[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn ninety_moments() {
     let _calm = calm();
     let references = [

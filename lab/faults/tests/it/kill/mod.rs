@@ -2,7 +2,8 @@
 //!
 //! A moment is a share of the events of an undisturbed run (journal records, requests to the
 //! cluster), and a short delay. So it falls at about the same place however loaded the machine is.
-//! `FLOW_SEED` draws other moments, and `FLOW_MOMENT` takes one alone.
+//! `FLOW_SEED` draws other moments, and `FLOW_MOMENT` takes one alone. `FLOW_SAMPLE=N` takes every
+//! seventh moment, and N decides which seventh.
 
 mod exec;
 mod kubernetes;
@@ -59,6 +60,7 @@ fn moments(first: u64, sequels: &[(Sequel, usize)]) -> Vec<Moment> {
     };
     let all = each.zip(first..).map(moment);
     all.filter(|moment| setting("FLOW_MOMENT").is_none_or(|only| only == moment.number))
+        .filter(|moment| setting("FLOW_SAMPLE").is_none_or(|pick| pick % 7 == moment.number % 7))
         .collect()
 }
 

@@ -1,7 +1,7 @@
-//! Tells the tests whether other people's captures lie beside the repository.
+//! The build script of the labs that read `../shared`. It tells their tests whether that is there.
 
 fn main() {
-    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rerun-if-changed=../has_shared.rs");
     println!("cargo::rustc-check-cfg=cfg(has_shared)");
     if std::path::Path::new("../../../shared/field").is_dir() {
         println!("cargo::rustc-cfg=has_shared");
