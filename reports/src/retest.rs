@@ -1,0 +1,268 @@
+//! The command that tests again what a run found at fault.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
+
+use flow_engine::text::{shell_line, shell_word};
+use flow_engine::{Component, Finding, Header, Origin, Report, Status};
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+/// The part of a run's stored invocation that says which cluster it reached.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Destination {
+    flags: Map<String, Value>,
+    variables: IndexMap<String, String>,
+}
+
+/// What choosing partners needs to know about a node that the run selected.
+#[derive(Deserialize)]
+struct Node {
+    name: String,
+    accelerator: Option<String>,
+    hardware: Option<String>,
+    clique: Option<String>,
+}
+
+/// The flags of the first run that a retest repeats. The others chose its nodes, or let it cordon.
+const REPEATED: [&str; 11] = [
+    "target",
+    "kubeconfig",
+    "context",
+    "namespace",
+    "registry",
+    "slurm",
+    "ssh",
+    "rehearse",
+    "lease",
+    "selector",
+    "include_busy",
+];
+
+/// The step types that test nodes against each other.
+const PAIRING: [&str; 6] = [
+    "k8s.trainjob",
+    "nccl.run",
+    "nccl.split",
+    "fabric.ping",
+    "fabric.tcp",
+    "fabric.rdma",
+];
+
+/// With one partner, nothing tells which end of a bad link is at fault.
+const PARTNERS: usize = 2;
+
+/// The checks of GPUs and NICs that may hold a node against the majority.
+const COMPARING: [&str; 8] = [
+    "gpu_count",
+    "driver",
+    "nvlink",
+    "pcie",
+    "devices",
+    "port_state",
+    "port_rate",
+    "pairing",
+];
+
+/// Runs the same workflow on the nodes that were found at fault, if any were, and on the healthy
+/// ones that it takes to show those faults again.
+pub fn command(report: &Report, header: &Header, origin: &Origin) -> Option<String> {
+    let (faults, fleet) = (faults(&report.findings), fleet(report));
+    let suspects: BTreeSet<&str> = faults.iter().flat_map(|fault| named(fault)).collect();
+    if suspects.is_empty() {
+        return None;
+    }
+    let mut nodes = suspects.clone();
+    let in_pairs = tests_pairs(report);
+    if in_pairs {
+        add_partners(&mut nodes, &suspects, &faults, &fleet);
+    }
+    add_majority(&mut nodes, &suspects, &faults, &fleet);
+    if in_pairs {
+        add_clique_mates(&mut nodes, &fleet);
+    }
+    let workflow = match origin {
+        Origin::File(path) => path.display().to_string(),
+        Origin::Embedded(name) => Path::new(name).with_extension("").display().to_string(),
+    };
+    let mut words = vec![
+        "flow".to_owned(),
+        "run".to_owned(),
+        workflow,
+        "--nodes".to_owned(),
+        Vec::from_iter(nodes).join(","),
+    ];
+    let aim = Destination::deserialize(&header.invocation["aim"]).unwrap_or_default();
+    let value_of = |name: &str| (aim.flags.get(name)).unwrap_or(&header.invocation["site"][name]);
+    for name in REPEATED {
+        let flag = format!("--{}", name.replace('_', "-"));
+        match value_of(name) {
+            Value::Bool(true) => words.push(flag),
+            Value::String(value) => words.extend([flag, value.clone()]),
+            _ => {}
+        }
+    }
+    for step in texts(header.invocation.get("only")) {
+        words.extend(["--only".to_owned(), step.to_owned()]);
+    }
+    // What failed the first run may be only a warning. The baseline's file is not stored.
+    if header.invocation["strict"] == true || report.drift.is_some() {
+        words.push("--strict".to_owned());
+    }
+    // Such as a star's server and clients, which may not be in the retest.
+    let names_nodes = |value: &Value| {
+        let mut names = value.as_str().into_iter().chain(texts(Some(value)));
+        names.any(|name| fleet.iter().any(|node| node.name == name))
+    };
+    for (name, value) in &header.inputs {
+        // A retest takes no node out of service.
+        if header.given.contains(name) && !names_nodes(value) && name != "mark" {
+            let text = value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned);
+            words.extend(["--set".to_owned(), format!("{name}={text}")]);
+        }
+    }
+    let variables = aim.variables.iter();
+    let variables = variables.map(|(name, value)| format!("{name}={} ", shell_word(value)));
+    let line: String = variables.chain([shell_line(&words)]).collect();
+    // In another folder, a relative path or a target's name could mean another cluster.
+    let paths = [
+        value_of("kubeconfig").as_str(),
+        aim.variables.get("SLURM_CONF").map(String::as_str),
+    ];
+    let needs_folder = value_of("target").is_string()
+        || matches!(origin, Origin::File(path) if path.is_relative())
+        || paths
+            .into_iter()
+            .flatten()
+            .any(|path| Path::new(path).is_relative());
+    Some(match header.invocation["folder"].as_str() {
+        Some(folder) if needs_folder && !header.simulated => {
+            format!("cd {} &&\n{line}", shell_word(folder))
+        }
+        _ => line,
+    })
+}
+
+/// A failed job names all of its nodes. It is left out where a closer finding tells which of them
+/// is at fault.
+fn faults(findings: &[Finding]) -> Vec<&Finding> {
+    let (jobs, mut parts): (Vec<_>, Vec<_>) = findings
+        .iter()
+        .filter(|finding| finding.status > Status::Pass)
+        .partition(|finding| finding.whole_job);
+    let failed = parts.iter().filter(|part| part.status == Status::Fail);
+    let culprits: HashSet<&str> = failed.flat_map(|part| named(part)).collect();
+    let is_explained = |job: &Finding| named(job).any(|node| culprits.contains(node));
+    parts.extend(jobs.into_iter().filter(|job| !is_explained(job)));
+    parts
+}
+
+fn named(finding: &Finding) -> impl Iterator<Item = &str> {
+    let group = finding.nodes.iter().map(String::as_str);
+    finding.node.as_deref().into_iter().chain(group)
+}
+
+fn texts(list: Option<&Value>) -> impl Iterator<Item = &str> {
+    list.and_then(Value::as_array)
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+}
+
+/// The nodes that the run chose, in the cluster's order.
+fn fleet(report: &Report) -> Vec<Node> {
+    let chosen = report.steps.iter().map(|step| &step.outputs["selected"]);
+    let mut seen = HashSet::new();
+    chosen
+        .flat_map(|nodes| Vec::<Node>::deserialize(nodes).unwrap_or_default())
+        .filter(|node| seen.insert(node.name.clone()))
+        .collect()
+}
+
+fn tests_pairs(report: &Report) -> bool {
+    let mut types = report.steps.iter().filter_map(|step| step.uses.as_deref());
+    types.any(|uses| PAIRING.contains(&uses))
+}
+
+fn alike(a: &Node, b: &Node) -> bool {
+    (&a.accelerator, &a.hardware) == (&b.accelerator, &b.hardware)
+}
+
+/// Partners are of the suspect's type, since no others are paired with it.
+fn add_partners<'a>(
+    nodes: &mut BTreeSet<&'a str>,
+    suspects: &BTreeSet<&str>,
+    faults: &[&Finding],
+    fleet: &'a [Node],
+) {
+    for fault in faults.iter().filter(|fault| !fault.whole_job) {
+        let first = named(fault).next();
+        let Some(at) = fleet.iter().position(|node| Some(&*node.name) == first) else {
+            continue;
+        };
+        let mut healthy: Vec<(usize, &Node)> = (fleet.iter().enumerate())
+            .filter(|(_, node)| alike(node, &fleet[at]) && !suspects.contains(&*node.name))
+            .collect();
+        let partners: Vec<_> = if fault.component == Component::Switch || named(fault).count() > 2 {
+            // Uplinks carry only what leaves the switch. The fleet's two ends are on two others.
+            healthy.first().into_iter().chain(healthy.last()).collect()
+        } else {
+            healthy.sort_by_key(|(index, node)| {
+                let is_new = !nodes.contains(&*node.name);
+                (node.clique != fleet[at].clique, is_new, index.abs_diff(at))
+            });
+            healthy.iter().take(PARTNERS).collect()
+        };
+        nodes.extend(partners.iter().map(|(_, node)| &*node.name));
+    }
+}
+
+/// Suspects that were tested by themselves would be the majority, and pass.
+fn add_majority<'a>(
+    nodes: &mut BTreeSet<&'a str>,
+    suspects: &BTreeSet<&str>,
+    faults: &[&Finding],
+    fleet: &'a [Node],
+) {
+    let failing = |checks: &[&str]| -> HashSet<&str> {
+        let is_among = |check: &str| checks.contains(&check);
+        let found = faults
+            .iter()
+            .filter(|fault| fault.check.as_deref().is_some_and(is_among));
+        found.flat_map(|fault| named(fault)).collect()
+    };
+    let mut outnumber = |group: Vec<&'a Node>| {
+        let names = group.into_iter().map(|node| &*node.name);
+        let (bad, mut good): (Vec<_>, Vec<_>) = names.partition(|name| suspects.contains(name));
+        good.sort_by_key(|name| !nodes.contains(name));
+        nodes.extend(good.into_iter().take(bad.len() + 1));
+    };
+    let compared = failing(&COMPARING);
+    let mut kinds: Vec<&Node> = Vec::new();
+    for node in fleet.iter().filter(|node| compared.contains(&*node.name)) {
+        if !kinds.iter().any(|kind| alike(kind, node)) {
+            kinds.push(node);
+            outnumber(fleet.iter().filter(|peer| alike(peer, node)).collect());
+        }
+    }
+    // Drivers are compared across types.
+    if !failing(&["driver"]).is_empty() {
+        outnumber(fleet.iter().collect());
+    }
+}
+
+/// A node that is alone of its clique has nobody to test NVLink with.
+fn add_clique_mates<'a>(nodes: &mut BTreeSet<&'a str>, fleet: &'a [Node]) {
+    for node in fleet.iter().filter(|node| node.clique.is_some()) {
+        let mut mates = (fleet.iter())
+            .filter(|mate| mate.clique == node.clique && mate.name != node.name)
+            .map(|mate| &*mate.name);
+        if nodes.contains(&*node.name) && !mates.clone().any(|mate| nodes.contains(mate)) {
+            nodes.extend(mates.next());
+        }
+    }
+}
