@@ -6,7 +6,7 @@
 use std::error::Error;
 use std::ops::ControlFlow;
 
-use flow_sim::{Config, Entry, Fabric, Simulation, Traffic};
+use flow_sim::{Config, Entry, Fabric, Method, Simulation, Traffic};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -26,7 +26,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         end_ns: Some(end_ns.parse()?),
         ..Traffic::default()
     };
-    let report = Simulation::new(&fabric, &traffic)?
+    let report = Simulation::new(&fabric, &traffic, Method::default())?
         .run(Some(threads.parse()?), &|_| ControlFlow::Continue(()))
         .ok_or("stopped")?;
     println!(

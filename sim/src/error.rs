@@ -50,7 +50,7 @@ impl Error {
         let word = word.to_lowercase();
         let scored = known
             .into_iter()
-            .map(|known| (strsim::damerau_levenshtein(&word, known), known));
+            .map(|known| (strsim::damerau_levenshtein(&word, &known.to_lowercase()), known));
         match scored.min() {
             Some((distance, near)) if distance <= 1 + word.len() / 4 => {
                 self.hint(format!("did you mean `{near}`?"))

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::error::Error;
 use crate::fabric::Fabric;
 use crate::report::Report;
-use crate::simulation::{Simulation, Watcher, on_threads};
+use crate::simulation::{Method, Simulation, Watcher, on_threads};
 use crate::traffic::Traffic;
 
 /// One simulation for each load.
@@ -38,7 +38,7 @@ pub struct Point {
 
 impl<'a> Sweep<'a> {
     /// Checks the traffic at every load.
-    pub fn new(fabric: &'a Fabric, traffic: &Traffic, loads: &[f64]) -> Result<Self, Error> {
+    pub fn new(fabric: &'a Fabric, traffic: &Traffic, method: Method, loads: &[f64]) -> Result<Self, Error> {
         if !traffic.pattern.is_stream() {
             return Err(Error::new(format!(
                 "`{}` traffic has no load to sweep",
@@ -62,6 +62,7 @@ impl<'a> Sweep<'a> {
                         load: Some(load),
                         ..traffic.clone()
                     },
+                    method,
                 )?,
             ))
         };

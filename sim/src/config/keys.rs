@@ -49,6 +49,10 @@ const PARAMS: &[&str] = &[
     "terminals",
     "failed",
     "slowed",
+    "link_delay",
+    "qps",
+    "efficiency",
+    "nvlink_nodes",
 ];
 
 /// CODES keys that change nothing that is measured here.
@@ -202,6 +206,12 @@ impl Keys {
             });
         }
         Ok(())
+    }
+
+    /// Gives a key that is not set a value.
+    pub(super) fn fill_in(&mut self, key: &str, value: &str) {
+        let entry = self.entries.entry(key.to_owned());
+        entry.or_insert_with(|| Entry::text(key, value));
     }
 
     pub(super) fn has(&self, key: &str) -> bool {

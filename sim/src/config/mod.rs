@@ -1,5 +1,6 @@
 //! The settings of a fabric, checked against each other.
 
+mod cluster;
 mod codes_yaml;
 mod grammar;
 mod keys;
@@ -10,15 +11,19 @@ mod tests;
 mod workload;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use grammar::{Entry, Value, parse_codes};
 use keys::Keys;
 pub(crate) use nics::{Nics, RailChoice};
+pub(crate) use shape::MAX_TERMINAL_LINKS;
 use workload::Synthetic;
 
+use crate::cluster::{Cluster, Nodes};
 use crate::error::{Error, Span};
 use crate::faults::Faults;
-use crate::topology::Shape;
+use crate::graph::Graph;
+use crate::simulation::Method;
 use crate::traffic::Pattern;
 use crate::units::MAX_NS;
 
@@ -27,7 +32,15 @@ const MAX_CHUNK_BYTES: u32 = 1 << 24;
 /// A fabric as its config describes it.
 #[derive(Clone, Debug)]
 pub struct Config {
-    pub(crate) shape: Shape,
+    pub(crate) graph: Arc<Graph>,
+    /// Present if the terminals are the NICs of GPU nodes.
+    pub(crate) nodes: Option<Arc<Nodes>>,
+    /// The ranks of a collective that names none, where the tree has more terminals than were asked for.
+    pub(crate) asked_terminals: Option<u32>,
+    /// The share of a link's rate that a collective's own data may use.
+    pub(crate) efficiency: Option<f64>,
+    /// The flows between two NICs under ECMP.
+    pub(crate) queue_pairs: u32,
     pub(crate) wires: Wires,
     pub(crate) nics: Nics,
     pub(crate) routing: Routing,
@@ -41,9 +54,10 @@ pub struct Config {
 /// Links, switches and credit windows.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Wires {
-    /// In GB/s.
+    /// That of the fastest link, in GB/s.
     pub(crate) bandwidth: f64,
     pub(crate) router_delay_ns: f64,
+    pub(crate) link_delay_ns: f64,
     pub(crate) chunk_bytes: u32,
     /// The credit window between switches, in bytes.
     pub(crate) switch_window: u32,
@@ -56,12 +70,23 @@ pub(crate) enum Routing {
     Adaptive,
     DModK,
     UpDown,
+    Ecmp,
     Tables { path: PathBuf, span: Option<Span> },
 }
 
 impl Config {
     /// Reads the `entries` of a config file, with `overrides` in place of its own settings.
     pub fn new(entries: &[Entry], overrides: &[Entry]) -> Result<Self, Error> {
+        Self::of_cluster(&Cluster::default(), entries, overrides)
+    }
+
+    /// The same, for a fabric whose shape may come from its nodes or from its real cabling.
+    pub fn of_cluster(
+        cluster: &Cluster,
+        entries: &[Entry],
+        overrides: &[Entry],
+    ) -> Result<Self, Error> {
+        cluster.check()?;
         let yaml = codes_yaml::lower(entries)?;
         let mut keys = Keys::gather(yaml.as_ref().map_or(entries, |yaml| &yaml.entries))?;
         for entry in overrides {
@@ -73,40 +98,59 @@ impl Config {
                 "`modelnet_order` must name `fattree` alone: no other network is simulated",
             ));
         }
-        let layout = shape::read(&mut keys)?;
+        let (layout, nodes) = if cluster.is_empty() {
+            (shape::read(&mut keys)?, None)
+        } else {
+            cluster::read(&mut keys, cluster)?
+        };
+        if nodes.is_none() && keys.has("nvlink_nodes") {
+            return Err(keys.error("nvlink_nodes", "`nvlink_nodes` needs `hardware`"));
+        }
         let packet_bytes = keys.count("packet_size", 1..=u32::MAX / 8)?.unwrap_or(512);
-        let servers = layout.shape.leaves * layout.servers_per_leaf;
+        let servers = layout.graph.leaves * layout.servers_per_leaf;
         let synthetic = yaml
             .map(|yaml| workload::read(&yaml.workload, &yaml.job, servers, &mut keys.notes))
             .transpose()?;
+        let routing = routing(&mut keys)?;
+        let queue_pairs = keys.count("qps", 1..=128)?;
+        if queue_pairs.is_some() && routing != Routing::Ecmp {
+            keys.note("qps", "`qps` has no effect, because `routing` is not `ecmp`");
+        }
         Ok(Self {
             synthetic: synthetic.unwrap_or_default(),
-            wires: wires(&keys, packet_bytes)?,
+            wires: wires(&keys, &layout.graph, packet_bytes)?,
             nics: nics::read(&mut keys, &layout, packet_bytes)?,
-            routing: routing(&mut keys)?,
-            faults: faults(&keys, &layout.shape)?,
+            routing,
+            queue_pairs: queue_pairs.unwrap_or(1),
+            efficiency: keys.number("efficiency", 0.01..=1.0)?,
+            asked_terminals: keys.count("terminals", 1..=u32::MAX)?,
+            faults: faults(&keys, &layout.graph)?,
             end_ns: keys.number("end_time", 1.0..=MAX_NS)?.unwrap_or(100_000.0),
             dump: dump(&keys)?,
-            shape: layout.shape,
+            graph: Arc::new(layout.graph),
+            nodes: nodes.map(Arc::new),
             notes: keys.notes,
         })
     }
 
     /// The number of terminals.
     pub fn terminals(&self) -> u32 {
-        self.shape.terminals()
+        self.graph.terminals()
     }
 
     /// The number of switches on each level of one rail, leaves first.
     pub fn switches(&self) -> Vec<u32> {
-        (0..self.shape.levels)
-            .map(|level| self.shape.switches_on(level).len() as u32)
-            .collect()
+        self.graph.levels()
     }
 
-    /// The pattern of the config's own workload, for traffic that names none.
-    pub fn pattern(&self) -> Pattern {
-        self.synthetic.pattern.unwrap_or_default()
+    /// The pattern for traffic that names none: that of the config's own workload, if it has one.
+    pub fn pattern(&self, method: Method) -> Pattern {
+        match (self.synthetic.pattern, &self.nodes) {
+            (Some(pattern), _) => pattern,
+            _ if method.rank_failures => Pattern::Alltoall,
+            (None, Some(_)) => Pattern::Allreduce,
+            (None, None) => Pattern::Uniform,
+        }
     }
 
     /// Remarks on settings that were ignored or filled in.
@@ -120,7 +164,7 @@ impl Config {
     }
 }
 
-fn wires(keys: &Keys, packet_bytes: u32) -> Result<Wires, Error> {
+fn wires(keys: &Keys, graph: &Graph, packet_bytes: u32) -> Result<Wires, Error> {
     let chunk_bytes = keys
         .count("chunk_size", 1..=MAX_CHUNK_BYTES)?
         .unwrap_or(512);
@@ -138,7 +182,8 @@ fn wires(keys: &Keys, packet_bytes: u32) -> Result<Wires, Error> {
             .hint(format!("set `{key}` to {chunk_bytes} or more")))
     };
     Ok(Wires {
-        bandwidth: bandwidth(keys, "link_bandwidth")?,
+        bandwidth: graph.ports.iter().map(|port| port.rate).fold(0.0, f64::max),
+        link_delay_ns: keys.number("link_delay", 0.0..=1e9)?.unwrap_or(0.0),
         router_delay_ns: keys.number("router_delay", 0.0..=1e9)?.unwrap_or(50.0),
         chunk_bytes,
         switch_window: window("vc_size")?,
@@ -169,6 +214,7 @@ fn routing(keys: &mut Keys) -> Result<Routing, Error> {
         ("ftree", &Routing::DModK),
         ("updown", &Routing::UpDown),
         ("updn", &Routing::UpDown),
+        ("ecmp", &Routing::Ecmp),
     ];
     let routing = keys.choice("routing", &options)?;
     let routing = routing.unwrap_or(&Routing::Adaptive).clone();
@@ -200,16 +246,16 @@ fn dump(keys: &Keys) -> Result<Option<PathBuf>, Error> {
     ))
 }
 
-fn faults(keys: &Keys, shape: &Shape) -> Result<Faults, Error> {
+fn faults(keys: &Keys, graph: &Graph) -> Result<Faults, Error> {
     let mut faults = Faults::default();
     for part in keys.list("failed")? {
         faults
-            .fail(shape, &part)
+            .fail(graph, &part)
             .map_err(|error| error.at(keys.span("failed")))?;
     }
     for part in keys.list("slowed")? {
         faults
-            .slow(shape, &part)
+            .slow(graph, &part)
             .map_err(|error| error.at(keys.span("slowed")))?;
     }
     Ok(faults)

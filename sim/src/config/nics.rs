@@ -10,7 +10,10 @@ const QUEUES: &str = "num_injection_queues";
 /// How servers reach the fabric.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Nics {
+    /// Only the ratio to `servers_per_leaf` matters, so where leaves differ this counts one terminal's.
     pub(crate) per_leaf: u32,
+    /// One, or one for each rail.
+    pub(crate) per_terminal: u32,
     pub(crate) servers_per_leaf: u32,
     /// One for each rail, or one where each rail has its own NIC.
     pub(crate) ports: u32,
@@ -106,6 +109,7 @@ pub(super) fn read(keys: &mut Keys, layout: &Layout, packet_bytes: u32) -> Resul
     let admission_ns = 10.0 / f64::from(if queues_in_turn { queues } else { 1 });
     let nics = Nics {
         per_leaf: layout.nics_per_leaf,
+        per_terminal: layout.graph.rails / layout.ports_per_nic,
         servers_per_leaf: layout.servers_per_leaf,
         ports: layout.ports_per_nic,
         queues,

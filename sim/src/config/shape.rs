@@ -1,21 +1,36 @@
 //! The rules that a fat tree's sizes must keep, and the nearest sizes that keep them.
 
 use super::keys::Keys;
+use crate::cluster::{Design, plain_tree};
 use crate::error::Error;
-use crate::topology::{MAX_RADIX, Shape};
+use crate::graph::{Graph, MAX_RADIX, Shape};
 
 /// The most terminal links, over all rails. That many take about 10 GiB.
-const MAX_TERMINAL_LINKS: u32 = 2_000_000;
+pub(crate) const MAX_TERMINAL_LINKS: u32 = 2_000_000;
 const MAX_SERVERS: u32 = 1 << 25;
 const MAX_RAILS: u32 = 64;
 
 /// The switches, and what hangs from each leaf.
 pub(super) struct Layout {
-    pub(super) shape: Shape,
+    pub(super) graph: Graph,
     pub(super) nics_per_leaf: u32,
     pub(super) ports_per_nic: u32,
     pub(super) servers_per_leaf: u32,
     pub(super) rails_from_terminal_radix: bool,
+}
+
+impl Layout {
+    /// A fabric whose leaves may differ, with one server on each NIC.
+    pub(super) fn irregular(graph: Graph, ports_per_nic: u32) -> Self {
+        let nics = graph.rails / ports_per_nic;
+        Self {
+            graph,
+            nics_per_leaf: nics,
+            ports_per_nic,
+            servers_per_leaf: nics,
+            rails_from_terminal_radix: false,
+        }
+    }
 }
 
 pub(super) fn read(keys: &mut Keys) -> Result<Layout, Error> {
@@ -23,7 +38,16 @@ pub(super) fn read(keys: &mut Keys) -> Result<Layout, Error> {
     let radix = keys
         .first_count("switch_radix", 2..=MAX_RADIX)?
         .ok_or_else(|| missing("switch_radix", "the ports of a switch"))?;
-    let uplinks = uplinks(keys, radix)?;
+    let rate = super::bandwidth(keys, "link_bandwidth")?;
+    let fixes_the_leaves = ["switch_count", "nw-lp", "server", "modelnet_fattree"]
+        .iter()
+        .any(|key| keys.has(key));
+    let uplinks = match uplinks(keys, radix) {
+        Err(_) if keys.has("terminals") && !fixes_the_leaves && radix % 2 == 0 => {
+            return with_empty_ports(keys, radix, rate, ft_type);
+        }
+        uplinks => uplinks?,
+    };
     let (levels, leaves) = levels_and_leaves(keys, radix, radix - uplinks, ft_type)?;
     let (rails, rails_from_terminal_radix) = rails(keys, levels)?;
     let links =
@@ -43,12 +67,32 @@ pub(super) fn read(keys: &mut Keys) -> Result<Layout, Error> {
         .count(servers, 1..=MAX_SERVERS / leaves)?
         .unwrap_or(nics_per_leaf);
     Ok(Layout {
-        shape,
+        graph: Graph::of_shape(shape, rate),
         nics_per_leaf,
         ports_per_nic,
         servers_per_leaf,
         rails_from_terminal_radix,
     })
+}
+
+/// A tapering that does not divide the radix leaves some ports of each leaf empty.
+fn with_empty_ports(keys: &mut Keys, radix: u32, rate: f64, ft_type: u32) -> Result<Layout, Error> {
+    let rails = keys.count("num_rails", 1..=MAX_RAILS)?.unwrap_or(1);
+    let terminals = keys.count("terminals", 1..=MAX_TERMINAL_LINKS / rails)?;
+    let design = Design {
+        radix: Some(radix),
+        tapering: keys.number("tapering", 0.001..=MAX_RADIX.into())?,
+        rate: Some(rate),
+    };
+    let graph = plain_tree(terminals.unwrap_or(1), rails, design, &mut keys.notes)
+        .map_err(|error| error.at(keys.span("terminals")))?;
+    let levels = graph.levels().len();
+    if (keys.choice("num_levels", &[("2", 2), ("3", 3)])?).is_some_and(|asked| asked != levels) {
+        let message = format!("with this `tapering`, these terminals take {levels} levels");
+        return Err(keys.error("num_levels", message));
+    }
+    let ports_per_nic = if ft_type == 2 { 1 } else { rails };
+    Ok(Layout::irregular(graph, ports_per_nic))
 }
 
 fn missing(key: &str, meaning: &str) -> Error {
@@ -89,7 +133,7 @@ fn uplinks(keys: &Keys, radix: u32) -> Result<u32, Error> {
         "`tapering` + 1 must divide `switch_radix`, but {radix} / ({tapering} + 1) gives a leaf {exact:.2} uplinks"
     );
     Err(keys.error("tapering", message).hint(format!(
-        "the nearest that work: `tapering` {}",
+        "the nearest that work: `tapering` {}; with `terminals` in place of `switch_count`, any does",
         near.join(" or ")
     )))
 }

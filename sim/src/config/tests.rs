@@ -18,6 +18,7 @@ fn defaults_are_those_of_codes() {
     let wires = Wires {
         bandwidth: 5.0,
         router_delay_ns: 50.0,
+        link_delay_ns: 0.0,
         chunk_bytes: 512,
         switch_window: 4096,
         terminal_window: 4096,
@@ -40,8 +41,8 @@ fn defaults_are_those_of_codes() {
 fn the_older_form_gives_rails_and_their_choice() {
     let text = r#"MODELNET_GRP { repetitions="12"; server="8"; modelnet_fattree="4"; fattree_switch="4"; }
         PARAMS { num_levels="3"; switch_count="12,12,8"; switch_radix="8"; terminal_radix="2"; rail_routing="random"; }"#;
-    let Config { shape, nics, .. } = read(text).unwrap();
-    assert_eq!((shape.rails, nics.queues, nics.servers_per_leaf), (2, 2, 8));
+    let Config { graph, nics, .. } = read(text).unwrap();
+    assert_eq!((graph.rails, nics.queues, nics.servers_per_leaf), (2, 2, 8));
     assert_eq!(
         (nics.rail_choice, nics.rail_choice_above),
         (RailChoice::Random, 0)
@@ -195,7 +196,7 @@ fn no_rail_is_left_dark() {
 #[test]
 fn a_number_of_terminals_picks_the_smallest_tree() {
     for (terminals, levels, leaves) in [("30", 2, 8), ("33", 3, 12), ("128", 3, 32)] {
-        let shape = Config::new(
+        let graph = Config::new(
             &[
                 Entry::text("switch_radix", "8"),
                 Entry::text("terminals", terminals),
@@ -203,8 +204,8 @@ fn a_number_of_terminals_picks_the_smallest_tree() {
             &[],
         )
         .unwrap()
-        .shape;
-        assert_eq!((shape.levels, shape.leaves), (levels, leaves));
+        .graph;
+        assert_eq!((graph.levels().len(), graph.leaves), (levels, leaves));
     }
 }
 
@@ -219,7 +220,7 @@ fn a_new_shape_drops_the_counts_of_the_old_one() {
     )
     .unwrap();
     assert_eq!(
-        (config.shape.terminals(), config.nics.servers_per_leaf),
+        (config.terminals(), config.nics.servers_per_leaf),
         (48, 6)
     );
 }

@@ -25,10 +25,21 @@ pub(super) struct Chunk {
     pub(super) to: Address,
     /// The port that it comes in by.
     pub(super) at: Address,
-    pub(super) bytes: u32,
-    pub(super) hops: u16,
-    pub(super) ends_packet: bool,
+    /// Its bytes, plus `ENDS_PACKET` if it is its packet's last. A field for that would make every chunk a fifth larger.
+    pub(super) size: u32,
+    /// What ECMP hashes.
+    pub(super) flow: u16,
+    pub(super) hops: u8,
     pub(super) stage: Stage,
+}
+
+impl Chunk {
+    pub(super) const ENDS_PACKET: u32 = 1 << 31;
+
+    #[inline]
+    pub(super) fn bytes(&self) -> u64 {
+        (self.size % Self::ENDS_PACKET).into()
+    }
 }
 
 /// A port, as a credit for it is addressed.
@@ -177,7 +188,7 @@ impl PodBlock {
             nics,
             receiver,
         } = self;
-        let levels_below_top = world.fabric.config.shape.top() as Stage;
+        let levels_below_top = world.layout.top;
         let mut events = 0;
         switches.start_turn(mail, outbox);
         if let Some(previous) = previous {

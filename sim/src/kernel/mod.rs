@@ -10,6 +10,9 @@
 //! level, the middle level upward, leaves upward, and last the NICs. Each stage finds every credit
 //! that it is due already filed.
 //!
+//! A fabric that is no tree of up to three levels has no such order. All its ports between switches
+//! are one stage, and a credit may then be late by up to one window.
+//!
 //! Pods meet only at the top level. The fabric is cut into blocks of pods and blocks of top
 //! switches, and the two kinds take turns; blocks of one kind share nothing and may run on any
 //! threads. The cut depends on the fabric alone, and so the result does not depend on the threads.
@@ -36,9 +39,9 @@ use calendar::Window;
 use layout::Layout;
 use rayon::prelude::*;
 use switches::Switches;
-pub(crate) use tally::{Histogram, Link, Tally};
+pub(crate) use tally::{Histogram, Tally};
 #[cfg(test)]
-pub(crate) use tests::audit;
+pub(crate) use tests::{audit, audit_fabric};
 
 use crate::fabric::Fabric;
 use crate::simulation::Watcher;
@@ -56,6 +59,7 @@ struct World<'a> {
     fabric: &'a Fabric,
     workload: &'a Workload,
     layout: Layout,
+    seed: u64,
     /// Nothing after this is counted.
     end: Ticks,
     /// No server sends after this.
@@ -83,6 +87,7 @@ pub(crate) fn run(
         fabric,
         workload,
         layout: Layout::new(fabric, workload),
+        seed,
         end,
         sends_until,
     };
@@ -124,7 +129,7 @@ impl State {
             .map(|block| PodBlock::new(world, block, &mut seeds))
             .collect();
         let mut post = |message: crate::traffic::Message| {
-            let leaf = message.nic / world.fabric.config.nics.per_leaf;
+            let (leaf, _) = (world.fabric.graph()).home(world.fabric.place_of(message.nic).0);
             pods[usize::from(world.layout.sites[leaf as usize].block)].post(world, message);
         };
         match world.workload {
@@ -135,7 +140,11 @@ impl State {
                     .filter(|message| message.created < world.sends_until);
                 sent.copied().for_each(post);
             }
-            Workload::Collective(collective) => collective.start(world.fabric, &mut post),
+            Workload::Jobs(jobs) => {
+                for job in &jobs.each {
+                    job.start(world.fabric, &mut post);
+                }
+            }
         }
         let tops = (blocks..2 * blocks)
             .map(|block| Switches::new(world, block, seeds.fork()))

@@ -7,7 +7,7 @@ use super::block::Chunk;
 use super::calendar::Calendar;
 use super::layout::Address;
 use super::tally::Tally;
-use crate::traffic::{Collective, Gathered, Message, Workload};
+use crate::traffic::{Gathered, Jobs, Message, Workload};
 use crate::units::Ticks;
 
 /// The receiving side of a block's terminals.
@@ -31,11 +31,11 @@ impl Receiver {
         let tally = &mut self.tally;
         tally.chunks.record(chunk.time - chunk.released);
         tally.hops += u64::from(chunk.hops);
-        tally.packets += u64::from(chunk.ends_packet);
-        tally.delivered_bytes += u64::from(chunk.bytes);
+        tally.packets += u64::from(chunk.size / Chunk::ENDS_PACKET);
+        tally.delivered_bytes += chunk.bytes();
         tally.last_delivery = tally.last_delivery.max(chunk.time);
-        let bytes = world.workload.bytes_of(chunk.tag);
-        let whole = if u64::from(chunk.bytes) == bytes {
+        let bytes = world.workload.bytes_of(|| world.layout.terminal(chunk.to), chunk.tag);
+        let whole = if chunk.bytes() == bytes {
             Some(chunk.time)
         } else {
             self.assemble(chunk, bytes)
@@ -44,8 +44,8 @@ impl Receiver {
             self.tally
                 .messages
                 .record(arrived - chunk.released + chunk.waited as Ticks);
-            if let Workload::Collective(collective) = world.workload {
-                self.answer(world, collective, chunk, arrived);
+            if let Workload::Jobs(jobs) = world.workload {
+                self.answer(world, jobs, chunk, arrived);
             }
         }
     }
@@ -55,7 +55,7 @@ impl Receiver {
     fn assemble(&mut self, chunk: &Chunk, bytes: u64) -> Option<Ticks> {
         let key = (chunk.to, chunk.tag);
         let (so_far, latest) = self.partial.entry(key).or_default();
-        *so_far += u64::from(chunk.bytes);
+        *so_far += chunk.bytes();
         *latest = chunk.time.max(*latest);
         if *so_far < bytes {
             return None;
@@ -64,11 +64,14 @@ impl Receiver {
     }
 
     #[inline(never)]
-    fn answer(&mut self, world: &World, collective: &Collective, chunk: &Chunk, now: Ticks) {
+    fn answer(&mut self, world: &World, jobs: &Jobs, chunk: &Chunk, now: Ticks) {
+        let (job, member) = jobs.owner(world.layout.terminal(chunk.to));
+        let collective = &jobs.each[job];
+        self.tally.note_job(job, 1, now);
         if collective.step_of(chunk.tag) < collective.steps / 2 {
             self.tally.halfway = self.tally.halfway.max(now);
         }
-        let message = (chunk.to.terminal(&world.fabric.config.shape), chunk.tag);
+        let message = (member, chunk.tag);
         collective.received(world.fabric, message, now, &mut self.gathered, |message| {
             self.posts
                 .file(world.layout.clock.index(message.created), message);

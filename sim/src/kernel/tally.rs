@@ -1,11 +1,9 @@
 //! What a run counts.
 
 use super::World;
-use crate::fabric::Fabric;
+use crate::links::Busiest;
 use crate::traffic::Message;
 use crate::units::Ticks;
-
-const BUSIEST_LINKS: usize = 10;
 
 /// 512 bins for each doubling, so that a bin is at most 0.2% wide.
 const BIN_SHIFT: u32 = f64::MANTISSA_DIGITS - 1 - 9;
@@ -26,29 +24,11 @@ pub(crate) struct Tally {
     pub(crate) halfway: Ticks,
     /// Nothing was left to happen, and nothing arrived too late to be counted.
     pub(crate) came_to_rest: bool,
-    /// Links with their bytes, the one that was busy longest first.
-    pub(crate) busiest: Vec<(Link, u64)>,
-    /// The bytes that the last of `busiest` would have carried at full speed, once the list is full.
-    least_busy: f64,
+    /// For each job, the messages that arrived, and when the last of them did.
+    pub(crate) jobs: Vec<(u64, Ticks)>,
+    pub(crate) busiest: Busiest,
     #[cfg(test)]
     pub(super) trace: super::tests::Trace,
-}
-
-/// One direction of a link, by a switch's port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Link {
-    pub(crate) rail: u32,
-    pub(crate) id: u32,
-    pub(crate) port: u32,
-    /// From the terminal to the switch.
-    pub(crate) inward: bool,
-}
-
-impl Link {
-    /// The share of the full bandwidth that it runs at.
-    pub(crate) fn factor(self, fabric: &Fabric) -> f64 {
-        fabric.config.faults.factor(self.rail, self.id, self.port)
-    }
 }
 
 impl Tally {
@@ -65,7 +45,7 @@ impl Tally {
     #[inline]
     pub(super) fn offer(&mut self, world: &World, message: &Message) -> bool {
         let routable =
-            world.fabric.reach.is_none() || world.fabric.nic_reaches(message.nic, message.to);
+            !world.fabric.has_failures() || world.fabric.nic_reaches(message.nic, message.to);
         if message.created < world.end {
             self.offered_messages += 1;
             self.offered_bytes += u128::from(message.bytes);
@@ -74,17 +54,11 @@ impl Tally {
         routable
     }
 
-    pub(super) fn link(&mut self, fabric: &Fabric, link: Link, bytes: u64) {
-        let busy = |&(link, bytes): &(Link, u64)| bytes as f64 / link.factor(fabric);
-        let own = busy(&(link, bytes));
-        if bytes > 0 && own > self.least_busy {
-            self.busiest.insert(
-                self.busiest.partition_point(|other| busy(other) >= own),
-                (link, bytes),
-            );
-            self.busiest.truncate(BUSIEST_LINKS);
-            self.least_busy = self.busiest.get(BUSIEST_LINKS - 1).map_or(0.0, busy);
-        }
+    /// Counts `messages` of a job, of which the last arrived at `time`.
+    pub(super) fn note_job(&mut self, job: usize, messages: u64, time: Ticks) {
+        self.jobs.resize(self.jobs.len().max(job + 1), (0, 0));
+        let (count, last) = &mut self.jobs[job];
+        (*count, *last) = (*count + messages, time.max(*last));
     }
 
     /// Adds a block's counts. Its links are given one by one.
@@ -99,6 +73,9 @@ impl Tally {
         self.unroutable += other.unroutable;
         self.last_delivery = self.last_delivery.max(other.last_delivery);
         self.halfway = self.halfway.max(other.halfway);
+        for (job, (messages, time)) in other.jobs.into_iter().enumerate() {
+            self.note_job(job, messages, time);
+        }
         #[cfg(test)]
         self.trace.append(other.trace);
     }

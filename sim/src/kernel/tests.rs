@@ -10,9 +10,9 @@ use super::World;
 use super::block::Chunk;
 use super::layout::{Address, Site};
 use crate::testing::{fabric, run_on};
-use crate::topology::Peer;
+use crate::graph::Peer;
 use crate::units::{Ticks, nanos};
-use crate::{Pattern, Report, Simulation, Traffic};
+use crate::{Fabric, Pattern, Method, Report, Simulation, Traffic};
 
 /// A chunk's terminal, message, packet and size.
 type Identity = (Address, u32, Ticks, u32);
@@ -47,7 +47,7 @@ impl Trace {
         let config = &world.fabric.config;
         let (Wire::Into(end) | Wire::ToTerminal(end)) = wire;
         let site = &world.layout.sites[end.switch() as usize];
-        let to_terminal = matches!(config.shape.peer(site.id, end.port()), Peer::Terminal(_));
+        let to_terminal = matches!(config.graph.peer(site.id, end.port()), Peer::Terminal(_));
         let log = self.wires.entry(wire).or_default();
         log.window = (if to_terminal {
             config.wires.terminal_window
@@ -55,15 +55,15 @@ impl Trace {
             config.wires.switch_window
         } / config.wires.chunk_bytes) as usize;
         log.rate =
-            config.wires.bandwidth * config.faults.factor(site.rail.into(), site.id, end.port());
+            world.fabric.rate(site.rail.into(), config.graph.index(site.id, end.port()));
         log.taken.push(taken);
         log.sent.push(sent);
     }
 
     pub(super) fn inject(&mut self, world: &World, chunk: &Chunk, now: Ticks) {
         self.injected
-            .push((chunk.to, chunk.tag, chunk.released, chunk.bytes));
-        self.send(world, Wire::Into(chunk.at), now, (chunk.time, chunk.bytes));
+            .push((chunk.to, chunk.tag, chunk.released, chunk.bytes() as u32));
+        self.send(world, Wire::Into(chunk.at), now, (chunk.time, chunk.bytes() as u32));
     }
 
     pub(super) fn hop(
@@ -82,7 +82,7 @@ impl Trace {
             .or_default()
             .credited
             .push(now + layout.credit_delay);
-        let wire = match world.fabric.config.shape.peer(site.id, port) {
+        let wire = match world.fabric.config.graph.peer(site.id, port) {
             Peer::Switch { id, port } => {
                 Wire::Into(Address::new(layout.switch(site.rail.into(), id), port))
             }
@@ -92,17 +92,17 @@ impl Trace {
                     .entry(wire)
                     .or_default()
                     .credited
-                    .push(sent + layout.router_delay + layout.credit_delay);
+                    .push(sent + layout.hop_delay + layout.credit_delay);
                 self.delivered.push((
                     Address::new(site.id, port),
                     chunk.tag,
                     chunk.released,
-                    chunk.bytes,
+                    chunk.bytes() as u32,
                 ));
                 wire
             }
         };
-        self.send(world, wire, now, (sent, chunk.bytes));
+        self.send(world, wire, now, (sent, chunk.bytes() as u32));
     }
 
     pub(super) fn append(&mut self, other: Self) {
@@ -152,11 +152,14 @@ impl Trace {
 
 /// Runs until drained, and checks the laws.
 pub(crate) fn audit(settings: &str, traffic: &Traffic) -> Report {
-    let fabric = fabric(settings);
-    let simulation = Simulation::new(&fabric, traffic).unwrap();
+    audit_fabric(&fabric(settings), traffic)
+}
+
+pub(crate) fn audit_fabric(fabric: &Fabric, traffic: &Traffic) -> Report {
+    let simulation = Simulation::new(fabric, traffic, Method::default()).unwrap();
     let mut tally = simulation.tally(&|_| ControlFlow::Continue(())).unwrap();
     std::mem::take(&mut tally.trace).check();
-    Report::new(&simulation, &tally)
+    Report::of_packets(&simulation, &tally)
 }
 
 fn one_of(options: &'static [&'static str]) -> impl Strategy<Value = &'static str> {
@@ -190,10 +193,11 @@ fn any_fabric() -> impl Strategy<Value = String> {
             "",
             "router_delay=0",
             "router_delay=20000",
+            "link_delay=150",
             "cn_bandwidth=100 nic_seq_delay=0",
             "nw-lp=12",
         ]),
-        one_of(&["", "routing=dmodk", "routing=updown"]),
+        one_of(&["", "routing=dmodk", "routing=updown", "routing=ecmp qps=3"]),
         one_of(&[
             "",
             "modelnet_scheduler=round-robin",
@@ -285,6 +289,7 @@ fn a_watcher_stops_an_endless_run() {
             end_ns: Some(1e13),
             ..Traffic::default()
         },
+        Method::default(),
     )
     .unwrap();
     assert_eq!(

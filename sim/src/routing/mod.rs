@@ -1,17 +1,20 @@
-//! How a switch picks a port, and where it can still get to after failures.
+//! How a switch picks a port.
 
 mod files;
+mod paths;
 mod tables;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
+pub(crate) use paths::Paths;
 pub(crate) use tables::Tables;
 
-use crate::config::Config;
-use crate::topology::{Peer, Shape};
+use crate::graph::{Graph, mix};
 
 /// The rule that picks one of the ports that lead to a destination.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Router {
     /// The least loaded.
     Adaptive,
@@ -21,7 +24,9 @@ pub(crate) enum Router {
     /// Every switch deals the destinations out over its ports in turn, without regard to what the
     /// other levels did.
     UpDown,
-    Tables(Tables),
+    /// A hash of the flow, so that each flow keeps one path.
+    Ecmp,
+    Tables(Arc<Tables>),
 }
 
 impl Router {
@@ -30,95 +35,56 @@ impl Router {
             Self::Adaptive => "adaptive",
             Self::DModK => "dmodk",
             Self::UpDown => "updown",
+            Self::Ecmp => "ecmp",
             Self::Tables(_) => "tables",
         }
     }
-}
 
-/// The working ports, and the leaves that each switch reaches over them by a shortest path.
-#[derive(Debug)]
-pub(crate) struct Reach {
-    switches: usize,
-    radix: usize,
-    working: Vec<bool>,
-    words_per_switch: usize,
-    leaves: Vec<u64>,
-}
-
-impl Reach {
-    pub(crate) fn new(config: &Config) -> Self {
-        let shape = &config.shape;
-        let (switches, radix) = (shape.switches() as usize, shape.radix as usize);
-        let all = switches * shape.rails as usize;
-        let words_per_switch = shape.leaves.div_ceil(64) as usize;
-        let mut reach = Self {
-            switches,
-            radix,
-            working: vec![false; all * radix],
-            words_per_switch,
-            leaves: vec![0; all * words_per_switch],
+    /// The port by which switch `id` sends a `flow` toward a `terminal` on another leaf, under any
+    /// rule but the adaptive one. There must be a path.
+    #[inline]
+    pub(crate) fn fixed_port(
+        &self,
+        (graph, paths): (&Graph, &Paths),
+        id: u32,
+        terminal: u32,
+        flow: u16,
+    ) -> u32 {
+        if let Self::Tables(tables) = self {
+            return tables.port(id, terminal);
+        }
+        let ports = paths.ports(id, graph.home(terminal).0);
+        let (switch, count) = (graph.switch(id), ports.len() as u32);
+        if count == 1 {
+            return ports[0];
+        }
+        if matches!(self, Self::Ecmp) {
+            let hash = mix(u64::from(flow) << 48 ^ u64::from(id) << 24 ^ u64::from(terminal));
+            return ports[(((hash >> 32) * u64::from(count)) >> 32) as usize];
+        }
+        let goes_up = graph.layered && ports[0] >= switch.first_up;
+        let digit = match self {
+            Self::DModK if goes_up && switch.level > 0 => {
+                terminal / graph.uplinks.saturating_pow(switch.level.into())
+            }
+            _ => terminal,
         };
-        for rail in 0..shape.rails {
-            for id in 0..shape.switches() {
-                let first = reach.index(rail, id) * radix;
-                for port in shape.ports(id) {
-                    reach.working[first + port as usize] = config.faults.works(rail, id, port);
-                }
-            }
-            reach.spread(shape, rail);
+        let uplinks = switch.ports - switch.first_up;
+        if !goes_up || count == uplinks {
+            return ports[(digit % count) as usize];
         }
-        reach
-    }
-
-    /// Works out what lies below each switch from the leaves up, and then the rest from the top down.
-    fn spread(&mut self, shape: &Shape, rail: u32) {
-        for leaf in 0..shape.leaves {
-            let word = self.index(rail, leaf) * self.words_per_switch + leaf as usize / 64;
-            self.leaves[word] = 1 << (leaf % 64);
-        }
-        for id in shape.leaves..shape.switches() {
-            self.gather(shape, rail, id, shape.down_ports(shape.level(id)));
-        }
-        for id in (0..shape.switches_on(shape.top()).start).rev() {
-            // Once a chunk is above its leaf it only goes down, whatever a detour could reach.
-            let cut_off: Vec<_> = shape
-                .leaves_below(id)
-                .filter(|&leaf| !self.leads_to(rail, id, leaf))
-                .collect();
-            self.gather(shape, rail, id, shape.up_ports(shape.level(id)));
-            for leaf in cut_off {
-                let word = self.index(rail, id) * self.words_per_switch + leaf as usize / 64;
-                self.leaves[word] &= !(1 << (leaf % 64));
-            }
+        // Routes that a failure did not touch stay put, and the others are spread over what is left.
+        let usual = switch.first_up + digit % uplinks;
+        if ports.binary_search(&usual).is_ok() {
+            usual
+        } else {
+            ports[((digit / uplinks + digit % uplinks) % count) as usize]
         }
     }
+}
 
-    fn gather(&mut self, shape: &Shape, rail: u32, id: u32, ports: std::ops::Range<u32>) {
-        for port in ports {
-            if let (Peer::Switch { id: next, .. }, true) =
-                (shape.peer(id, port), self.works(rail, id, port))
-            {
-                let [own, theirs] =
-                    [id, next].map(|id| self.index(rail, id) * self.words_per_switch);
-                for word in 0..self.words_per_switch {
-                    self.leaves[own + word] |= self.leaves[theirs + word];
-                }
-            }
-        }
-    }
-
-    fn index(&self, rail: u32, id: u32) -> usize {
-        rail as usize * self.switches + id as usize
-    }
-
-    pub(crate) fn works(&self, rail: u32, id: u32, port: u32) -> bool {
-        self.working[self.index(rail, id) * self.radix + port as usize]
-    }
-
-    pub(crate) fn leads_to(&self, rail: u32, id: u32, leaf: u32) -> bool {
-        self.leaves[self.index(rail, id) * self.words_per_switch + leaf as usize / 64]
-            >> (leaf % 64)
-            & 1
-            == 1
-    }
+/// What ECMP hashes besides the destination. It stands for the UDP source port of one queue pair.
+#[inline]
+pub(crate) fn flow_label(seed: u64, from: u32, queue_pair: u32) -> u16 {
+    (mix(mix(seed).wrapping_add(u64::from(from) << 32 | u64::from(queue_pair))) >> 48) as u16
 }

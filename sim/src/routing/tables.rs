@@ -5,7 +5,7 @@ use std::path::Path;
 use super::files;
 use crate::config::Config;
 use crate::error::Error;
-use crate::topology::{Peer, Shape};
+use crate::graph::{Graph, Peer};
 
 const MISSING: u16 = u16::MAX;
 
@@ -21,19 +21,19 @@ pub(crate) struct Tables {
 
 impl Tables {
     pub(crate) fn load(path: &Path, config: &Config) -> Result<Self, Error> {
-        let shape = &config.shape;
-        if shape.terminals() > MAX_TERMINALS {
+        let graph = &*config.graph;
+        if graph.terminals() > MAX_TERMINALS {
             let error = Error::new(format!(
                 "tables from files serve at most {MAX_TERMINALS} terminals"
             ));
             return Err(error.hint("set `routing` to `dmodk` or `updown`"));
         }
-        let terminals = shape.terminals() as usize;
+        let terminals = graph.terminals() as usize;
         let mut tables = Self {
             terminals,
-            ports: vec![MISSING; shape.switches() as usize * terminals],
+            ports: vec![MISSING; graph.switches.len() * terminals],
         };
-        files::read(path, shape, &mut tables)?;
+        files::read(path, graph, &mut tables)?;
         tables.check(config).map_err(|error| Error {
             message: format!("{}: {error}", path.display()),
             ..error
@@ -56,11 +56,11 @@ impl Tables {
 
     /// Whether some route goes down and then up again. Without that, no links can wait for each
     /// other in a circle.
-    pub(crate) fn can_deadlock(&self, shape: &Shape) -> bool {
+    pub(crate) fn can_deadlock(&self, graph: &Graph) -> bool {
         let turns_up = |id, terminal| {
             let next = |id| {
                 let port = self.port(id, terminal);
-                match (port != u32::from(MISSING)).then(|| shape.peer(id, port))? {
+                match (port != u32::from(MISSING)).then(|| graph.peer(id, port))? {
                     Peer::Switch { id, .. } => Some(id),
                     Peer::Terminal(_) => None,
                 }
@@ -69,31 +69,29 @@ impl Tables {
             let below = next(id).filter(|&below| below < id);
             below.is_some_and(|below| next(below).is_some_and(|after| after > below))
         };
-        (shape.leaves..shape.switches())
-            .any(|id| (0..shape.terminals()).any(|terminal| turns_up(id, terminal)))
+        (1..graph.ids().end)
+            .any(|id| (0..graph.terminals()).any(|terminal| turns_up(id, terminal)))
     }
 
     /// Follows every entry, and every leaf's route whether it has an entry or not. OpenSM leaves
     /// out entries that no terminal's traffic would use, and with failures it must.
     fn check(&self, config: &Config) -> Result<(), Error> {
-        let (shape, faults) = (&config.shape, &config.faults);
-        for rail in 0..if faults.any_failed() { shape.rails } else { 1 } {
+        let (graph, faults) = (&*config.graph, &config.faults);
+        for rail in 0..if faults.any_failed() { graph.rails } else { 1 } {
             let has_senders = |leaf| {
-                shape
-                    .down_ports(0)
-                    .any(|port| faults.works(rail, leaf, port))
+                (0..graph.switch(leaf).terminals)
+                    .any(|port| faults.works(rail, graph.index(leaf, port)))
             };
-            let senders: Vec<_> = (0..shape.switches())
-                .map(|id| id < shape.leaves && has_senders(id))
+            let senders: Vec<_> = graph.ids()
+                .map(|id| id < graph.leaves && has_senders(id))
                 .collect();
             let mut delivers = vec![false; senders.len()];
-            for terminal in 0..shape.terminals() {
-                let (leaf, port) = shape.home(terminal);
-                if !faults.works(rail, leaf, port) {
+            for terminal in 0..graph.terminals() {
+                if !faults.works(rail, graph.home_index(terminal)) {
                     continue;
                 }
                 delivers.fill(false);
-                for id in 0..shape.switches() {
+                for id in graph.ids() {
                     let listed =
                         !faults.any_failed() && self.port(id, terminal) != u32::from(MISSING);
                     if !delivers[id as usize] && (senders[id as usize] || listed) {
@@ -116,11 +114,12 @@ impl Tables {
         terminal: u32,
         delivers: &[bool],
     ) -> Result<Vec<u32>, Error> {
-        let shape = &config.shape;
+        let graph = &*config.graph;
         let unreachable = |why: String| {
             Error::new(format!(
-                "H_{terminal} is unreachable from {}: {why}",
-                shape.name(start)
+                "{} is unreachable from {}: {why}",
+                graph.terminal_name(terminal),
+                graph.name(start)
             ))
         };
         let mut path = vec![start];
@@ -130,26 +129,27 @@ impl Tables {
             if port == u32::from(MISSING) {
                 return Err(unreachable(format!(
                     "{} ({:#018x}) has no entry for it",
-                    shape.name(id),
-                    shape.guid(id)
+                    graph.name(id),
+                    graph.guid(id)
                 )));
             }
-            if !config.faults.works(rail, id, port) {
+            if !config.faults.works(rail, graph.index(id, port)) {
                 let error = unreachable(format!(
                     "the route uses the failed link {}:{}",
-                    shape.name(id),
-                    port + 1
+                    graph.name(id),
+                    graph.port_number(id, port)
                 ));
                 return Err(error.hint(
                     "export the fabric with its failures by `flow sim --ibsim`, and route that",
                 ));
             }
-            match shape.peer(id, port) {
+            match graph.peer(id, port) {
                 Peer::Terminal(reached) if reached == terminal => return Ok(path),
                 Peer::Terminal(other) => {
                     return Err(unreachable(format!(
-                        "{} sends it to H_{other}",
-                        shape.name(id)
+                        "{} sends it to {}",
+                        graph.name(id),
+                        graph.terminal_name(other)
                     )));
                 }
                 Peer::Switch { id: next, .. } if delivers[next as usize] => return Ok(path),
@@ -157,10 +157,11 @@ impl Tables {
                     let names: Vec<_> = path
                         .iter()
                         .chain([&next])
-                        .map(|&id| shape.name(id))
+                        .map(|&id| graph.name(id))
                         .collect();
                     return Err(Error::new(format!(
-                        "the route to H_{terminal} is a loop: {}",
+                        "the route to {} is a loop: {}",
+                        graph.terminal_name(terminal),
                         names.join(" -> ")
                     )));
                 }

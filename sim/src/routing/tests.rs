@@ -3,7 +3,7 @@ use std::ops::ControlFlow;
 
 use crate::kernel::audit;
 use crate::testing::{fabric, run, try_fabric};
-use crate::{Pattern, Report, Simulation, Traffic};
+use crate::{Pattern, Method, Report, Simulation, Traffic};
 
 /// Four leaves of two terminals, and the spines 4 and 5.
 const SMALL: &str = "num_levels=2 switch_radix=4 switch_count=4";
@@ -19,17 +19,17 @@ fn plain_port(id: u32, terminal: u32) -> u32 {
 
 /// Runs `work` on settings that load an OpenSM dump with these ports.
 fn with_dump<T>(port: impl Fn(u32, u32) -> u32, work: impl FnOnce(&str) -> T) -> T {
-    let shape = fabric(SMALL).config.shape;
+    let graph = fabric(SMALL).config.graph;
     let mut text = String::new();
-    for id in 0..shape.switches() {
+    for id in graph.ids() {
         writeln!(
             text,
             "Unicast lids [0-14] of switch Lid 1 guid {:#018x} ('{}'):",
-            shape.guid(id),
-            shape.name(id)
+            graph.guid(id),
+            graph.name(id)
         )
         .unwrap();
-        for terminal in 0..shape.terminals() {
+        for terminal in 0..graph.terminals() {
             writeln!(
                 text,
                 "0x0009 {:03} # Channel Adapter portguid 0x0000004000000001: 'H_{terminal}'",
@@ -146,7 +146,7 @@ fn a_credit_loop_is_reported_as_a_deadlock() {
     };
     let report = with_dump(circle, |settings| {
         let fabric = fabric(&format!("{settings} vc_size=512"));
-        Simulation::new(&fabric, &heavy(Pattern::Uniform))
+        Simulation::new(&fabric, &heavy(Pattern::Uniform), Method::default())
             .unwrap()
             .run(None, &|_| ControlFlow::Continue(()))
             .unwrap()

@@ -205,8 +205,12 @@ impl Reader<'_> {
     ) -> Result<(), String> {
         let whole = |name, text, most| whole(name, text, separator, most);
         let last_server = u64::from(self.fabric.servers() - 1);
-        let source = whole("source", source, last_server)? as u32;
-        let destination = whole("destination", destination, last_server)? as u32;
+        let graph = self.fabric.graph();
+        let server = |name, text| match graph.terminal_named(text) {
+            Some(terminal) if graph.shape.is_none() && graph.rails == 1 => Ok(terminal),
+            _ => whole(name, text, last_server).map(|server| server as u32),
+        };
+        let (source, destination) = (server("source", source)?, server("destination", destination)?);
         let bytes = whole("bytes", bytes, MAX_MESSAGE_BYTES)?;
         let start_ns = if start.is_empty() {
             Some(0.0)

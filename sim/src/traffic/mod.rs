@@ -1,6 +1,7 @@
 //! What the servers send: the options as users give them, and the checked workload.
 
 mod collective;
+mod jobs;
 mod matrix;
 mod placement;
 mod sheet;
@@ -11,7 +12,9 @@ mod tests;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-pub(crate) use collective::{Collective, Gathered};
+pub(crate) use collective::{Algorithm, Collective, Gathered};
+pub use jobs::Job;
+pub(crate) use jobs::Jobs;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub(crate) use stream::Stream;
@@ -43,12 +46,16 @@ pub enum Pattern {
     TreeAllreduce,
     /// An all-gather around a ring of the ranks.
     Allgather,
-    /// Each rank sends a share to every other, one after another.
+    /// Each rank sends a share to every other.
     Alltoall,
+    /// A reduce-scatter around a ring of the ranks.
+    ReduceScatter,
+    /// An all-reduce on GPU nodes, by a ring or by trees, whichever NCCL would take.
+    Allreduce,
 }
 
 impl Pattern {
-    const NAMES: [(&str, Self); 9] = [
+    const NAMES: [(&str, Self); 11] = [
         ("uniform", Self::Uniform),
         ("bisection", Self::Bisection),
         ("permutation", Self::Permutation),
@@ -58,11 +65,17 @@ impl Pattern {
         ("tree-allreduce", Self::TreeAllreduce),
         ("allgather", Self::Allgather),
         ("alltoall", Self::Alltoall),
+        ("reduce-scatter", Self::ReduceScatter),
+        ("allreduce", Self::Allreduce),
     ];
 
     /// The name that users give it.
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize].0
+    }
+
+    pub(crate) fn is_collective(self) -> bool {
+        !self.is_stream() && self != Self::Matrix
     }
 
     pub(crate) fn is_stream(self) -> bool {
@@ -116,12 +129,16 @@ pub struct Traffic {
     pub receiver: Option<u32>,
     /// The file of the `matrix` pattern.
     pub matrix: Option<PathBuf>,
-    /// Bytes in a collective's buffer, as nccl-tests counts them; 16 MiB by default.
+    /// Bytes in a collective's buffer, as nccl-tests counts them; 16 MiB by default, or 1 GiB on GPU nodes and when failures are ranked.
     pub size: Option<u64>,
-    /// Ranks in a collective, one to a terminal; by default every terminal.
+    /// Ranks in a collective, one to a GPU or else to a terminal; by default all.
     pub ranks: Option<u32>,
-    /// Where the ranks are: `linear` (the default), `spread` over the leaves, `random`, or a file of terminal numbers.
+    /// Where the ranks are: `linear` (the default), `spread` over the leaves, `random`, or a file of nodes or terminals.
     pub placement: Option<String>,
+    /// In place of `placement`: the names of the nodes, in the order of their ranks.
+    pub hosts: Option<Vec<String>>,
+    /// Other collectives that share the fabric with this one.
+    pub jobs: Vec<Job>,
     /// Simulate this many steps of a ring, and extend their steady rate to the rest.
     pub sample_steps: Option<u32>,
     /// Seed of every random draw; 0 by default.
@@ -148,7 +165,7 @@ pub(crate) enum Workload {
     Stream(Stream),
     /// Each message's tag is its index.
     Matrix(Vec<Message>),
-    Collective(Collective),
+    Jobs(Jobs),
 }
 
 impl Traffic {
@@ -184,10 +201,15 @@ impl Traffic {
             ("size", self.size.is_some(), collective),
             ("ranks", self.ranks.is_some(), collective),
             ("placement", self.placement.is_some(), collective),
+            ("hosts", self.hosts.is_some(), collective),
+            ("jobs", !self.jobs.is_empty(), collective),
             (
                 "sample_steps",
                 self.sample_steps.is_some(),
-                matches!(self.pattern, Pattern::RingAllreduce | Pattern::Allgather),
+                matches!(
+                    self.pattern,
+                    Pattern::RingAllreduce | Pattern::Allgather | Pattern::ReduceScatter
+                ),
             ),
         ] {
             if given && !applies {
@@ -196,6 +218,12 @@ impl Traffic {
                     self.pattern.name()
                 )));
             }
+        }
+        if self.hosts.is_some() && self.placement.is_some() {
+            return Err(Error::new("give `hosts` or `placement`, not both"));
+        }
+        if self.sample_steps.is_some() && !self.jobs.is_empty() {
+            return Err(Error::new("`sample_steps` applies to one job alone"));
         }
         if self.messages.is_some() && self.end_ns.is_some() {
             return Err(Error::new(
@@ -209,6 +237,7 @@ impl Traffic {
     pub(crate) fn workload(
         &self,
         fabric: &Fabric,
+        usual_size: u64,
         notes: &mut Vec<Error>,
     ) -> Result<Workload, Error> {
         self.check()?;
@@ -220,7 +249,7 @@ impl Traffic {
                 ));
             }
             (pattern, _) if pattern.is_stream() => Workload::Stream(Stream::new(self, fabric)?),
-            _ => Workload::Collective(Collective::new(self, fabric)?),
+            _ => Workload::Jobs(Jobs::place(self, usual_size, fabric)?),
         })
     }
 
@@ -234,6 +263,17 @@ impl Traffic {
             None => NEVER,
         })
     }
+}
+
+/// Reads a size such as `512`, `64K` or `1GiB`. K, M and G are powers of two, as in nccl-tests.
+pub fn parse_bytes(text: &str) -> Result<u64, Error> {
+    let digits = text.find(|c: char| !c.is_ascii_digit());
+    let (number, unit) = text.split_at(digits.unwrap_or(text.len()));
+    let units = [["", "B"], ["K", "KiB"], ["M", "MiB"], ["G", "GiB"]];
+    let is_unit = |name: &&str| name.eq_ignore_ascii_case(unit.trim());
+    let power = units.iter().position(|names| names.iter().any(is_unit));
+    let scaled = power.and_then(|power| number.parse::<u64>().ok()?.checked_mul(1 << (10 * power)));
+    scaled.ok_or_else(|| Error::new("expected a whole number of bytes, which K, M or G may follow"))
 }
 
 fn within<T: Copy + PartialOrd + std::fmt::Display>(
@@ -252,12 +292,24 @@ fn within<T: Copy + PartialOrd + std::fmt::Display>(
 }
 
 impl Workload {
+    /// Its collectives, if it has any.
+    pub(crate) fn jobs(&self) -> &[Collective] {
+        match self {
+            Self::Jobs(jobs) => &jobs.each,
+            _ => &[],
+        }
+    }
+
+    /// The size of the message `tag` to a `terminal`.
     #[inline]
-    pub(crate) fn bytes_of(&self, tag: u32) -> u64 {
+    pub(crate) fn bytes_of(&self, terminal: impl FnOnce() -> u32, tag: u32) -> u64 {
         match self {
             Self::Stream(stream) => stream.payload,
             Self::Matrix(messages) => messages[tag as usize].bytes,
-            Self::Collective(collective) => collective.piece,
+            Self::Jobs(jobs) => {
+                let (job, member) = jobs.owner(terminal());
+                jobs.each[job].bytes_of(member, tag)
+            }
         }
     }
 
@@ -270,14 +322,15 @@ impl Workload {
         let last = |bytes: u64, unit: u64| (bytes - 1) % unit + 1;
         let shortest =
             |bytes: u64| last(bytes.min(packet), chunk).min(last(last(bytes, packet), chunk));
-        match self {
-            Self::Matrix(messages) => messages
-                .iter()
-                .map(|message| shortest(message.bytes))
-                .min()
-                .unwrap_or(chunk),
-            _ => shortest(self.bytes_of(0)),
-        }
+        let least = match self {
+            Self::Stream(stream) => Some(shortest(stream.payload)),
+            Self::Matrix(messages) => messages.iter().map(|own| shortest(own.bytes)).min(),
+            Self::Jobs(jobs) => {
+                let sizes = jobs.each.iter().flat_map(Collective::piece_sizes);
+                sizes.map(shortest).min()
+            }
+        };
+        least.unwrap_or(chunk)
     }
 
     /// The bytes of a run that drains.
@@ -285,7 +338,10 @@ impl Workload {
         match self {
             Self::Stream(stream) => stream.total_bytes(),
             Self::Matrix(messages) => messages.iter().map(|message| message.bytes as f64).sum(),
-            Self::Collective(collective) => collective.messages() as f64 * collective.piece as f64,
+            Self::Jobs(jobs) => {
+                let bytes = |job: &Collective| job.messages(job.steps.into()) as f64 * job.piece as f64;
+                jobs.each.iter().map(bytes).sum()
+            }
         }
     }
 }

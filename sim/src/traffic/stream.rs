@@ -81,6 +81,18 @@ impl Stream {
         }
     }
 
+    /// A server's one destination, unless each message draws its own.
+    pub(crate) fn partner(&self, server: u32) -> Option<u32> {
+        self.partners.get(server as usize).copied()
+    }
+
+    /// How many messages a server sends on average in a run that stops at `end_ns`, and in how many ns.
+    pub(crate) fn extent(&self, end_ns: f64) -> (f64, f64) {
+        let gap_ns = self.mean_gap / TICKS_PER_NS as f64;
+        let messages = (end_ns / gap_ns).min(self.messages as f64);
+        (messages, messages * gap_ns)
+    }
+
     pub(super) fn total_bytes(&self) -> f64 {
         self.payload as f64 * self.messages as f64 * f64::from(self.servers)
     }

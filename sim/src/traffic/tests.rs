@@ -3,21 +3,13 @@
 use std::io::Write;
 
 use super::*;
-use crate::testing::{assert_near, fabric, run};
-use crate::{Report, Simulation};
+use crate::testing::{assert_near, collective, fabric, run};
+use crate::{Method, Report, Simulation};
 
 fn stream(pattern: Pattern, load: f64) -> Traffic {
     Traffic {
         pattern,
         load: Some(load),
-        ..Traffic::default()
-    }
-}
-
-fn collective(pattern: Pattern, size: u64) -> Traffic {
-    Traffic {
-        pattern,
-        size: Some(size),
         ..Traffic::default()
     }
 }
@@ -120,7 +112,7 @@ fn a_permutation_gives_each_terminal_one_sender() {
     );
     assert_eq!(report.packets, 480);
     let Workload::Stream(stream) = stream(Pattern::Permutation, 0.5)
-        .workload(&fabric(""), &mut Vec::new())
+        .workload(&fabric(""), 1, &mut Vec::new())
         .unwrap()
     else {
         panic!()
@@ -223,7 +215,7 @@ fn a_matrix_may_be_a_list_or_a_square() {
         ("0 0 5", "holds no message"),
     ] {
         let error = with_matrix(text, |traffic| {
-            Simulation::new(&fabric(two_by_two), traffic).unwrap_err()
+            Simulation::new(&fabric(two_by_two), traffic, Method::default()).unwrap_err()
         });
         assert!(error.message.contains(want), "{error}");
     }
@@ -274,7 +266,7 @@ fn no_row_of_a_matrix_is_dropped_or_misread_in_silence() {
         ("source,destination,bytes\n0,15,9\nTotal,,9", ":3: `source`"),
     ] {
         let error = with_matrix(text, |traffic| {
-            Simulation::new(&fabric(""), traffic).unwrap_err()
+            Simulation::new(&fabric(""), traffic, Method::default()).unwrap_err()
         });
         assert!(error.message.contains(want), "{text}: {error}");
     }
@@ -445,7 +437,7 @@ fn options_that_would_be_ignored_or_are_absurd_are_refused() {
             "`ranks` must be from 2 to 48, not 49",
         ),
     ] {
-        let error = Simulation::new(&fabric(""), &traffic).unwrap_err();
+        let error = Simulation::new(&fabric(""), &traffic, Method::default()).unwrap_err();
         assert!(error.message.starts_with(want), "{error}");
     }
 }

@@ -14,8 +14,9 @@ use super::calendar::{Calendar, Window};
 use super::fifo::{Fifo, Pool};
 use super::layout::{Address, NIC_STAGE, SHORTEST_LOCAL_DELAY, local_delay};
 use super::order::Order;
-use super::tally::{Link, Tally};
+use super::tally::Tally;
 use super::warm::warm;
+use crate::links::Link;
 use crate::traffic::{Message, Workload};
 use crate::units::{NEVER, Pace, Ticks, ticks};
 
@@ -55,6 +56,7 @@ struct Packet {
     waited: f32,
     tag: u32,
     to: Address,
+    flow: u16,
 }
 
 struct Port {
@@ -101,18 +103,16 @@ struct State {
 impl Nics {
     pub(super) fn new(world: &World, block: u16, seeds: &mut Rng) -> Self {
         let config = &world.fabric.config;
-        let (shape, layout) = (&config.shape, &world.layout);
-        let leaves = layout.leaves_in(shape, block);
-        let count = leaves.len() * config.nics.per_leaf as usize;
-        let links = leaves.clone().flat_map(|leaf| {
-            shape
-                .down_ports(0)
-                .flat_map(move |port| (0..shape.rails).map(move |rail| (leaf, port, rail)))
-        });
+        let (graph, layout) = (world.fabric.graph(), &world.layout);
+        let terminals = layout.terminals_in(graph, block);
+        let count = terminals.len() * config.nics.per_terminal as usize;
+        let homes = terminals.clone().map(|terminal| graph.home(terminal));
+        let links =
+            homes.flat_map(|(leaf, port)| (0..graph.rails).map(move |rail| (leaf, port, rail)));
         let ports = links.map(|(leaf, port, rail)| Port {
             due: NEVER,
             free: 0,
-            pace: Pace::of(config.wires.bandwidth * config.faults.factor(rail, leaf, port)),
+            pace: Pace::of(world.fabric.rate(rail, graph.index(leaf, port))),
             bytes: 0,
             backlog: Fifo::EMPTY,
             backlog_chunks: 0,
@@ -121,7 +121,7 @@ impl Nics {
             leaf: Address::new(layout.switch(rail, leaf), port),
         });
         let mut state = State {
-            first_nic: leaves.start * config.nics.per_leaf,
+            first_nic: terminals.start * config.nics.per_terminal,
             queues_per_nic: config.nics.queues as usize,
             ports_per_nic: config.nics.ports as usize,
             one_at_a_time: config.nics.queues == 1 && !config.nics.round_robin,
@@ -151,7 +151,7 @@ impl Nics {
             wakes: Calendar::default(),
             sources: match world.workload {
                 Workload::Stream(stream) => {
-                    Some(Sources::new(world, stream, block, &leaves, seeds.fork()))
+                    Some(Sources::new(world, stream, block, &terminals, seeds.fork()))
                 }
                 _ => None,
             },
@@ -234,7 +234,7 @@ impl Nics {
         }
         for port in &state.ports {
             let site = &world.layout.sites[port.leaf.switch() as usize];
-            total.link(
+            total.busiest.add(
                 world.fabric,
                 Link {
                     rail: site.rail.into(),

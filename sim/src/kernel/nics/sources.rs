@@ -30,13 +30,12 @@ impl Sources {
         world: &World,
         stream: &Stream,
         block: u16,
-        leaves: &Range<u32>,
+        terminals: &Range<u32>,
         mut rng: Rng,
     ) -> Self {
-        let per_leaf = world.fabric.config.nics.servers_per_leaf;
-        let first_server = leaves.start * per_leaf;
-        let servers =
-            (first_server..leaves.end * per_leaf).map(|server| match stream.quota(server) {
+        let [first_server, end] =
+            [terminals.start, terminals.end].map(|terminal| world.fabric.first_server(terminal));
+        let servers = (first_server..end).map(|server| match stream.quota(server) {
                 0 => Server {
                     next: NEVER,
                     left: 0,

@@ -4,10 +4,12 @@ use fastrand::Rng;
 
 use super::{Held, Packet, Queue, State};
 use crate::config::RailChoice;
+use crate::graph::mix;
 use crate::kernel::World;
 use crate::kernel::block::{Chunk, Inbox};
 use crate::kernel::layout::{Address, EPSILON, SEND_GAP, WIRE_SLACK, local_delay, up_to};
 use crate::kernel::switches::stage_at;
+use crate::routing::{Router, flow_label};
 use crate::traffic::{Message, Workload};
 use crate::units::{NEVER, TICKS_PER_NS, Ticks};
 
@@ -132,14 +134,14 @@ impl State {
         let bytes = held.unreleased.min(config.nics.packet_bytes);
         held.unreleased -= bytes;
         let held @ Held { message, .. } = *held;
-        if held.unreleased == 0 || config.nics.round_robin {
+        if held.unreleased == 0 || takes_turns(world, &message) {
             self.messages.pop(&mut queue.messages);
             if held.unreleased > 0 {
                 self.messages
                     .push_by_rank(&mut queue.messages, held, |held| held.message.priority);
             }
         }
-        let (released, (leaf, leaf_port)) = (queue.ready, config.shape.home(message.to));
+        let (released, (leaf, leaf_port)) = (queue.ready, config.graph.home(message.to));
         let waited = released.saturating_sub(message.created).cast_signed() as f32;
         let packet = Packet {
             released,
@@ -147,6 +149,10 @@ impl State {
             waited,
             tag: message.tag,
             to: Address::new(leaf, leaf_port),
+            flow: match world.fabric.router {
+                Router::Ecmp => flow_of(world, &held),
+                _ => 0,
+            },
         };
 
         let target = first_port
@@ -231,6 +237,7 @@ impl State {
             waited,
             tag,
             to,
+            flow,
         } = *packet;
         if unsent == 0 {
             self.packets.pop(&mut port.backlog);
@@ -246,17 +253,18 @@ impl State {
         } else {
             NEVER
         };
-        let stage = stage_at(world, &world.layout.sites[port.leaf.switch() as usize], to);
+        let leaf = &world.layout.sites[port.leaf.switch() as usize];
+        let stage = stage_at(world, world.layout.is_regular, leaf, to);
         let chunk = Chunk {
-            time: port.free,
+            time: port.free + world.layout.link_delay,
             released,
             waited,
             tag,
             to,
             at: port.leaf,
-            bytes: bytes as u32,
+            size: bytes as u32 + u32::from(unsent == 0) * Chunk::ENDS_PACKET,
+            flow,
             hops: 0,
-            ends_packet: unsent == 0,
             stage,
         };
         inbox.file_chunk(chunk);
@@ -268,6 +276,24 @@ impl State {
             self.queues[queue].resume(now + local_delay(&mut self.rng), &mut self.rng);
         }
     }
+}
+
+/// Whether a message lets the others in its queue send a packet before its own next one.
+#[inline]
+fn takes_turns(world: &World, message: &Message) -> bool {
+    match world.workload {
+        Workload::Jobs(jobs) if jobs.takes_turns(message.to) => true,
+        _ => world.fabric.config.nics.round_robin,
+    }
+}
+
+/// A message's packets take its pair's queue pairs in turn.
+fn flow_of(world: &World, held: &Held) -> u16 {
+    let (config, message) = (&world.fabric.config, &held.message);
+    let packets_left = held.unreleased.div_ceil(config.nics.packet_bytes);
+    let turn = packets_left + (mix(message.tag.into()) >> 32);
+    let (from, _) = world.fabric.place_of(message.nic);
+    flow_label(world.seed, from, (turn % u64::from(config.queue_pairs)) as u32)
 }
 
 impl Queue {

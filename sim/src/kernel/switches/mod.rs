@@ -13,14 +13,15 @@ use super::block::{Chunk, Credit, Inbox, Outbox, Sender};
 use super::calendar::Window;
 use super::fifo::{Fifo, Pool};
 use super::layout::{
-    Address, LEAF_UP, NIC_STAGE, SEND_GAP, Site, Stage, WIRE_SLACK, local_delay, stage,
+    Address, LEAF_UP, NIC_STAGE, SEND_GAP, Site, Stage, WIRE_SLACK, local_delay,
 };
 use super::order::Order;
 use super::receiver::Receiver;
-use super::tally::{Link, Tally};
+use super::tally::Tally;
 use super::warm::warm;
+use crate::graph::{MAX_PORTS, Peer};
+use crate::links::Link;
 use crate::routing::Router;
-use crate::topology::{MAX_RADIX, Peer};
 use crate::units::{Pace, Ticks};
 
 /// The sending side of a switch's port.
@@ -43,7 +44,7 @@ struct Port {
 struct Load(u64);
 
 impl Load {
-    const CHUNK: u64 = MAX_RADIX as u64;
+    const CHUNK: u64 = MAX_PORTS as u64;
 
     #[inline]
     fn chunks(self) -> u64 {
@@ -88,8 +89,10 @@ struct Turn<'a, 'w> {
     stage: Stage,
     /// The credit window, in chunks.
     room: u64,
-    /// The ports that lead up from this level; empty in a downward stage.
+    /// In a regular tree, the ports that lead up from this level; empty in a downward stage.
     uplinks: Range<u32>,
+    /// In a regular tree, the leaves of a pod and the links from a top switch to it.
+    pod: (u32, u32),
 }
 
 /// What is due in a turn.
@@ -103,16 +106,15 @@ struct Events<'a> {
 
 impl Switches {
     pub(super) fn new(world: &World, block: u16, rng: Rng) -> Self {
-        let (config, layout) = (&world.fabric.config, &world.layout);
-        let shape = &config.shape;
-        let first_terminal = layout.leaves_in(shape, block).start * shape.terminals_per_leaf;
+        let (graph, layout) = (world.fabric.graph(), &world.layout);
+        let first_terminal = layout.terminals_in(graph, block).start;
         let (mut ports, mut senders, mut loads) = (Vec::new(), Vec::new(), Vec::new());
         for site in layout.sites_in(block) {
             let rail = site.rail.into();
-            for port in shape.ports(site.id) {
-                let (peer, sender) = match shape.peer(site.id, port) {
+            for port in 0..graph.switch(site.id).ports {
+                let (peer, sender) = match graph.peer(site.id, port) {
                     Peer::Terminal(terminal) => {
-                        let port = (terminal - first_terminal) * shape.rails + rail;
+                        let port = (terminal - first_terminal) * graph.rails + rail;
                         (
                             Address::new(0, 0),
                             Sender {
@@ -130,13 +132,13 @@ impl Switches {
                             Sender {
                                 port: far.first_port + port,
                                 block: far.block,
-                                stage: stage(far.level, far.level < site.level),
+                                stage: layout.stage_of(graph, id, port),
                             },
                         )
                     }
                 };
                 let pace =
-                    Pace::of(config.wires.bandwidth * config.faults.factor(rail, site.id, port));
+                    Pace::of(world.fabric.rate(rail, graph.index(site.id, port)));
                 ports.push(Port {
                     free: 0,
                     last_send: 0,
@@ -187,7 +189,7 @@ impl Switches {
         self.start_turn(mail, outbox);
         self.run(
             world,
-            world.fabric.config.shape.top() as Stage,
+            world.layout.top,
             window,
             outbox,
             None,
@@ -209,7 +211,7 @@ impl Switches {
         let events = chunks.len() + credits.len();
         if events > 0 {
             self.events += events;
-            let (shape, wires) = (&world.fabric.config.shape, &world.fabric.config.wires);
+            let (shape, wires) = (&world.fabric.graph().shape, &world.fabric.config.wires);
             let mut turn = Turn {
                 world,
                 sites: &world.layout.sites,
@@ -224,11 +226,13 @@ impl Switches {
                         wires.switch_window
                     } / wires.chunk_bytes,
                 ),
-                uplinks: if u32::from(stage) > shape.top() {
-                    shape.up_ports((LEAF_UP - stage).into())
-                } else {
-                    0..0
+                uplinks: match shape {
+                    Some(shape) if stage > world.layout.top => {
+                        shape.up_ports((LEAF_UP - stage).into())
+                    }
+                    _ => 0..0,
                 },
+                pod: (shape.as_ref()).map_or((1, 1), |own| (own.leaves_per_pod, own.links_per_pod)),
             };
             if !turn.compares_loads() {
                 self.ports.take_untimed(&turn, &mut credits);
@@ -247,9 +251,9 @@ impl Switches {
 
     pub(super) fn finish(self, world: &World, total: &mut Tally) {
         for site in world.layout.sites_in(self.ports.block) {
-            for port in world.fabric.config.shape.ports(site.id) {
+            for port in 0..world.fabric.graph().switch(site.id).ports {
                 let bytes = self.ports.outputs[(site.first_port + port) as usize].bytes;
-                total.link(
+                total.busiest.add(
                     world.fabric,
                     Link {
                         rail: site.rail.into(),
@@ -269,20 +273,23 @@ impl Switches {
 impl Turn<'_, '_> {
     /// Whether routing looks at the loads of this stage's ports.
     fn compares_loads(&self) -> bool {
-        let shape = &self.world.fabric.config.shape;
-        let has_choice = !self.uplinks.is_empty()
-            || (u32::from(self.stage) == shape.top() && shape.links_per_pod > 1);
+        let layout = &self.world.layout;
+        let has_choice = if layout.is_regular {
+            !self.uplinks.is_empty() || (self.stage == layout.top && self.pod.1 > 1)
+        } else {
+            self.stage > 0
+        };
         has_choice && matches!(self.world.fabric.router, Router::Adaptive)
     }
 }
 
 impl Ports {
-    /// Takes in the credits of ports that cannot fill up in this window, which brings at most one
-    /// chunk on each link. When in the window they come makes no difference, so they need no sorting.
+    /// Takes in the credits of ports that cannot fill up in this window, whatever it brings. When in
+    /// the window they come makes no difference, so they need no sorting.
     fn take_untimed(&mut self, turn: &Turn, credits: &mut Vec<Credit>) {
         let safe = turn
             .room
-            .saturating_sub(turn.world.fabric.config.shape.radix.into());
+            .saturating_sub(turn.world.layout.most_arrivals);
         credits.retain(|credit| {
             let load = &mut self.loads[credit.to.port as usize];
             let timed = load.chunks() > safe;
@@ -299,9 +306,9 @@ impl Ports {
         chunks: &[Chunk],
         credits: &[Credit],
     ) {
-        let tables = matches!(turn.world.fabric.router, Router::Tables(_));
-        // A credit is from an earlier window only where loaded tables turn a route upward again.
-        debug_assert!(tables || credits.iter().all(|credit| credit.time >= window.start));
+        let is_regular = turn.world.layout.is_regular;
+        // A credit is from an earlier window only where a route turns upward again.
+        debug_assert!(!is_regular || credits.iter().all(|credit| credit.time >= window.start));
         debug_assert!(
             chunks
                 .iter()
@@ -314,25 +321,33 @@ impl Ports {
             credits,
             start: window.start,
         };
-        // Each stage gets its own copy of the loop, with only the branches that it can take.
+        if is_regular {
+            self.take_stage::<true>(turn, &events);
+        } else {
+            self.take_stage::<false>(turn, &events);
+        }
+    }
+
+    /// Each stage gets its own copy of the loop, with only the branches that it can take.
+    fn take_stage<const REGULAR: bool>(&mut self, turn: &mut Turn, events: &Events) {
         match turn.stage {
-            0 => self.take::<0>(turn, &events),
-            1 => self.take::<1>(turn, &events),
-            2 => self.take::<2>(turn, &events),
-            3 => self.take::<3>(turn, &events),
-            _ => self.take::<LEAF_UP>(turn, &events),
+            0 => self.take::<0, REGULAR>(turn, events),
+            1 if REGULAR => self.take::<1, true>(turn, events),
+            2 if REGULAR => self.take::<2, true>(turn, events),
+            3 if REGULAR => self.take::<3, true>(turn, events),
+            _ => self.take::<LEAF_UP, REGULAR>(turn, events),
         }
     }
 
     #[inline(never)]
-    fn take<const STAGE: Stage>(&mut self, turn: &mut Turn, events: &Events) {
+    fn take<const STAGE: Stage, const REGULAR: bool>(&mut self, turn: &mut Turn, events: &Events) {
         for &index in events.order {
             if let Some(chunk) = events.chunks.get(index as usize) {
                 let site = &turn.sites[chunk.at.switch() as usize];
-                let port = (site.first_port + self.route::<STAGE>(turn, site, chunk.to)) as usize;
+                let port = (site.first_port + self.route::<STAGE, REGULAR>(turn, site, chunk)) as usize;
                 self.loads[port].0 += Load::CHUNK;
                 if self.loads[port].chunks() <= turn.room {
-                    self.accept::<STAGE>(turn, site, port, chunk, chunk.time);
+                    self.accept::<STAGE, REGULAR>(turn, site, port, chunk, chunk.time);
                 } else {
                     self.overflows
                         .push(&mut self.outputs[port].overflow, *chunk);
@@ -342,23 +357,23 @@ impl Ports {
                 let port = credit.to.port as usize;
                 self.loads[port].0 -= Load::CHUNK;
                 if self.loads[port].chunks() >= turn.room {
-                    self.accept_overflow::<STAGE>(turn, port, credit.time.max(events.start));
+                    self.accept_overflow::<STAGE, REGULAR>(turn, port, credit.time.max(events.start));
                 }
             }
         }
     }
 
     #[inline(never)]
-    fn accept_overflow<const STAGE: Stage>(&mut self, turn: &mut Turn, port: usize, now: Ticks) {
+    fn accept_overflow<const STAGE: Stage, const REGULAR: bool>(&mut self, turn: &mut Turn, port: usize, now: Ticks) {
         if let Some(chunk) = self.overflows.pop(&mut self.outputs[port].overflow) {
             let site = &turn.sites[chunk.at.switch() as usize];
-            self.accept::<STAGE>(turn, site, port, &chunk, now.max(chunk.time));
+            self.accept::<STAGE, REGULAR>(turn, site, port, &chunk, now.max(chunk.time));
         }
     }
 
     /// Credits the chunk's sender, works out when the port will have sent it, and files its next arrival.
     #[inline(always)]
-    fn accept<const STAGE: Stage>(
+    fn accept<const STAGE: Stage, const REGULAR: bool>(
         &mut self,
         turn: &mut Turn,
         site: &Site,
@@ -385,14 +400,14 @@ impl Ports {
             now + local_delay(&mut self.rng),
         );
         port.free =
-            port.free.max(port.last_send) + port.pace.time_for(chunk.bytes.into()) + WIRE_SLACK;
+            port.free.max(port.last_send) + port.pace.time_for(chunk.bytes()) + WIRE_SLACK;
         if port.free <= world.end {
-            port.bytes += u64::from(chunk.bytes);
+            port.bytes += chunk.bytes();
         }
         let mut onward = Chunk {
-            time: port.free + world.layout.router_delay,
+            time: port.free + world.layout.hop_delay,
             at: port.peer,
-            hops: chunk.hops + 1,
+            hops: chunk.hops.wrapping_add(1),
             ..*chunk
         };
         #[cfg(test)]
@@ -410,11 +425,11 @@ impl Ports {
             });
             return receiver.deliver(world, &onward);
         }
-        onward.stage = match (STAGE, &world.fabric.router) {
-            (LEAF_UP, _) | (_, Router::Tables(_)) => {
-                stage_at(world, &turn.sites[port.peer.switch() as usize], chunk.to)
-            }
-            _ => STAGE.saturating_sub(1),
+        onward.stage = if STAGE == LEAF_UP {
+            let next = &turn.sites[port.peer.switch() as usize];
+            stage_at(world, REGULAR, next, chunk.to)
+        } else {
+            STAGE.saturating_sub(1)
         };
         if port.peer_block == self.block {
             turn.inbox.file_chunk(onward);

@@ -1,104 +1,69 @@
 //! Picks a chunk's output port.
 
 use std::hint::select_unpredictable;
-use std::ops::Range;
 
 use super::{Load, Ports, Turn};
 use crate::kernel::World;
+use crate::kernel::block::Chunk;
 use crate::kernel::layout::{Address, Site, Stage, stage, up_to};
-use crate::routing::{Reach, Router};
+use crate::routing::Router;
 
 impl Ports {
     #[inline(always)]
-    pub(super) fn route<const STAGE: Stage>(
+    pub(super) fn route<const STAGE: Stage, const REGULAR: bool>(
         &mut self,
         turn: &Turn,
         site: &Site,
-        to: Address,
+        chunk: &Chunk,
     ) -> u32 {
-        let fabric = turn.world.fabric;
-        let shape = &fabric.config.shape;
-        if let Router::Tables(tables) = &fabric.router {
-            return tables.port(site.id, to.terminal(shape));
-        }
+        let (world, to) = (turn.world, chunk.to);
         let candidates = if STAGE == 0 {
             return to.port();
+        } else if !REGULAR {
+            return self.route_in_graph(world, site, chunk);
         } else if STAGE > 2 {
             turn.uplinks.clone()
-        } else if STAGE == 1 && shape.levels == 3 {
+        } else if STAGE == 1 && world.layout.top == 2 {
             return to.switch() - site.first_leaf;
         } else {
-            let first = to.switch() / shape.leaves_per_pod * shape.links_per_pod;
-            first..first + shape.links_per_pod
+            let (leaves, links) = turn.pod;
+            let first = to.switch() / leaves * links;
+            first..first + links
         };
         let count = candidates.end - candidates.start;
         if count == 1 {
             return candidates.start;
         }
-        if let Some(reach) = &fabric.reach {
-            return self.route_around_failures(turn.world, reach, site, candidates, to);
-        }
-        if let Some(digit) = static_digit(turn.world, site, to) {
-            return candidates.start + digit % count;
-        }
-        let first = (site.first_port + candidates.start) as usize;
-        let drawn = up_to(count.into(), &mut self.rng) as usize;
-        least_loaded(&self.loads[first..first + count as usize], drawn)
+        let digit = match world.fabric.router {
+            Router::Adaptive => {
+                let first = (site.first_port + candidates.start) as usize;
+                let drawn = up_to(count.into(), &mut self.rng) as usize;
+                return least_loaded(&self.loads[first..first + count as usize], drawn);
+            }
+            Router::DModK if STAGE == 3 => world.layout.terminal(to) / world.fabric.graph().uplinks,
+            _ => world.layout.terminal(to),
+        };
+        candidates.start + digit % count
     }
 
-    /// The same rules, over the ports that still lead to the destination. There is always one,
-    /// because no chunk is sent to a switch that has none.
-    #[inline(never)]
-    fn route_around_failures(
-        &mut self,
-        world: &World,
-        reach: &Reach,
-        site: &Site,
-        candidates: Range<u32>,
-        to: Address,
-    ) -> u32 {
-        let rail = site.rail.into();
-        let usable = |&port: &u32| {
-            let next = self.outputs[(site.first_port + port) as usize]
-                .peer
-                .switch();
-            reach.works(rail, site.id, port)
-                && reach.leads_to(rail, world.layout.sites[next as usize].id, to.switch())
-        };
-        let ports = candidates.clone().filter(usable);
-        let nth = |n: u32| {
-            ports
-                .clone()
-                .nth(n as usize % ports.clone().count().max(1))
-                .unwrap_or(candidates.start)
-        };
-        if let Some(digit) = static_digit(world, site, to) {
-            // Routes that the failure did not touch stay put, and the others are spread over what is left.
-            let count = candidates.len() as u32;
-            return Some(candidates.start + digit % count)
-                .filter(usable)
-                .unwrap_or_else(|| nth(digit / count + digit % count));
+    /// The same rules in any fabric. Some port always leads on, because no chunk is sent to a
+    /// switch that has none.
+    #[inline(always)]
+    fn route_in_graph(&mut self, world: &World, site: &Site, chunk: &Chunk) -> u32 {
+        let fabric = world.fabric;
+        let paths = fabric.paths(site.rail.into());
+        if !matches!(fabric.router, Router::Adaptive) {
+            let (routes, terminal) = ((fabric.graph(), paths), world.layout.terminal(chunk.to));
+            return (fabric.router).fixed_port(routes, site.id, terminal, chunk.flow);
         }
-        let load = |&port: &u32| self.loads[(site.first_port + port) as usize].chunks();
-        let drawn = nth(self.rng.u32(..));
-        ports
-            .clone()
-            .min_by_key(load)
-            .filter(|least| load(least) < load(&drawn))
-            .unwrap_or(drawn)
-    }
-}
-
-/// The number whose remainder picks the port under built-in static routing.
-#[inline]
-fn static_digit(world: &World, site: &Site, to: Address) -> Option<u32> {
-    let shape = &world.fabric.config.shape;
-    match world.fabric.router {
-        Router::DModK if shape.levels == 3 && site.level == 1 => {
-            Some(to.terminal(shape) / shape.uplinks)
+        let ports = paths.ports(site.id, chunk.to.switch());
+        if let [only] = ports {
+            return *only;
         }
-        Router::DModK | Router::UpDown => Some(to.terminal(shape)),
-        _ => None,
+        let loads = &self.loads[site.first_port as usize..];
+        let drawn = loads[ports[up_to(ports.len() as u64, &mut self.rng) as usize] as usize];
+        let least = ports.iter().map(|&port| loads[port as usize]).fold(drawn, Load::min);
+        select_unpredictable(least.chunks() < drawn.chunks(), least, drawn).port()
     }
 }
 
@@ -117,14 +82,22 @@ fn least_loaded(loads: &[Load], drawn: usize) -> u32 {
 }
 
 /// The stage that takes a chunk for `to` at a switch.
-#[inline]
-pub(in crate::kernel) fn stage_at(world: &World, site: &Site, to: Address) -> Stage {
-    let shape = &world.fabric.config.shape;
-    let up = match &world.fabric.router {
-        Router::Tables(tables) => {
-            tables.port(site.id, to.terminal(shape)) >= shape.down_ports(site.level.into()).end
-        }
-        _ => !site.is_above(to.switch()),
+#[inline(always)]
+pub(in crate::kernel) fn stage_at(world: &World, regular: bool, site: &Site, to: Address) -> Stage {
+    if regular {
+        stage(site.level, !site.is_above(to.switch()))
+    } else {
+        stage_in_graph(world, site, to)
+    }
+}
+
+fn stage_in_graph(world: &World, site: &Site, to: Address) -> Stage {
+    let fabric = world.fabric;
+    // All ports that lead to one leaf are in the same stage.
+    let port = match &fabric.router {
+        _ if site.id == to.switch() => return 0,
+        Router::Tables(tables) => tables.port(site.id, world.layout.terminal(to)),
+        _ => fabric.paths(site.rail.into()).ports(site.id, to.switch())[0],
     };
-    stage(site.level, up)
+    world.layout.stage_of(fabric.graph(), site.id, port)
 }

@@ -1,10 +1,10 @@
-//! The wiring of one rail, as arithmetic on its sizes. Every rail is wired alike.
+//! The fat tree of CODES, as arithmetic on its sizes. Every rail is wired alike.
 //!
 //! Switch ids run through the levels, leaves first. Ports count from 0, downward ports first.
 
 use std::ops::Range;
 
-pub(crate) const MAX_RADIX: u32 = 1024;
+use super::Peer;
 
 /// The sizes of a fat tree that can be wired.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,13 +20,6 @@ pub(crate) struct Shape {
     pub(crate) leaves_per_pod: u32,
     /// The links between one top switch and one pod.
     pub(crate) links_per_pod: u32,
-}
-
-/// The far end of a switch's port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Peer {
-    Terminal(u32),
-    Switch { id: u32, port: u32 },
 }
 
 impl Shape {
@@ -165,41 +158,7 @@ impl Shape {
             terminal % self.terminals_per_leaf,
         )
     }
-
-    /// The name that CODES gives a switch.
-    pub(crate) fn name(&self, id: u32) -> String {
-        format!("S_{}_{id}", self.level(id))
-    }
-
-    pub(crate) fn peer_name(&self, peer: Peer) -> String {
-        match peer {
-            Peer::Terminal(terminal) => format!("H_{terminal}"),
-            Peer::Switch { id, .. } => self.name(id),
-        }
-    }
-
-    pub(crate) fn switch_named(&self, name: &str) -> Option<u32> {
-        let id = name.rsplit('_').next()?.parse().ok()?;
-        (id < self.switches() && self.name(id) == name).then_some(id)
-    }
-
-    pub(crate) fn terminal_named(&self, name: &str) -> Option<u32> {
-        name.strip_prefix("H_")?
-            .parse()
-            .ok()
-            .filter(|&terminal| terminal < self.terminals())
-    }
-
-    pub(crate) fn guid(&self, id: u32) -> u64 {
-        (u64::from(self.level(id) + 1) << 32) + u64::from(id)
-    }
 }
-
-/// The GUID that CODES gives terminal 0.
-pub(crate) const FIRST_TERMINAL_GUID: u64 = 64 << 32;
-
-/// `ibsim` numbers a host's ports from its own GUID upward, so hosts there need room between them.
-pub(crate) const IBSIM_GUID_STEP: u64 = 16;
 
 #[cfg(test)]
 mod tests {

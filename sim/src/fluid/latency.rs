@@ -1,0 +1,47 @@
+//! What waiting for pieces adds to a collective in fluid mode.
+
+use crate::fabric::Fabric;
+use crate::traffic::{Algorithm, Collective};
+
+/// The waits of one collective, in ns.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Waits {
+    /// How long its chain of steps takes when every link is free.
+    pub(super) chain_ns: f64,
+    /// How long after the busiest link has finished the last piece arrives.
+    pub(super) tail_ns: f64,
+}
+
+/// `hops` is the mean number of switches that its bytes cross.
+pub(super) fn waits(fabric: &Fabric, job: &Collective, hops: f64) -> Waits {
+    let (graph, wires) = (fabric.graph(), &fabric.config.wires);
+    let rate = graph.ports[graph.home_index(job.terminal(0, 0))].rate;
+    let chunk = job.piece.min(wires.chunk_bytes.into()) as f64;
+    let per_switch = wires.router_delay_ns + wires.link_delay_ns + chunk / rate;
+    let path = fabric.config.nics.admission_ns + wires.link_delay_ns + hops * per_switch;
+    let (wire, steps) = (job.piece as f64 / rate, job.all_steps as f64);
+    let holds: f64 = job.members.iter().map(|member| member.hold_ns).sum();
+    let (count, hold) = (f64::from(job.count()), holds / f64::from(job.count()));
+    let hop = hold + path + wire;
+    match job.algorithm {
+        Algorithm::Alltoall => Waits {
+            chain_ns: 0.0,
+            tail_ns: path,
+        },
+        // Every rank has a piece on its way round the ring, and the pieces that start have not been held.
+        Algorithm::Ring { .. } => Waits {
+            chain_ns: ((steps * count / f64::from(job.ranks)).ceil() * hop - hold - path).max(0.0),
+            tail_ns: path,
+        },
+        // A piece goes up to the root and down again, and on the way down waits for its sibling's copy.
+        Algorithm::Tree => {
+            let depth = f64::from(job.count().ilog2());
+            let round_trip = 2.0 * depth * hop + (depth - 1.0) * wire;
+            let rounds = (steps / f64::from(job.window(0))).max(1.0);
+            Waits {
+                chain_ns: (rounds - 1.0) * round_trip,
+                tail_ns: round_trip - hold - wire,
+            }
+        }
+    }
+}

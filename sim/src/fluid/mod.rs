@@ -1,0 +1,186 @@
+//! Fluid mode: links are shared among flows, and there are no packets.
+//!
+//! The workload becomes tasks ([`tasks`]). Each task's bytes are put on the links that the routing
+//! would take ([`rail`]), and the tasks then share those links until they are done ([`sharing`]).
+//! A collective is one task, because its ranks wait for each other: all of it runs at the pace of
+//! its busiest link.
+
+mod bundles;
+mod demand;
+mod latency;
+mod rail;
+mod sharing;
+mod tasks;
+#[cfg(test)]
+mod tests;
+
+use latency::Waits;
+use rail::Rail;
+use sharing::Transfer;
+use tasks::Task;
+
+use crate::fabric::Fabric;
+use crate::routing::Router;
+use crate::simulation::Watcher;
+use crate::traffic::Workload;
+
+/// What a fluid run found.
+#[derive(Debug, Default)]
+pub(crate) struct Outcome {
+    /// When the last byte arrived.
+    pub(crate) last_ns: f64,
+    /// How long the fabric took for each task, unless some of it had no route.
+    pub(crate) times_ns: Vec<Option<f64>>,
+    pub(crate) offered_messages: f64,
+    pub(crate) messages: f64,
+    pub(crate) unroutable: f64,
+    pub(crate) offered_bytes: f64,
+    pub(crate) delivered_bytes: f64,
+    /// For each rail, the bytes that each terminal sent, followed by those that each port sent.
+    pub(crate) bytes: Vec<Vec<f64>>,
+    /// How many pairs of terminals exchanged data.
+    pub(crate) flows: usize,
+    /// Whether ECMP's collisions were drawn, because there were too many flows to hash.
+    is_drawn: bool,
+}
+
+impl Outcome {
+    /// What fluid mode left out of this run.
+    pub(crate) fn omissions(&self, fabric: &Fabric, workload: &Workload) -> Vec<String> {
+        let is_adaptive = matches!(fabric.router, Router::Adaptive);
+        let omissions = [
+            (true, "packets, queues and their latency"),
+            (true, "buffers, so a full link does not block other flows behind it"),
+            (is_adaptive, "the time that adaptive routing takes to settle"),
+            (
+                matches!(workload, Workload::Jobs(_)),
+                "the order of a collective's steps: all of it runs at the pace of its busiest link",
+            ),
+            (
+                matches!(workload, Workload::Stream(_)),
+                "the random gaps between messages",
+            ),
+            (
+                matches!(workload, Workload::Matrix(_)),
+                "the order and priority of one NIC's messages, which all share its link",
+            ),
+            (
+                self.is_drawn,
+                "each flow's own hash: the number of flows on a link is drawn at random",
+            ),
+        ];
+        let apply = omissions.into_iter().filter(|(applies, _)| *applies);
+        apply.map(|(_, what)| what.to_owned()).collect()
+    }
+}
+
+/// The links of all rails, numbered one rail after another.
+struct Network<'a> {
+    rails: Vec<Rail<'a>>,
+    capacities: Vec<f64>,
+    /// Where each rail's links start, and then where they end.
+    firsts: Vec<u32>,
+}
+
+impl<'a> Network<'a> {
+    /// With adaptive routing settled on `tasks`.
+    fn new(fabric: &'a Fabric, tasks: &[Task], is_jobs: bool, seed: u64) -> Self {
+        let (mut rails, mut capacities, mut firsts) = (Vec::new(), Vec::new(), vec![0]);
+        // Jobs that run side by side send at about the same rate, whatever their sizes.
+        let factor = |task| if is_jobs { 1e9 / pace_bytes(task) } else { 1.0 };
+        let factors: Vec<_> = tasks.iter().map(factor).collect();
+        for number in 0..fabric.graph().rails {
+            let mut rail = Rail::new(fabric, number, seed);
+            let demands = tasks.iter().zip(&factors).flat_map(|(task, &factor)| {
+                let own = task.demands.iter().filter(move |own| own.0 == number);
+                own.map(move |(_, demand)| (demand, factor))
+            });
+            rail.balance(&demands.collect::<Vec<_>>());
+            capacities.extend(rail.capacities());
+            firsts.push(capacities.len() as u32);
+            rails.push(rail);
+        }
+        Self {
+            rails,
+            capacities,
+            firsts,
+        }
+    }
+
+    /// A task as the links see it, the bytes of it that have a route, and the switches that they cross.
+    fn route(&mut self, task: &Task, terminals: u32) -> (Transfer, f64, f64) {
+        let bytes = pace_bytes(task);
+        let (mut uses, mut sent, mut passed) = (Vec::new(), 0.0, 0.0);
+        for (rail, demand) in &task.demands {
+            for (link, load) in self.rails[*rail as usize].load(demand) {
+                *(if link < terminals { &mut sent } else { &mut passed }) += load;
+                uses.push((self.firsts[*rail as usize] + link, load / bytes));
+            }
+        }
+        let transfer = Transfer {
+            uses,
+            bytes,
+            start_ns: task.start_ns,
+            most_rate: f64::MAX,
+        };
+        (transfer, sent, if sent > 0.0 { passed / sent } else { 0.0 })
+    }
+}
+
+/// A task's rate is counted at the terminal that sends most of it.
+fn pace_bytes(task: &Task) -> f64 {
+    let most = task.demands.iter().map(|(_, demand)| demand.most_sent());
+    most.fold(1e-9, f64::max)
+}
+
+/// Simulates until `end_ns`, which may be infinite. Returns `None` if the watcher stops it.
+pub(crate) fn run(
+    fabric: &Fabric,
+    workload: &Workload,
+    end_ns: f64,
+    seed: u64,
+    watcher: Watcher,
+) -> Option<Outcome> {
+    let tasks = tasks::tasks(fabric, workload, end_ns);
+    let jobs = workload.jobs();
+    let mut network = Network::new(fabric, &tasks, !jobs.is_empty(), seed);
+    let (mut transfers, mut facts) = (Vec::new(), Vec::new());
+    for (index, task) in tasks.iter().enumerate() {
+        let (mut transfer, sent, hops) = network.route(task, fabric.graph().terminals());
+        let job = jobs.get(index).filter(|job| job.all_steps > 0);
+        let waits = job.map_or(Waits::default(), |job| latency::waits(fabric, job, hops));
+        transfer.most_rate = (transfer.bytes / task.least_ns.max(waits.chain_ns)).min(f64::MAX);
+        transfers.push(transfer);
+        facts.push((sent, waits.tail_ns));
+        if index % 4096 == 0 {
+            watcher(0.0).continue_value()?;
+        }
+    }
+    let progress = sharing::run(&network.capacities, &transfers, end_ns, watcher)?;
+
+    let mut outcome = Outcome::default();
+    let mut bytes = vec![0.0; network.capacities.len()];
+    for (index, task) in tasks.iter().enumerate() {
+        let (transfer, progress, (sent, tail_ns)) =
+            (&transfers[index], progress[index], facts[index]);
+        for &(link, share) in &transfer.uses {
+            bytes[link as usize] += share * progress.bytes;
+        }
+        let (done, time_ns) = (progress.bytes / transfer.bytes, progress.until_ns + tail_ns);
+        outcome.last_ns = outcome.last_ns.max(if sent > 0.0 { time_ns } else { 0.0 });
+        outcome.times_ns.push((task.unroutable <= 0.0).then_some(time_ns));
+        outcome.offered_messages += task.messages;
+        outcome.messages += (task.messages - task.unroutable) * done;
+        outcome.unroutable += task.unroutable;
+        outcome.offered_bytes += task.offered_bytes;
+        outcome.delivered_bytes += sent * done;
+        for (_, demand) in &task.demands {
+            outcome.flows += demand.flow_count();
+            outcome.is_drawn |= rail::is_too_many_to_hash(fabric, demand);
+        }
+    }
+    let of_rail = |(rail, ends): (&Rail, &[u32])| rail.unbundle(&bytes[ends[0] as usize..ends[1] as usize]);
+    let rails = network.rails.iter().zip(network.firsts.windows(2));
+    outcome.bytes = rails.map(of_rail).collect();
+    Some(outcome)
+}

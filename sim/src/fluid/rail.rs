@@ -1,0 +1,219 @@
+//! Puts a demand on the links of one rail, by the fabric's routing.
+//!
+//! A rail's links are numbered: first each terminal's link to its leaf, then each port of each
+//! switch, and under adaptive routing last the bundles that stand for the ports between switches.
+
+use std::cell::OnceCell;
+
+use super::bundles::{Bundles, NO_BUNDLE};
+use super::demand::{Demand, Flow, Mesh, Sums, by_leaf};
+use crate::fabric::Fabric;
+use crate::graph::{Graph, Peer, mix};
+use crate::routing::{Router, flow_label};
+
+/// Under ECMP, more flows than this are not hashed one by one.
+pub(super) const MOST_HASHED_FLOWS: usize = 8_000_000;
+
+/// The mean of what a NIC's queue waits between two packets, in ns.
+const RELEASE_GAP_NS: f64 = 1.26;
+
+pub(super) struct Rail<'a> {
+    fabric: &'a Fabric,
+    number: u32,
+    seed: u64,
+    /// What each port can carry, in GB/s.
+    rates: Vec<f64>,
+    bundles: OnceCell<Bundles>,
+    links: Sums,
+    switches: Sums,
+}
+
+impl<'a> Rail<'a> {
+    pub(super) fn new(fabric: &'a Fabric, number: u32, seed: u64) -> Self {
+        let graph = fabric.graph();
+        let mut rail = Self {
+            fabric,
+            number,
+            seed,
+            rates: fabric.config.faults.rates(graph, number),
+            bundles: OnceCell::new(),
+            links: Sums::new(0),
+            switches: Sums::new(graph.switches.len()),
+        };
+        rail.links = Sums::new(rail.capacities().len());
+        rail
+    }
+
+    fn graph(&self) -> &'a Graph {
+        self.fabric.graph()
+    }
+
+    fn bundles(&self) -> &Bundles {
+        self.bundles.get_or_init(|| Bundles::new(self.graph(), &self.rates))
+    }
+
+    fn adaptive_bundles(&self) -> Option<&Bundles> {
+        matches!(self.fabric.router, Router::Adaptive).then(|| self.bundles())
+    }
+
+    /// The number of the link at a port.
+    fn link_at(&self, port: usize) -> u32 {
+        self.graph().terminals() + port as u32
+    }
+
+    /// What each link can carry, in GB/s.
+    pub(super) fn capacities(&self) -> Vec<f64> {
+        let (graph, config) = (self.graph(), &self.fabric.config);
+        let packet = config.nics.packet_bytes as f64;
+        let released = packet / (packet / config.nics.bandwidth + RELEASE_GAP_NS);
+        let sent = (0..graph.terminals()).map(|id| self.rates[graph.home_index(id)].min(released));
+        let bundles = self.adaptive_bundles().map(|bundles| &bundles.capacities);
+        let others = self.rates.iter().chain(bundles.into_iter().flatten());
+        sent.chain(others.copied()).collect()
+    }
+
+    /// Turns the bytes on each link into those on each terminal's link and each port.
+    pub(super) fn unbundle(&self, bytes: &[f64]) -> Vec<f64> {
+        let (own, bundled) = bytes.split_at(self.link_at(self.rates.len()) as usize);
+        let mut own = own.to_vec();
+        if let Some(bundles) = self.adaptive_bundles() {
+            for (port, &bundle) in bundles.of_port.iter().enumerate() {
+                if let Some(bytes) = bundled.get(bundle as usize) {
+                    let share = self.rates[port] / bundles.capacities[bundle as usize];
+                    own[self.link_at(port) as usize] = bytes * share;
+                }
+            }
+        }
+        own
+    }
+
+    /// Lets adaptive routing settle on `demands`, each times its factor.
+    pub(super) fn balance(&mut self, demands: &[(&Demand, f64)]) {
+        if self.adaptive_bundles().is_none() {
+            return;
+        }
+        for &(demand, factor) in demands {
+            self.load_terminals(demand, factor);
+        }
+        let capacities = self.capacities();
+        let busy = self.links.drain().map(|(id, bytes)| bytes / capacities[id as usize]);
+        let terminals_ns = busy.fold(0.0, f64::max);
+        let traffic = by_leaf(self.fabric.graph(), demands, &mut self.switches);
+        if let Some(bundles) = self.bundles.get_mut() {
+            bundles.balance(&traffic, terminals_ns);
+        }
+    }
+
+    /// The links that a demand crosses, with its bytes on each.
+    pub(super) fn load(&mut self, demand: &Demand) -> Vec<(u32, f64)> {
+        self.load_terminals(demand, 1.0);
+        match self.fabric.router {
+            Router::Adaptive => {
+                let traffic = by_leaf(self.graph(), &[(demand, 1.0)], &mut self.switches);
+                let first = self.link_at(self.rates.len());
+                if let Some(bundles) = self.bundles.get_mut() {
+                    bundles.spread(&traffic, |id, bytes| self.links.add(first + id as u32, bytes));
+                }
+            }
+            Router::Ecmp if is_too_many_to_hash(self.fabric, demand) => self.draw(demand),
+            Router::Ecmp => {
+                let meshes = demand.meshes.iter().flat_map(Mesh::flows);
+                let flows = demand.flows.iter().copied().chain(meshes);
+                flows.for_each(|flow| self.follow(flow, self.fabric.config.queue_pairs));
+            }
+            _ => {
+                demand.flows.iter().for_each(|&flow| self.follow(flow, 1));
+                demand.meshes.iter().for_each(|mesh| self.funnel(mesh));
+            }
+        }
+        self.links.drain().collect()
+    }
+
+    fn load_terminals(&mut self, demand: &Demand, factor: f64) {
+        let flows = demand.flows.iter().map(|own| (own.from, own.to, own.bytes));
+        let meshes = demand.meshes.iter().flat_map(Mesh::totals);
+        for (from, to, bytes) in flows.chain(meshes.map(|(own, bytes)| (own, own, bytes))) {
+            self.links.add(from, bytes * factor);
+            let last = self.link_at(self.graph().home_index(to));
+            self.links.add(last, bytes * factor);
+        }
+    }
+
+    /// Puts `bytes` on the port by which a switch sends toward a terminal, and gives the next switch.
+    #[inline]
+    fn hop(&mut self, switch: u32, to: u32, label: u16, bytes: f64) -> Option<u32> {
+        let graph = self.graph();
+        let routes = (graph, self.fabric.paths(self.number));
+        let port = graph.index(switch, self.fabric.router.fixed_port(routes, switch, to, label));
+        self.links.add(self.link_at(port), bytes);
+        match graph.ports[port].peer {
+            Peer::Switch { id, .. } => Some(id).filter(|&id| id != graph.home(to).0),
+            Peer::Terminal(_) => None,
+        }
+    }
+
+    /// Follows a flow along the very path that its packets would take.
+    fn follow(&mut self, flow: Flow, queue_pairs: u32) {
+        let [first, last] = [flow.from, flow.to].map(|terminal| self.graph().home(terminal).0);
+        for queue_pair in 0..queue_pairs {
+            let label = flow_label(self.seed, flow.from, queue_pair);
+            let mut at = Some(first).filter(|&first| first != last);
+            while let Some(switch) = at {
+                at = self.hop(switch, flow.to, label, flow.bytes / f64::from(queue_pairs));
+            }
+        }
+    }
+
+    /// Under static routing, all that a switch has for one terminal leaves by one port. So a
+    /// mesh's flows are added up as they meet, and followed together from there.
+    fn funnel(&mut self, mesh: &Mesh) {
+        let leaves = mesh.leaves(self.graph());
+        let mut carried = Vec::new();
+        for &(to, weight) in &mesh.members {
+            let last = self.graph().home(to).0;
+            let others = leaves.iter().filter(|leaf| leaf.0 != last);
+            carried.extend(others.map(|&(leaf, sends)| (leaf, mesh.unit * sends * weight)));
+            while !carried.is_empty() {
+                for (switch, bytes) in carried.drain(..) {
+                    if let Some(next) = self.hop(switch, to, 0, bytes) {
+                        self.switches.add(next, bytes);
+                    }
+                }
+                carried.extend(self.switches.drain());
+            }
+        }
+    }
+
+    /// ECMP for very many flows. A link's share of them is known on average, and the number that a
+    /// hash puts on it varies by the square root of that. Each link's number is drawn accordingly.
+    fn draw(&mut self, demand: &Demand) {
+        let traffic = by_leaf(self.graph(), &[(demand, 1.0)], &mut self.switches);
+        let totals = demand.meshes.iter().flat_map(Mesh::totals);
+        let flows = demand.flow_count() as f64 * f64::from(self.fabric.config.queue_pairs);
+        let flow_bytes = totals.map(|(_, bytes)| bytes).sum::<f64>() / flows;
+        let mut means = vec![0.0; self.bundles().links.len()];
+        let first = self.link_at(0);
+        let Some(bundles) = self.bundles.get_mut() else {
+            return;
+        };
+        bundles.weights = bundles.links.clone();
+        bundles.spread(&traffic, |bundle, bytes| means[bundle] += bytes);
+        let mut rng = fastrand::Rng::with_seed(mix(self.seed) ^ u64::from(self.number));
+        for (link, &bundle) in (first..).zip(&bundles.of_port) {
+            if bundle != NO_BUNDLE {
+                let mean = means[bundle as usize] / bundles.links[bundle as usize];
+                // Box and Muller's way to a normal distribution.
+                let normal = (-2.0 * (1.0 - rng.f64()).ln()).sqrt()
+                    * (std::f64::consts::TAU * rng.f64()).cos();
+                let bytes = mean + normal * (mean * flow_bytes).sqrt();
+                self.links.add(link, bytes.max(0.0));
+            }
+        }
+    }
+}
+
+pub(super) fn is_too_many_to_hash(fabric: &Fabric, demand: &Demand) -> bool {
+    matches!(fabric.router, Router::Ecmp)
+        && !demand.meshes.is_empty()
+        && demand.flow_count() * fabric.config.queue_pairs as usize > MOST_HASHED_FLOWS
+}

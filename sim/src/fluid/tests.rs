@@ -1,0 +1,141 @@
+//! Fluid mode beside packet mode, and what is built on it.
+
+use crate::testing::{assert_near, collective, fabric, fabric_of, gpu_nodes, run_by, run_in};
+use crate::{Fabric, Job, Method, Mode, Pattern, Report, Traffic};
+
+/// 128 GPUs on 32 leaves, under three levels.
+fn small_cluster(settings: &str) -> Fabric {
+    fabric_of(&gpu_nodes(16), &format!("switch_radix=8 {settings}")).unwrap()
+}
+
+fn busbw(report: &Report) -> f64 {
+    report.collective.as_ref().unwrap().busbw
+}
+
+#[test]
+fn collectives_agree_with_packet_mode() {
+    for (routing, limit) in [("adaptive", 0.05), ("dmodk", 0.15), ("ecmp", 0.15)] {
+        for settings in ["", "tapering=3", "failed=S_0_1:5", "slowed=S_1_32=0.25"] {
+            let fabric = small_cluster(&format!("routing={routing} {settings}"));
+            for traffic in [
+                collective(Pattern::Alltoall, 4 << 20),
+                collective(Pattern::Allgather, 16 << 20),
+            ] {
+                let [flows, packets] =
+                    [Mode::Fluid, Mode::Packet].map(|mode| busbw(&run_in(mode, &fabric, &traffic)));
+                let name = traffic.pattern.name();
+                assert!(
+                    (flows / packets - 1.0).abs() <= limit,
+                    "{name} {routing} {settings}: {flows} against {packets}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn streams_agree_with_packet_mode() {
+    for (settings, pattern) in [
+        ("", Pattern::Uniform),
+        ("tapering=3", Pattern::Uniform),
+        ("failed=S_1_12 num_rails=2", Pattern::Bisection),
+        ("routing=updown", Pattern::Bisection),
+        ("", Pattern::Incast),
+    ] {
+        let traffic = Traffic {
+            pattern,
+            load: Some(0.8),
+            ..Traffic::default()
+        };
+        let [flows, packets] = [Mode::Fluid, Mode::Packet]
+            .map(|mode| run_in(mode, &fabric(settings), &traffic).delivered_load);
+        assert_near(flows, packets, 0.05);
+    }
+}
+
+#[test]
+fn more_queue_pairs_bring_ecmp_nearer_to_adaptive_routing() {
+    let spread_ring = Traffic {
+        placement: Some("spread".into()),
+        ..collective(Pattern::RingAllreduce, 8 << 30)
+    };
+    let rates = ["routing=ecmp", "routing=ecmp qps=16", ""].map(|settings| {
+        let fabric = fabric_of(&gpu_nodes(128), settings).unwrap();
+        busbw(&run_in(Mode::Fluid, &fabric, &spread_ring))
+    });
+    assert!(rates[0] * 1.5 < rates[1] && rates[1] * 1.2 < rates[2], "{rates:?}");
+}
+
+#[test]
+fn drawn_collisions_give_what_hashing_every_flow_gives() {
+    // The first has just under the most flows that are hashed, and the second just over.
+    let [hashed, drawn] = [61, 62].map(|qps| {
+        let settings = format!("routing=ecmp tapering=2 qps={qps}");
+        let fabric = fabric_of(&gpu_nodes(128), &settings).unwrap();
+        run_in(Mode::Fluid, &fabric, &collective(Pattern::Alltoall, 1 << 30))
+    });
+    assert_eq!(drawn.leaves_out.len(), hashed.leaves_out.len() + 1);
+    assert_near(busbw(&drawn), busbw(&hashed), 0.01);
+}
+
+#[test]
+fn two_jobs_slow_each_other_only_where_they_share_links() {
+    let neighbour = Job {
+        pattern: Pattern::Alltoall,
+        size: None,
+        ranks: None,
+    };
+    for (placement, share) in [("linear", 1.0), ("spread", 0.5)] {
+        let traffic = Traffic {
+            placement: Some(placement.into()),
+            jobs: vec![neighbour],
+            ..collective(Pattern::Alltoall, 16 << 20)
+        };
+        let fabric = fabric_of(&gpu_nodes(16), "switch_radix=10 tapering=4").unwrap();
+        for mode in [Mode::Fluid, Mode::Packet] {
+            let report = run_in(mode, &fabric, &traffic);
+            assert_eq!((report.ranks, report.jobs.len()), (128, 2));
+            for job in report.jobs {
+                assert_near(job.busbw / job.busbw_alone.unwrap(), share, 0.06);
+            }
+        }
+    }
+}
+
+#[test]
+fn each_ranked_loss_is_what_failing_that_part_gives() {
+    let method = Method {
+        rank_failures: true,
+        ..Method::default()
+    };
+    let traffic = collective(Pattern::Alltoall, 1 << 30);
+    for settings in ["tapering=3", "failed=S_0_1:5", "routing=dmodk"] {
+        let fabric = small_cluster(settings);
+        let report = run_by(method, &fabric, &traffic);
+        let failures = &report.failures;
+        assert!(failures.is_sorted_by(|a, b| a.loss >= b.loss) && failures[0].loss > 0.4);
+        for failure in failures.iter().step_by(7) {
+            let broken = fabric.impaired(&failure.part, 0.0).unwrap();
+            let left = busbw(&run_in(Mode::Fluid, &broken, &traffic)).min(busbw(&report));
+            assert!(
+                (failure.bandwidth / left - 1.0).abs() < 0.02,
+                "{settings}: {failure:?} against {left}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_part_whose_loss_cuts_a_rank_off_comes_first() {
+    let method = Method {
+        rank_failures: true,
+        ..Method::default()
+    };
+    let fabric = fabric("num_levels=2 switch_count=8");
+    let report = run_by(method, &fabric, &collective(Pattern::Alltoall, 1 << 30));
+    let (cutting, others) = report.failures.split_at(8 + 32);
+    assert!(cutting.iter().all(|failure| failure.disconnects));
+    // A leaf sends 28 of every 31 bytes up, and is left with three of its four uplinks.
+    assert_eq!((others.len(), others[0].part.as_str()), (4 + 32, "S_1_8"));
+    assert_near(1.0 - others[0].loss, 0.75 * 31.0 / 28.0 / 0.97, 0.01);
+}

@@ -1,0 +1,135 @@
+//! A collective in packet mode: what a member sends at the start, and when a piece arrives.
+
+use rustc_hash::FxHashSet;
+
+use super::tree::Via;
+use super::{Algorithm, Collective};
+use crate::fabric::Fabric;
+use crate::traffic::Message;
+use crate::units::{Ticks, ticks};
+
+/// The tree pieces that have come from one child and wait for the other, by terminal and piece.
+pub(crate) type Gathered = FxHashSet<(u32, u32)>;
+
+/// What a message is to the member that receives it.
+#[derive(Clone, Copy)]
+struct Piece {
+    lane: u32,
+    step: u32,
+    via: Via,
+}
+
+impl Collective {
+    pub(crate) fn step_of(&self, tag: u32) -> u32 {
+        tag / 3 / self.lanes
+    }
+
+    /// The bytes of the message `tag` that a member receives.
+    pub(crate) fn bytes_of(&self, member: u32, tag: u32) -> u64 {
+        if self.algorithm != Algorithm::Alltoall || self.most_gpus == 1 {
+            return self.piece;
+        }
+        let sender = (member + self.count() - 1 - self.step_of(tag)) % self.count();
+        self.piece_between(sender, member)
+    }
+
+    /// The messages that depend on no other.
+    pub(crate) fn start(&self, fabric: &Fabric, mut post: impl FnMut(Message)) {
+        let widest = (0..self.count()).map(|member| self.window(member)).max();
+        for step in 0..self.steps.min(widest.unwrap_or(0)) {
+            for member in (0..self.count()).filter(|&member| step < self.window(member)) {
+                for lane in 0..self.lanes {
+                    let mut send = |to, piece| post(self.message(fabric, member, to, piece, 0));
+                    if self.algorithm != Algorithm::Tree {
+                        self.pass_on(member, lane, step, &mut send);
+                    } else if self.tree(lane).children(member).next().is_none() {
+                        self.pass_up(member, lane, step, &mut send);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The messages that a member sends once the message `tag` has reached it.
+    pub(crate) fn received(
+        &self,
+        fabric: &Fabric,
+        (member, tag): (u32, u32),
+        now: Ticks,
+        gathered: &mut Gathered,
+        mut post: impl FnMut(Message),
+    ) {
+        let (lane, step) = (tag / 3 % self.lanes, self.step_of(tag));
+        let ready = now + ticks(self.members[member as usize].hold_ns);
+        let mut send = |to, piece| post(self.message(fabric, member, to, piece, ready));
+        let next = step + self.window(member);
+        if self.algorithm != Algorithm::Tree {
+            if next < self.steps {
+                self.pass_on(member, lane, next, &mut send);
+            }
+            return;
+        }
+        let children = self.tree(lane).children(member).count();
+        if tag % 3 != Via::Onward as u32 {
+            let piece = (self.terminal(member, self.rail_of(lane)), tag / 3);
+            if children == 1 || gathered.remove(&piece) {
+                self.pass_up(member, lane, step, &mut send);
+            } else {
+                gathered.insert(piece);
+            }
+        } else if children > 0 {
+            self.pass_down(member, lane, step, &mut send);
+        } else if next < self.steps {
+            self.pass_up(member, lane, next, &mut send);
+        }
+    }
+
+    fn pass_on(&self, member: u32, lane: u32, step: u32, send: &mut impl FnMut(u32, Piece)) {
+        let ahead = if self.algorithm == Algorithm::Alltoall {
+            step + 1
+        } else {
+            1
+        };
+        let via = Via::Onward;
+        send((member + ahead) % self.count(), Piece { lane, step, via });
+    }
+
+    fn pass_up(&self, member: u32, lane: u32, step: u32, send: &mut impl FnMut(u32, Piece)) {
+        match self.tree(lane).parent(member) {
+            Some((parent, via)) => send(parent, Piece { lane, step, via }),
+            None => self.pass_down(member, lane, step, send),
+        }
+    }
+
+    fn pass_down(&self, member: u32, lane: u32, step: u32, send: &mut impl FnMut(u32, Piece)) {
+        let via = Via::Onward;
+        for child in self.tree(lane).children(member) {
+            send(child, Piece { lane, step, via });
+        }
+    }
+
+    fn message(
+        &self,
+        fabric: &Fabric,
+        sender: u32,
+        receiver: u32,
+        piece: Piece,
+        created: Ticks,
+    ) -> Message {
+        let (rail, nics) = (self.rail_of(piece.lane), fabric.nics_per_terminal());
+        let [from, to] = [sender, receiver].map(|member| self.terminal(member, rail));
+        // Where each rail has its own NIC, a lane whose rail is cut moves to the next NIC.
+        let mut candidates = (0..nics).map(|shift| from * nics + (rail + shift) % nics);
+        Message {
+            created,
+            bytes: self.piece_between(sender, receiver),
+            nic: candidates
+                .find(|&nic| fabric.nic_reaches(nic, to))
+                .unwrap_or(from * nics),
+            to,
+            tag: (piece.step * self.lanes + piece.lane) * 3 + piece.via as u32,
+            queue: (rail % fabric.config.nics.queues) as u8,
+            priority: 0,
+        }
+    }
+}
