@@ -1,17 +1,34 @@
 //! The shipped playbooks, and the commands for those who keep their own in git.
 
 use crate::generated::listed;
-use crate::sandbox::{Sandbox, repository, snapshot};
+use crate::sandbox::{Sandbox, repository};
 
+/// The committed plans in `workflows/tests` are made with a rehearsal cluster. This covers what
+/// differs without one: the steps are the same, and two placeholder nodes stand in for the real ones.
 #[test]
-fn every_playbook_has_its_plan() {
+fn every_playbook_has_a_plan_without_a_cluster() {
     let sandbox = Sandbox::new();
+    let steps = |plan: &str| -> Vec<String> {
+        let headings = plan.lines().filter(|line| !line.starts_with([' ', 'S']));
+        headings.map(str::to_owned).collect()
+    };
     for name in listed("playbooks") {
-        snapshot(
-            &format!("plan_of_{name}"),
-            &sandbox.flow(&["plan", &name]).exited(0).stdout,
-        );
+        let plan = sandbox.flow(&["plan", &name]).exited(0).stdout;
+        assert_eq!(sandbox.flow(&["plan", &name]).stdout, plan, "{name}");
+        assert!(!plan.contains("SIMULATED"), "{name}");
+        let committed = repository(&format!("workflows/tests/{name}.plan"));
+        let committed = std::fs::read_to_string(committed).unwrap();
+        assert_eq!(steps(&plan), steps(&committed), "{name}");
+        if plan.contains("cluster.nodes") && committed.contains("kind: Pod") {
+            assert!(plan.contains("nodeName: node-1"), "{name}");
+        }
     }
+    assert!(!sandbox.path("state").exists());
+    sandbox
+        .flow(&["plan", "gb200-eks"])
+        .says("choose all gb200 nodes, at least 2; below, node-0, node-1 stand for them")
+        .says("kind: ComputeDomain")
+        .says("on 8 GPUs of node-0, node-1 as a TrainJob, from runtimes/gb200/eks/runtime-nvls.yaml");
 }
 
 #[test]
