@@ -63,6 +63,8 @@ impl Placeholders {
             drift: None,
             steps: Vec::new(),
             findings: Vec::new(),
+            measurements: Vec::new(),
+            roster: flow_engine::Roster::default(),
             outputs: Value::Null,
         };
         for (path, writer) in self.files.wanted().filter(|(path, _)| is_report(path)) {
