@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Check, Problem, Report};
+use crate::{Check, Problem, Report, Untested};
 
 /// An earlier run, with which a run is compared before its report is stored.
 pub trait Baseline: Debug {
@@ -20,32 +20,100 @@ pub struct Drift {
     pub baseline: String,
     /// How many measurements both runs have.
     pub compared: usize,
-    /// Those that moved beyond their noise, or that only one run has.
+    /// The measurements that moved beyond their noise, or that only one run has. The worst come first.
     pub moved: Vec<Moved>,
-    /// What the two did not run on alike.
+    /// The drivers, firmware, kernels and images that differ between the runs.
     pub changed: Vec<Changed>,
     /// How many fewer nodes the later run tested.
     #[serde(default)]
     pub fewer_nodes: usize,
+    /// The nodes that only the earlier run worked on. The reason is the one in the later run's
+    /// `coverage`, such as `cordoned`, or `gone` if that run did not see the node at all.
+    #[serde(default)]
+    pub absent_nodes: Vec<Untested>,
+    /// The nodes that only the later run worked on.
+    #[serde(default)]
+    pub new_nodes: Vec<String>,
+    /// The devices whose serial number, UUID or GUID has changed.
+    #[serde(default)]
+    pub replaced: Vec<Replaced>,
 }
 
-/// One measurement that is not what it was.
+impl Drift {
+    /// The `reason` of an absent node that the later run did not see at all.
+    pub const GONE: &str = "gone";
+}
+
+/// A measurement that moved, or many of one metric that moved alike.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Moved {
     /// The step's path.
     pub step: String,
-    /// The check's name.
+    /// The metric, or the name of the `expect` row.
     pub name: String,
     /// Which way it went.
     pub direction: Direction,
-    /// The earlier row.
+    /// The earlier figure, beside its limits.
     pub before: Option<Check>,
-    /// The later row.
+    /// The later figure, beside its limits.
     pub after: Option<Check>,
     /// The change, as a fraction of the earlier value.
     pub change: Option<f64>,
     /// The fraction that would have counted as noise.
     pub noise: f64,
+    /// The node.
+    pub node: Option<String>,
+    /// The device, such as `gpu3` or `mlx5_3`.
+    pub device: Option<String>,
+    /// The device's serial number, UUID or GUID.
+    pub part: Option<String>,
+    /// For a result of several nodes: their clique, leaf or type.
+    pub group: Option<String>,
+    /// How many measurements this entry stands for. If several, `before`, `after` and `change` are
+    /// those of the middle one, and a place is given only if they all share it.
+    #[serde(default = "one")]
+    pub count: usize,
+    /// If it stands for several measurements: their nodes.
+    #[serde(default)]
+    pub nodes: Vec<String>,
+}
+
+fn one() -> usize {
+    1
+}
+
+impl Moved {
+    /// One move, with no place and no figures yet.
+    pub fn new(step: &str, name: &str, direction: Direction) -> Self {
+        Self {
+            step: step.to_owned(),
+            name: name.to_owned(),
+            direction,
+            before: None,
+            after: None,
+            change: None,
+            noise: 0.0,
+            node: None,
+            device: None,
+            part: None,
+            group: None,
+            count: 1,
+            nodes: Vec::new(),
+        }
+    }
+}
+
+/// A device that is another part than it was in the earlier run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Replaced {
+    /// The node.
+    pub node: String,
+    /// The device, such as `gpu3`.
+    pub device: String,
+    /// Its serial number, UUID or GUID in the earlier run.
+    pub before: String,
+    /// The same in the later run.
+    pub after: String,
 }
 
 /// Which way a measurement went. Its limits tell which way is worse.
@@ -58,7 +126,7 @@ pub enum Direction {
     Worse,
     /// The later run did not measure it, or not as a number in the same unit.
     Missing,
-    /// It moved, and nothing says which way is good.
+    /// It moved, and that is neither a regression nor an improvement.
     Changed,
     /// An improvement.
     Better,
@@ -66,7 +134,7 @@ pub enum Direction {
     New,
 }
 
-/// One thing, such as the driver, that the two runs did not share.
+/// One thing, such as the driver, that differs between the two runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Changed {
     /// Such as `driver`.

@@ -1,4 +1,4 @@
-//! Measurements that are best seen as a picture. A step gives the numbers; a report draws them.
+//! Curves that a step gives the numbers for, and that the HTML report draws.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -28,7 +28,8 @@ pub enum Plot {
         /// Bytes and the value, smallest size first.
         points: Vec<(u64, f64)>,
     },
-    /// A value for each device of each node.
+    /// A value for each device of each node. Only the reports of release 0.1.0 hold this kind; heat
+    /// maps are now drawn from `measurements`.
     Grid {
         /// The devices, such as `mlx5_0`.
         columns: Vec<String>,

@@ -32,7 +32,7 @@ mod workflow;
 
 pub use self::atomic::write_atomically;
 pub use self::diagnostic::{Diagnostic, Diagnostics, Place, suggestion};
-pub use self::drift::{Baseline, Changed, Direction, Drift, Moved};
+pub use self::drift::{Baseline, Changed, Direction, Drift, Moved, Replaced};
 pub use self::duration::Duration;
 pub use self::figure::{Figure, Plot};
 pub use self::files::{Embedded, Files};

@@ -216,12 +216,17 @@ impl Measurement {
     /// The figure in a row of the report, if the row compares a number with a limit.
     pub fn of_row(row: &Check) -> Option<Self> {
         let value = row.value.as_f64()?;
-        row.at_least.or(row.at_most)?;
+        // A condition such as `outputs.rate > 40` has its limit only in words.
+        let strict = |sign: &str| row.expected.as_ref()?.strip_prefix(sign)?.parse().ok();
+        let at_least = row.at_least.or_else(|| strict("> "));
+        let at_most = row.at_most.or_else(|| strict("< "));
+        // A row with both limits is a rate whose ceiling only guards against a false reading.
+        let better = (at_least.map(|_| Better::Higher)).or(at_most.map(|_| Better::Lower))?;
         Some(Self {
-            at_least: row.at_least,
-            at_most: row.at_most,
+            at_least,
+            at_most,
             status: row.status,
-            better: Limits::between(row.at_least, row.at_most).better,
+            better: Some(better),
             ..Self::new(&row.name, Some(value), row.unit.as_deref().unwrap_or(""))
         })
     }

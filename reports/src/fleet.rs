@@ -36,8 +36,15 @@ pub(crate) fn unavailable_nodes(report: &Report) -> impl Iterator<Item = &Untest
 /// The nodes that the run worked on, whatever came of it.
 pub(crate) fn nodes_worked_on(report: &Report) -> BTreeSet<String> {
     let roster = &report.roster;
-    let measured = report.measurements.iter().filter_map(|one| one.node.as_ref());
-    let listed = roster.good.iter().chain(&roster.bad).chain(&roster.unproven);
+    let measured = report
+        .measurements
+        .iter()
+        .filter_map(|one| one.node.as_ref());
+    let listed = roster
+        .good
+        .iter()
+        .chain(&roster.bad)
+        .chain(&roster.unproven);
     let mut nodes: BTreeSet<&String> = listed.chain(measured).collect();
     for unavailable in unavailable_nodes(report) {
         nodes.remove(&unavailable.node);

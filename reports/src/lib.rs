@@ -7,13 +7,18 @@ pub mod attempts;
 pub mod bundle;
 pub mod drift;
 mod files;
+mod fleet;
 mod html;
 mod junit;
 mod markdown;
 mod placeholder;
 mod prometheus;
 pub mod retest;
+#[cfg(test)]
+mod test_reports;
+mod upgrade;
 pub mod wording;
 
 pub use self::files::ReportFiles;
 pub use self::placeholder::Placeholders;
+pub use self::upgrade::upgrade;

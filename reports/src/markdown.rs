@@ -1,12 +1,12 @@
 //! A summary in Markdown, for a pull request, a chat or a ticket.
 
-use flow_engine::text::printable;
-use flow_engine::{Report, Status};
+use flow_engine::text::{printable, some_of};
+use flow_engine::{Drift, Finding, Report, Status};
 
 use crate::attempts::{Retried, retried};
 use crate::drift;
 use crate::wording::elapsed;
-use crate::wording::{coverage_line, problem_steps, verdict_word};
+use crate::wording::{coverage_line, problem_steps, roster_counts, roster_lists, verdict_word};
 
 /// Past this many rows of a table, the rest are counted.
 const SHOWN: usize = 200;
@@ -32,14 +32,14 @@ pub(crate) fn summary(report: &Report) -> String {
             .chain(report.message.clone())
             .map(|line| escape(&line)),
     );
+    parts.extend(roster(report));
 
-    let optional = |text: &Option<String>| text.clone().unwrap_or_default();
     let problems = problem_steps(report).into_iter().map(|step| {
         [
             step.path.clone(),
             step.status.to_string(),
             step.message.clone(),
-            optional(&step.fix),
+            step.fix.clone().unwrap_or_default(),
         ]
     });
     parts.extend(table(
@@ -47,30 +47,10 @@ pub(crate) fn summary(report: &Report) -> String {
         ["Step", "Status", "What happened", "Fix"],
         problems,
     ));
-    let findings = report.findings.iter().map(|finding| {
-        let serial = finding
-            .details
-            .get("serial")
-            .and_then(|serial| serial.as_str())
-            .unwrap_or_default();
-        let part = [&finding.switch, &finding.node, &finding.device]
-            .into_iter()
-            .flatten()
-            .cloned()
-            .collect::<Vec<_>>()
-            .join(" ");
-        [
-            finding.status.to_string(),
-            part,
-            serial.to_owned(),
-            finding.summary.clone(),
-            optional(&finding.fix),
-        ]
-    });
     parts.extend(table(
         "Findings",
         ["Status", "Part", "Serial", "What is wrong", "Fix"],
-        findings,
+        report.findings.iter().map(finding_cells),
     ));
     let attempts = retried(report);
     let attempts = attempts.iter().map(Retried::cells);
@@ -98,12 +78,7 @@ pub(crate) fn summary(report: &Report) -> String {
         ["Step", "Check", "Measured", "Limit", "Verdict"],
         checks,
     ));
-    let moved = report
-        .drift
-        .iter()
-        .flat_map(|drift| &drift.moved)
-        .map(drift::cells);
-    parts.extend(table("Against the baseline", drift::TITLES, moved));
+    parts.extend(report.drift.iter().flat_map(against_baseline));
     let left = report.leftovers.iter().map(|left| {
         [
             left.what.clone(),
@@ -114,15 +89,58 @@ pub(crate) fn summary(report: &Report) -> String {
     parts.join("\n\n") + "\n"
 }
 
-fn table<const N: usize>(
+fn finding_cells(finding: &Finding) -> [String; 5] {
+    let serial = finding
+        .details
+        .get("serial")
+        .and_then(|serial| serial.as_str());
+    let place = [&finding.switch, &finding.node, &finding.device];
+    [
+        finding.status.to_string(),
+        place
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(" "),
+        serial.unwrap_or_default().to_owned(),
+        finding.summary.clone(),
+        finding.fix.clone().unwrap_or_default(),
+    ]
+}
+
+fn roster(report: &Report) -> Option<String> {
+    let counts = roster_counts(report)?;
+    let lists = roster_lists(report)
+        .into_iter()
+        .filter(|(_, nodes)| !nodes.is_empty());
+    let lines: Vec<String> = lists
+        .map(|(standing, nodes)| {
+            let named = if standing == "good" { 16 } else { SHOWN };
+            format!("- **{standing}:** {}", escape(&some_of(nodes, named)))
+        })
+        .collect();
+    Some(format!("## Nodes\n\n{counts}\n\n{}", lines.join("\n")))
+}
+
+fn against_baseline(found: &Drift) -> Vec<String> {
+    const TITLE: &str = "Against the baseline";
+    let (titles, rows) = drift::table(found);
+    let start = table(TITLE, titles, rows.into_iter()).unwrap_or_else(|| format!("## {TITLE}"));
+    let notes = drift::notes(found).into_iter().map(|note| escape(&note));
+    [start].into_iter().chain(notes).collect()
+}
+
+/// A section that holds a table. Without rows there is no section.
+fn table<'a>(
     title: &str,
-    titles: [&str; N],
-    mut rows: impl Iterator<Item = [String; N]>,
+    titles: impl AsRef<[&'a str]>,
+    mut rows: impl Iterator<Item = impl AsRef<[String]>>,
 ) -> Option<String> {
-    let shown: Vec<String> = rows
-        .by_ref()
-        .take(SHOWN)
-        .map(|row| format!("| {} |", row.map(|cell| escape(&cell)).join(" | ")))
+    let titles = titles.as_ref();
+    let line = |row: &[String]| Vec::from_iter(row.iter().map(|cell| escape(cell))).join(" | ");
+    let shown: Vec<String> = (rows.by_ref().take(SHOWN))
+        .map(|row| format!("| {} |", line(row.as_ref())))
         .collect();
     let more = match rows.count() {
         0 => String::new(),
@@ -132,7 +150,7 @@ fn table<const N: usize>(
         format!(
             "## {title}\n\n| {} |\n|{}\n{}{more}",
             titles.join(" | "),
-            "---|".repeat(N),
+            "---|".repeat(titles.len()),
             shown.join("\n")
         )
     })

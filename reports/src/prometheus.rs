@@ -2,44 +2,56 @@
 
 use std::fmt::Write;
 
-use flow_engine::{Exit, Report};
+use flow_engine::text::printable;
+use flow_engine::{Better, Exit, Report, Status};
 use indexmap::IndexMap;
 
 use crate::attempts::retried;
-use crate::wording::UNFINISHED;
+use crate::wording::{UNFINISHED, roster_lists};
 
-type Labels = Vec<(&'static str, String)>;
-
-/// Each gauge's samples, by its name and help.
+/// Each gauge's samples, by the gauge's name and help, and then by the labels as they are written.
 #[derive(Default)]
-struct Gauges(IndexMap<(&'static str, &'static str), IndexMap<Labels, f64>>);
+struct Gauges(IndexMap<(&'static str, &'static str), IndexMap<String, f64>>);
 
 impl Gauges {
-    /// A scrape is refused whole if two samples have the same labels, so the lower one stands.
-    fn set(
-        &mut self,
-        name: &'static str,
-        help: &'static str,
-        labels: &[(&'static str, &str)],
-        value: f64,
-    ) {
-        let labels = labels
-            .iter()
-            .map(|(name, value)| (*name, (*value).to_owned()))
-            .collect();
-        let sample = self
-            .0
-            .entry((name, help))
-            .or_default()
-            .entry(labels)
-            .or_insert(value);
-        *sample = sample.min(value);
+    /// Prometheus refuses a whole file in which two samples have the same labels. Of two such
+    /// samples, this keeps the lower.
+    fn set(&mut self, name: &'static str, help: &'static str, labels: &[(&str, &str)], value: f64) {
+        self.set_or_merge((name, help), labels, value, f64::min);
     }
+
+    fn set_or_merge(
+        &mut self,
+        gauge: (&'static str, &'static str),
+        labels: &[(&str, &str)],
+        value: f64,
+        merge: fn(f64, f64) -> f64,
+    ) {
+        let sample = self.0.entry(gauge).or_default().entry(written(labels));
+        let sample = sample.or_insert(value);
+        *sample = merge(*sample, value);
+    }
+}
+
+/// The labels with their values escaped, each after a comma.
+fn written(labels: &[(&str, &str)]) -> String {
+    let mut text = String::new();
+    for (name, value) in labels {
+        let value = printable(value)
+            .replace('\\', r"\\")
+            .replace('"', "\\\"")
+            .replace('\n', r"\n");
+        let _ = write!(text, ",{name}=\"{value}\"");
+    }
+    text
+}
+
+fn number(count: usize) -> f64 {
+    f64::from(u32::try_from(count).unwrap_or(u32::MAX))
 }
 
 pub(crate) fn metrics(report: &Report, strict: bool) -> String {
     let flag = |set: bool| f64::from(u8::from(set));
-    let number = |count: usize| f64::from(u32::try_from(count).unwrap_or(u32::MAX));
     let began = report
         .started_at
         .parse::<jiff::Timestamp>()
@@ -122,6 +134,8 @@ pub(crate) fn metrics(report: &Report, strict: bool) -> String {
     }
     add_retries(&mut gauges, report);
     add_findings(&mut gauges, report);
+    add_roster(&mut gauges, report);
+    add_measurements(&mut gauges, report);
     text(gauges, report)
 }
 
@@ -162,31 +176,115 @@ fn add_findings(gauges: &mut Gauges, report: &Report) {
     }
 }
 
+fn add_roster(gauges: &mut Gauges, report: &Report) {
+    for (standing, nodes) in roster_lists(report) {
+        let help = "How many nodes are good, bad or unproven.";
+        gauges.set(
+            "roster_nodes",
+            help,
+            &[("standing", standing)],
+            number(nodes.len()),
+        );
+        for node in nodes {
+            let help = "1, labelled with whether the node is good, bad or unproven.";
+            gauges.set(
+                "node_standing",
+                help,
+                &[("node", node), ("standing", standing)],
+                1.0,
+            );
+        }
+    }
+}
+
+fn add_measurements(gauges: &mut Gauges, report: &Report) {
+    for one in &report.measurements {
+        let [node, device, part, group, unit] =
+            [&one.node, &one.device, &one.part, &one.group, &one.unit]
+                .map(|label| label.as_deref().unwrap_or_default());
+        let labels = [
+            ("step", one.step.as_str()),
+            ("metric", &one.metric),
+            ("node", node),
+            ("device", device),
+            ("part", part),
+            ("group", group),
+            ("unit", unit),
+        ];
+        if let Some(value) = one.value {
+            let worse = if one.better == Some(Better::Lower) {
+                f64::max
+            } else {
+                f64::min
+            };
+            gauges.set_or_merge(
+                ("measurement", "A figure that a step measured."),
+                &labels,
+                value,
+                worse,
+            );
+        }
+        if one.status > Status::Pass {
+            let help = "1 for each figure that missed its limits or could not be measured.";
+            let labels = [&labels[..], &[("status", one.status.name())]].concat();
+            gauges.set("measurement_problem", help, &labels, 1.0);
+        }
+    }
+}
+
 fn text(gauges: Gauges, report: &Report) -> String {
-    let quote = |value: String| {
-        flow_engine::text::printable(&value)
-            .replace('\\', r"\\")
-            .replace('"', "\\\"")
-            .replace('\n', r"\n")
-    };
+    let simulated = report.simulated.to_string();
+    let common = written(&[("workflow", &report.workflow), ("simulated", &simulated)]);
+    let common = common.trim_start_matches(',');
     let mut text = String::new();
     for ((name, help), samples) in gauges.0 {
-        let _ = write!(
-            text,
-            "# HELP flow_{name} {help}\n# TYPE flow_{name} gauge\n"
-        );
+        let _ = writeln!(text, "# HELP flow_{name} {help}\n# TYPE flow_{name} gauge");
         for (labels, value) in samples {
-            let common = [
-                ("workflow", report.workflow.clone()),
-                ("simulated", report.simulated.to_string()),
-            ];
-            let labels: Vec<String> = common
-                .into_iter()
-                .chain(labels)
-                .map(|(name, value)| format!("{name}=\"{}\"", quote(value)))
-                .collect();
-            let _ = writeln!(text, "flow_{name}{{{}}} {value}", labels.join(","));
+            let _ = writeln!(text, "flow_{name}{{{common}{labels}}} {value}");
         }
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use flow_engine::{Limits, Measurement};
+
+    use super::*;
+    use crate::test_reports::report_of;
+
+    #[test]
+    fn each_measurement_is_one_escaped_series_and_of_duplicates_the_worse_stands() {
+        let latency = |device: &str, value| {
+            let figure = Measurement::new("latency", value, "ms").on_node("a\"b\n");
+            figure
+                .on_device(device, Some("S\\N"))
+                .judged(&Limits::at_most(5.0), None)
+        };
+        // A control character is spelt out, which makes the first two devices the same label.
+        let figures = vec![
+            latency("\x1b", Some(1.0)),
+            latency(r"\u{1b}", Some(2.0)),
+            latency("d", None),
+        ];
+        let text = metrics(&report_of(figures), false);
+        let lines =
+            |start: &str| Vec::from_iter(text.lines().filter(|line| line.starts_with(start)));
+        let labels = r#"workflow="w",simulated="true",step="burn",metric="latency",node="a\"b\n""#;
+        let rest = r#"part="S\\N",group="",unit="ms""#;
+        assert_eq!(
+            lines("flow_measurement"),
+            [
+                format!(r#"flow_measurement{{{labels},device="\\u{{1b}}",{rest}}} 2"#),
+                format!(
+                    r#"flow_measurement_problem{{{labels},device="d",{rest},status="error"}} 1"#
+                ),
+            ]
+        );
+        let counts = lines("flow_roster_nodes").into_iter();
+        let counts: Vec<_> = counts
+            .filter_map(|line| line.split("standing=").nth(1))
+            .collect();
+        assert_eq!(counts, [r#""good"} 1"#, r#""bad"} 0"#, r#""unproven"} 0"#]);
+    }
 }

@@ -9,21 +9,14 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::fleet::{Node, nodes_worked_on, selected_nodes};
+
 /// The part of a run's stored invocation that says which cluster it reached.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Destination {
     flags: Map<String, Value>,
     variables: IndexMap<String, String>,
-}
-
-/// What choosing partners needs to know about a node that the run selected.
-#[derive(Deserialize)]
-struct Node {
-    name: String,
-    accelerator: Option<String>,
-    hardware: Option<String>,
-    clique: Option<String>,
 }
 
 /// The flags of the first run that a retest repeats. The others chose its nodes, or let it cordon.
@@ -51,10 +44,11 @@ const PAIRING: [&str; 6] = [
     "fabric.rdma",
 ];
 
-/// With one partner, nothing tells which end of a bad link is at fault.
+/// How many good nodes a faulty node is paired with. With only one partner, nothing would tell
+/// which end of a bad link is at fault.
 const PARTNERS: usize = 2;
 
-/// The checks of GPUs and NICs that may hold a node against the majority.
+/// The checks of GPUs and NICs that may compare a node with the majority of its peers.
 const COMPARING: [&str; 8] = [
     "gpu_count",
     "driver",
@@ -66,22 +60,42 @@ const COMPARING: [&str; 8] = [
     "pairing",
 ];
 
-/// Runs the same workflow on the nodes that were found at fault, if any were, and on the healthy
-/// ones that it takes to show those faults again.
-pub fn command(report: &Report, header: &Header, origin: &Origin) -> Option<String> {
-    let (faults, fleet) = (faults(&report.findings), fleet(report));
-    let suspects: BTreeSet<&str> = faults.iter().flat_map(|fault| named(fault)).collect();
+/// The nodes to test again: those that are bad or unproven, and the good ones that it takes to show
+/// their faults again. It is empty if the run found no fault.
+fn nodes_to_retest(report: &Report, fleet: &[Node]) -> Vec<String> {
+    let faults = faults(&report.findings);
+    let mut suspects: BTreeSet<&str> = faults.iter().flat_map(|fault| named(fault)).collect();
+    suspects.extend(report.roster.bad.iter().map(String::as_str));
     if suspects.is_empty() {
-        return None;
+        return Vec::new();
     }
-    let mut nodes = suspects.clone();
+    // A node that was busy or cordoned is unproven too, but a repair does not make it available.
+    let worked_on = nodes_worked_on(report);
+    let unproven = report
+        .roster
+        .unproven
+        .iter()
+        .filter(|node| worked_on.contains(*node));
+    let mut nodes: BTreeSet<&str> = unproven.map(String::as_str).collect();
+    nodes.extend(&suspects);
     let in_pairs = tests_pairs(report);
     if in_pairs {
-        add_partners(&mut nodes, &suspects, &faults, &fleet);
+        add_partners(&mut nodes, &suspects, &faults, fleet);
     }
-    add_majority(&mut nodes, &suspects, &faults, &fleet);
+    add_majority(&mut nodes, &suspects, &faults, fleet);
     if in_pairs {
-        add_clique_mates(&mut nodes, &fleet);
+        add_clique_mates(&mut nodes, fleet);
+    }
+    nodes.into_iter().map(str::to_owned).collect()
+}
+
+/// The command that runs the same workflow again on the same cluster, on only the nodes that are bad
+/// or unproven and the partners that they need. `None` if the run found no node at fault.
+pub fn command(report: &Report, header: &Header, origin: &Origin) -> Option<String> {
+    let fleet = selected_nodes(report);
+    let nodes = nodes_to_retest(report, &fleet);
+    if nodes.is_empty() {
+        return None;
     }
     let workflow = match origin {
         Origin::File(path) => path.display().to_string(),
@@ -92,10 +106,11 @@ pub fn command(report: &Report, header: &Header, origin: &Origin) -> Option<Stri
         "run".to_owned(),
         workflow,
         "--nodes".to_owned(),
-        Vec::from_iter(nodes).join(","),
+        nodes.join(","),
     ];
-    let aim = Destination::deserialize(&header.invocation["aim"]).unwrap_or_default();
-    let value_of = |name: &str| (aim.flags.get(name)).unwrap_or(&header.invocation["site"][name]);
+    let destination = Destination::deserialize(&header.invocation["aim"]).unwrap_or_default();
+    let value_of =
+        |name: &str| (destination.flags.get(name)).unwrap_or(&header.invocation["site"][name]);
     for name in REPEATED {
         let flag = format!("--{}", name.replace('_', "-"));
         match value_of(name) {
@@ -107,11 +122,12 @@ pub fn command(report: &Report, header: &Header, origin: &Origin) -> Option<Stri
     for step in texts(header.invocation.get("only")) {
         words.extend(["--only".to_owned(), step.to_owned()]);
     }
-    // What failed the first run may be only a warning. The baseline's file is not stored.
+    // A part that failed the first run only by `--strict` or against a baseline may just warn by
+    // itself, and the retest has no baseline. `--strict` keeps it from passing.
     if header.invocation["strict"] == true || report.drift.is_some() {
         words.push("--strict".to_owned());
     }
-    // Such as a star's server and clients, which may not be in the retest.
+    // An input that names nodes, such as a star's server, is dropped: they may not be in the retest.
     let names_nodes = |value: &Value| {
         let mut names = value.as_str().into_iter().chain(texts(Some(value)));
         names.any(|name| fleet.iter().any(|node| node.name == name))
@@ -125,13 +141,13 @@ pub fn command(report: &Report, header: &Header, origin: &Origin) -> Option<Stri
             words.extend(["--set".to_owned(), format!("{name}={text}")]);
         }
     }
-    let variables = aim.variables.iter();
+    let variables = destination.variables.iter();
     let variables = variables.map(|(name, value)| format!("{name}={} ", shell_word(value)));
     let line: String = variables.chain([shell_line(&words)]).collect();
     // In another folder, a relative path or a target's name could mean another cluster.
     let paths = [
         value_of("kubeconfig").as_str(),
-        aim.variables.get("SLURM_CONF").map(String::as_str),
+        destination.variables.get("SLURM_CONF").map(String::as_str),
     ];
     let needs_folder = value_of("target").is_string()
         || matches!(origin, Origin::File(path) if path.is_relative())
@@ -147,8 +163,8 @@ pub fn command(report: &Report, header: &Header, origin: &Origin) -> Option<Stri
     })
 }
 
-/// A failed job names all of its nodes. It is left out where a closer finding tells which of them
-/// is at fault.
+/// The findings that name nodes to retest. The finding of a failed job names all of its nodes, so it
+/// is left out if another finding tells which of them is at fault.
 fn faults(findings: &[Finding]) -> Vec<&Finding> {
     let (jobs, mut parts): (Vec<_>, Vec<_>) = findings
         .iter()
@@ -173,26 +189,16 @@ fn texts(list: Option<&Value>) -> impl Iterator<Item = &str> {
         .filter_map(Value::as_str)
 }
 
-/// The nodes that the run chose, in the cluster's order.
-fn fleet(report: &Report) -> Vec<Node> {
-    let chosen = report.steps.iter().map(|step| &step.outputs["selected"]);
-    let mut seen = HashSet::new();
-    chosen
-        .flat_map(|nodes| Vec::<Node>::deserialize(nodes).unwrap_or_default())
-        .filter(|node| seen.insert(node.name.clone()))
-        .collect()
-}
-
 fn tests_pairs(report: &Report) -> bool {
     let mut types = report.steps.iter().filter_map(|step| step.uses.as_deref());
     types.any(|uses| PAIRING.contains(&uses))
 }
 
-fn alike(a: &Node, b: &Node) -> bool {
+fn same_type(a: &Node, b: &Node) -> bool {
     (&a.accelerator, &a.hardware) == (&b.accelerator, &b.hardware)
 }
 
-/// Partners are of the suspect's type, since no others are paired with it.
+/// Adds partners for each fault. They have the faulty node's type, since only such nodes are paired.
 fn add_partners<'a>(
     nodes: &mut BTreeSet<&'a str>,
     suspects: &BTreeSet<&str>,
@@ -205,10 +211,11 @@ fn add_partners<'a>(
             continue;
         };
         let mut healthy: Vec<(usize, &Node)> = (fleet.iter().enumerate())
-            .filter(|(_, node)| alike(node, &fleet[at]) && !suspects.contains(&*node.name))
+            .filter(|(_, node)| same_type(node, &fleet[at]) && !suspects.contains(&*node.name))
             .collect();
         let partners: Vec<_> = if fault.component == Component::Switch || named(fault).count() > 2 {
-            // Uplinks carry only what leaves the switch. The fleet's two ends are on two others.
+            // A switch's uplinks only carry traffic to other switches. The first and the last node
+            // of the fleet are the likeliest to be on two other switches.
             healthy.first().into_iter().chain(healthy.last()).collect()
         } else {
             healthy.sort_by_key(|(index, node)| {
@@ -221,7 +228,8 @@ fn add_partners<'a>(
     }
 }
 
-/// Suspects that were tested by themselves would be the majority, and pass.
+/// Adds good nodes until they outnumber the suspects. If the suspects were tested by themselves,
+/// they would be the majority, agree with each other, and pass.
 fn add_majority<'a>(
     nodes: &mut BTreeSet<&'a str>,
     suspects: &BTreeSet<&str>,
@@ -244,9 +252,9 @@ fn add_majority<'a>(
     let compared = failing(&COMPARING);
     let mut kinds: Vec<&Node> = Vec::new();
     for node in fleet.iter().filter(|node| compared.contains(&*node.name)) {
-        if !kinds.iter().any(|kind| alike(kind, node)) {
+        if !kinds.iter().any(|kind| same_type(kind, node)) {
             kinds.push(node);
-            outnumber(fleet.iter().filter(|peer| alike(peer, node)).collect());
+            outnumber(fleet.iter().filter(|peer| same_type(peer, node)).collect());
         }
     }
     // Drivers are compared across types.
@@ -255,7 +263,7 @@ fn add_majority<'a>(
     }
 }
 
-/// A node that is alone of its clique has nobody to test NVLink with.
+/// Adds a second node of each NVLink clique, since one node alone cannot test the links between nodes.
 fn add_clique_mates<'a>(nodes: &mut BTreeSet<&'a str>, fleet: &'a [Node]) {
     for node in fleet.iter().filter(|node| node.clique.is_some()) {
         let mut mates = (fleet.iter())

@@ -8,7 +8,10 @@ use serde_json::json;
 
 /// A run that passed, in which the step `burn` measured these figures on good nodes.
 pub(crate) fn report_of(mut measurements: Vec<Measurement>) -> Report {
-    let nodes: BTreeSet<_> = measurements.iter().filter_map(|one| one.node.clone()).collect();
+    let nodes: BTreeSet<_> = measurements
+        .iter()
+        .filter_map(|one| one.node.clone())
+        .collect();
     for one in &mut measurements {
         "burn".clone_into(&mut one.step);
     }

@@ -85,6 +85,23 @@ pub fn coverage_line(report: &Report) -> Option<String> {
     })
 }
 
+/// Such as `14 good, 1 bad, 1 unproven`; `None` if the run had no nodes.
+pub fn roster_counts(report: &Report) -> Option<String> {
+    let lists = roster_lists(report);
+    let counts = lists.map(|(standing, nodes)| format!("{} {standing}", nodes.len()));
+    (lists.iter().any(|(_, nodes)| !nodes.is_empty())).then(|| counts.join(", "))
+}
+
+/// The roster's three lists, each with its name.
+pub fn roster_lists(report: &Report) -> [(&'static str, &[String]); 3] {
+    let roster = &report.roster;
+    [
+        ("good", &roster.good),
+        ("bad", &roster.bad),
+        ("unproven", &roster.unproven),
+    ]
+}
+
 /// The run's verdict in capitals, such as `PASS`.
 pub fn verdict_word(report: &Report) -> String {
     let word = if report.status == Status::Skipped {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use flow_engine::{Diagnostic, Exit, Report, Source};
-use flow_reports::drift::Baseline;
+use flow_reports::drift::{Baseline, compare};
 
 use crate::failure::Failure;
 use crate::global::Global;
@@ -40,7 +40,7 @@ fn fraction(percent: &str) -> Result<f64, &'static str> {
 
 pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     let (before, after) = (report(&args.before, global)?, report(&args.after, global)?);
-    let drift = Baseline::of(&before).compare(&after, args.noise.fraction);
+    let drift = compare(&Baseline::of(&before), &after, args.noise.fraction);
     let simulated = before.simulated || after.simulated;
     let mut json = serde_json::to_value(&drift).unwrap_or_default();
     json["run"] = after.run.as_str().into();
@@ -61,7 +61,8 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     Ok(Exit::Success)
 }
 
-/// The baseline that `name` means, if a run that is or is not `simulated` can be held to it.
+/// The baseline that `name` means, which is refused if it could show nothing. `simulated` says
+/// whether the run that is to be compared with it is a rehearsal.
 pub(super) fn baseline(name: &str, simulated: bool, global: &Global) -> Result<Baseline, Failure> {
     let report = report(name, global)?;
     let baseline = Baseline::of(&report);

@@ -54,6 +54,7 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
         State::Live | State::Interrupted | State::Crashed => {}
     }
 
+    invocation.load_baseline(&folder)?;
     let given = args.inputs.given()?;
     std::env::set_current_dir(&invocation.folder).map_err(|error| {
         Diagnostic::new(format!(

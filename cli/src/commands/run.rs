@@ -8,7 +8,7 @@ use flow_engine::text::shell_word;
 use flow_engine::{
     Baseline, Diagnostic, Exit, Report, Run, RunFolder, Settings, Store, StoreError,
 };
-use flow_reports::drift::Comparison;
+use flow_reports::drift::{Comparison, StoredComparison};
 use flow_reports::{Placeholders, ReportFiles};
 use serde::{Deserialize, Serialize};
 
@@ -70,10 +70,23 @@ pub(super) struct Invocation {
     pub(super) target: Option<flow_cluster::Target>,
     #[serde(default, rename = "aim")]
     destination: Destination,
-    baseline: Option<Comparison>,
+    baseline: Option<StoredComparison>,
+    /// The figures behind `baseline`, which are too many for the journal.
+    #[serde(skip)]
+    comparison: Option<Rc<Comparison>>,
     exports: ReportFiles,
     #[serde(flatten)]
     pub(super) options: RunOptions,
+}
+
+impl Invocation {
+    /// Reads the baseline with which the run in `folder` began, if it had one.
+    pub(super) fn load_baseline(&mut self, folder: &RunFolder) -> Result<(), StoreError> {
+        if let Some(stored) = &self.baseline {
+            self.comparison = Some(Rc::new(stored.load(folder, self.site.allow_partial)?));
+        }
+        Ok(())
+    }
 }
 
 pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
@@ -108,10 +121,14 @@ fn start(args: &Args, loaded: &Loaded, config: &Config, global: &Global) -> Resu
         .baseline
         .as_ref()
         .map(|name| super::diff::baseline(name, loaded.site.is_rehearsal(), global));
+    let comparison = baseline.transpose()?.map(|baseline| Comparison {
+        baseline,
+        noise: args.noise.fraction,
+        allow_partial: loaded.allow_partial,
+    });
     let invocation = Invocation {
-        baseline: baseline
-            .transpose()?
-            .map(|baseline| Comparison(baseline, args.noise.fraction)),
+        baseline: comparison.as_ref().map(Comparison::record),
+        comparison: comparison.map(Rc::new),
         exports: args.exports.files(),
         folder: std::env::current_dir().unwrap_or_default(),
         only: args.workflow.only.clone(),
@@ -127,17 +144,21 @@ fn start(args: &Args, loaded: &Loaded, config: &Config, global: &Global) -> Resu
 }
 
 fn begin(store: &Store, loaded: &Loaded, invocation: &Invocation) -> Result<Run, StoreError> {
-    Run::begin(
+    let run = Run::begin(
         store,
         &loaded.workflow,
         &loaded.snapshot,
         &loaded.inputs,
         loaded.site.is_rehearsal(),
         serde_json::to_value(invocation).unwrap_or_default(),
-    )
+    )?;
+    if let Some(comparison) = &invocation.comparison {
+        comparison.save(run.folder())?;
+    }
+    Ok(run)
 }
 
-/// Runs the workflow in the folder that `open` gives, once nothing speaks against it.
+/// Runs the workflow in the folder that `open` gives, after all checks that could refuse it.
 pub(super) fn carry_out(
     loaded: &Loaded,
     invocation: &Invocation,
@@ -166,6 +187,7 @@ pub(crate) fn run_for_plugin(
         target: Some(loaded.site.0.target().clone()),
         destination: Destination::of(&loaded.site, None),
         baseline: None,
+        comparison: None,
         exports: ReportFiles::default(),
         options: RunOptions {
             jobs: DEFAULT_JOBS,
@@ -213,7 +235,7 @@ fn carry_out_with_hooks(
         jobs,
         keep,
         allow_partial: loaded.allow_partial,
-        baseline: (invocation.baseline.clone()).map(|it| Rc::new(it) as Rc<dyn Baseline>),
+        baseline: (invocation.comparison.clone()).map(|it| it as Rc<dyn Baseline>),
     };
     block_on(site.is_rehearsal(), async {
         preflight.prepare().await.map_err(Failure::refusal)?;

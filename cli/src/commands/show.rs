@@ -30,7 +30,8 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     }
     let folder = global.store()?.find(&name)?;
     let history = folder.history()?;
-    let (report, header) = (folder.report(&history)?, history.header.unwrap_or_default());
+    let (mut report, header) = (folder.report(&history)?, history.header.unwrap_or_default());
+    flow_reports::upgrade(&mut report);
     args.exports.check()?;
     args.exports
         .write(&report, header.invocation["strict"] == true)?;

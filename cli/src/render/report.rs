@@ -8,7 +8,8 @@ use flow_engine::{Check, Finding, Report, Status, StepReport, Untested};
 use flow_reports::attempts::retried;
 pub(crate) use flow_reports::wording::describe_finding;
 use flow_reports::wording::{
-    coverage_line, findings_of, problem_steps, steps_not_run, verdict_word,
+    coverage_line, findings_of, problem_steps, roster_counts, roster_lists, steps_not_run,
+    verdict_word,
 };
 
 use super::{FAINT, HEADING, Table, elapsed, indent, paint, style_of};
@@ -28,7 +29,7 @@ pub(crate) fn text(report: &Report, clean: &str) -> String {
         retries(report),
         problems(report),
         leftovers(report, clean),
-        verdict(report),
+        roster(report) + &verdict(report),
     ];
     sections
         .into_iter()
@@ -187,7 +188,7 @@ fn problem(step: &StepReport, report: &Report) -> String {
     )
 }
 
-/// What tells a part from its neighbours once it is out of the machine.
+/// The serial number and other ids by which a technician can find the part.
 fn label(finding: &Finding) -> Option<String> {
     let marks: Vec<String> = ["serial", "uuid", "guid", "bus_id"]
         .into_iter()
@@ -215,6 +216,26 @@ fn leftovers(report: &Report, clean: &str) -> String {
         });
     lines
         .chain([format!("  to remove: {}\n", printable(clean))])
+        .collect()
+}
+
+/// How many nodes are good, bad and unproven, and the names of those that are not good.
+fn roster(report: &Report) -> String {
+    let Some(counts) = roster_counts(report) else {
+        return String::new();
+    };
+    let [_, bad, unproven] = roster_lists(report);
+    let lists = [(bad, Status::Fail), (unproven, Status::Warn)].into_iter();
+    let lines =
+        lists
+            .filter(|((_, nodes), _)| !nodes.is_empty())
+            .map(|((standing, nodes), status)| {
+                let title = paint(style_of(status), &format!("{standing}:"));
+                format!("  {title} {}\n", printable(&some_of(nodes, SHOWN)))
+            });
+    [format!("nodes: {counts}\n")]
+        .into_iter()
+        .chain(lines)
         .collect()
 }
 

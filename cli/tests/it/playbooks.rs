@@ -28,7 +28,9 @@ fn every_playbook_has_a_plan_without_a_cluster() {
         .flow(&["plan", "gb200-eks"])
         .says("choose all gb200 nodes, at least 2; below, node-0, node-1 stand for them")
         .says("kind: ComputeDomain")
-        .says("on 8 GPUs of node-0, node-1 as a TrainJob, from runtimes/gb200/eks/runtime-nvls.yaml");
+        .says(
+            "on 8 GPUs of node-0, node-1 as a TrainJob, from runtimes/gb200/eks/runtime-nvls.yaml",
+        );
 }
 
 #[test]
@@ -373,14 +375,9 @@ fn a_time_sliced_node_is_not_dropped_silently() {
 fn a_fabric_that_got_faster_is_no_regression() {
     let (sandbox, ran) = rehearse("h100-eks --rehearse h100-pair");
     let mut slower = ran.exited(0).json();
-    for step in slower["steps"].as_array_mut().unwrap() {
-        for check in step["checks"]
-            .as_array_mut()
-            .unwrap()
-            .iter_mut()
-            .filter(|check| check["unit"] == "GB/s")
-        {
-            check["value"] = (check["value"].as_f64().unwrap() * 0.9).into();
+    for figure in slower["measurements"].as_array_mut().unwrap() {
+        if figure["unit"] == "GB/s" {
+            figure["value"] = (figure["value"].as_f64().unwrap() * 0.9).into();
         }
     }
     sandbox.write("base.json", slower.to_string());

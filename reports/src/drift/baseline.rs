@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use flow_engine::{Measurement, RanOn, Report, StepReport};
 use serde::{Deserialize, Serialize};
 
+use super::direction;
 use crate::fleet::nodes_worked_on;
 use crate::upgrade::{self, Converter};
 
@@ -17,7 +18,7 @@ pub struct Baseline {
     pub(super) figures: Vec<Figure>,
     /// The steps whose figures were converted from an old report, which lacks some of today's metrics.
     pub(super) converted_steps: BTreeSet<String>,
-    /// The steps that judged something, such as `expect: [a == b]`, and measured no number.
+    /// The steps that judged something, such as `expect: [a == b]`, and have no figure to compare.
     pub(super) steps_without_figures: BTreeSet<String>,
     pub(super) ran_on: RanOn,
     /// The nodes that the run worked on.
@@ -48,16 +49,21 @@ impl Baseline {
             upgrade::upgrade(report_of_old_release.insert(report.clone()));
         }
         let report = report_of_old_release.as_ref().unwrap_or(report);
-        let measured: HashSet<&str> = report.measurements.iter().map(|one| &*one.step).collect();
-        let has_judged = |step: &&StepReport| step.checks.iter().any(|row| !row.value.is_null());
-        let without_figures = (report.steps.iter().filter(has_judged))
-            .filter(|step| !measured.contains(&*step.path));
+        let judged = report.steps.iter();
+        let judged = judged.filter(|step| step.checks.iter().any(|row| !row.value.is_null()));
+        let mut without_figures: BTreeSet<&String> = judged.map(|step| &step.path).collect();
+        let (comparable, wandering): (Vec<_>, Vec<_>) =
+            (report.measurements.iter()).partition(|one| direction::better(one).is_some());
+        without_figures.extend(wandering.iter().map(|one| &one.step));
+        for one in comparable {
+            without_figures.remove(&one.step);
+        }
         Self {
             run: report.run.clone(),
             passed: report.status.passed(),
             figures: figures(report),
             converted_steps: converted.into_iter().map(|one| one.step).collect(),
-            steps_without_figures: without_figures.map(|step| step.path.clone()).collect(),
+            steps_without_figures: without_figures.into_iter().cloned().collect(),
             ran_on: report.ran_on.clone(),
             nodes: nodes_worked_on(report),
             good_nodes: report.roster.good.iter().cloned().collect(),
@@ -77,7 +83,10 @@ impl Figure {
         self.measurement.value.unwrap_or(f64::NAN)
     }
 
-    #[expect(clippy::cast_precision_loss, reason = "there are far fewer than 2^52 rounds")]
+    #[expect(
+        clippy::cast_precision_loss,
+        reason = "there are far fewer than 2^52 rounds"
+    )]
     fn new(measurement: &Measurement, rounds: &[f64]) -> Self {
         let number = rounds.len() as f64;
         let mean = rounds.iter().sum::<f64>() / number;
@@ -103,7 +112,9 @@ fn figures(report: &Report) -> Vec<Figure> {
     } else {
         let values = |subject| rounds.get(&subject).map_or(&[][..], Vec::as_slice);
         let subjects = with_subjects(with_value);
-        subjects.map(|(subject, one)| Figure::new(one, values(subject))).collect()
+        subjects
+            .map(|(subject, one)| Figure::new(one, values(subject)))
+            .collect()
     };
     drop_ceiling_rows(&mut figures);
     figures
@@ -113,14 +124,19 @@ fn figures(report: &Report) -> Vec<Figure> {
 /// dropped, because it would call a higher bandwidth a regression.
 fn drop_ceiling_rows(figures: &mut Vec<Figure>) {
     let identity = |figure: &Figure| {
-        let Measurement { step, unit, node, .. } = &figure.measurement;
+        let Measurement {
+            step, unit, node, ..
+        } = &figure.measurement;
         let unit = unit.as_ref().filter(|_| node.is_none())?;
         Some((step.clone(), unit.clone(), figure.value().to_bits()))
     };
-    let with_floor = figures.iter().filter(|one| one.measurement.at_least.is_some());
+    let with_floor = figures
+        .iter()
+        .filter(|one| one.measurement.at_least.is_some());
     let with_floor: HashSet<_> = with_floor.filter_map(identity).collect();
     figures.retain(|figure| {
-        let only_ceiling = figure.measurement.at_least.is_none() && figure.measurement.at_most.is_some();
+        let only_ceiling =
+            figure.measurement.at_least.is_none() && figure.measurement.at_most.is_some();
         !(only_ceiling && identity(figure).is_some_and(|one| with_floor.contains(&one)))
     });
 }
@@ -163,7 +179,16 @@ fn with_subjects<'a>(
     measurements.map(move |one| {
         let what = [&one.step, &one.metric];
         let place = [&one.group, &one.node, &one.device];
-        let earlier = seen.entry((what, place)).and_modify(|earlier| *earlier += 1);
-        ((what.map(Clone::clone), place.map(Clone::clone), *earlier.or_default()), one)
+        let earlier = seen
+            .entry((what, place))
+            .and_modify(|earlier| *earlier += 1);
+        (
+            (
+                what.map(Clone::clone),
+                place.map(Clone::clone),
+                *earlier.or_default(),
+            ),
+            one,
+        )
     })
 }

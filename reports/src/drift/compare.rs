@@ -16,13 +16,18 @@ use crate::fleet::unavailable_nodes;
 /// The later run's rounds are no excuse, because a part that begins to fail is unsteady too.
 pub fn compare(before: &Baseline, later: &Report, noise: f64) -> Drift {
     let after = Baseline::of(later);
-    let skipped = later.steps.iter().filter(|step| step.status == Status::Skipped);
+    let skipped = later
+        .steps
+        .iter()
+        .filter(|step| step.status == Status::Skipped);
     let mut matcher = Matcher {
         before,
         after: &after,
         least_noise: noise,
         skipped: skipped.map(|step| (&*step.path, step)).collect(),
-        unavailable: unavailable_nodes(later).map(|one| (&*one.node, &*one.reason)).collect(),
+        unavailable: unavailable_nodes(later)
+            .map(|one| (&*one.node, &*one.reason))
+            .collect(),
         compared: 0,
         replaced: BTreeMap::new(),
     };
@@ -47,7 +52,10 @@ pub fn compare(before: &Baseline, later: &Report, noise: f64) -> Drift {
         changed: ran_on::changes(&before.ran_on, &after.ran_on),
         fewer_nodes: before.nodes_tested.saturating_sub(after.nodes_tested),
         absent_nodes: matcher.absent_nodes(),
-        new_nodes: new_nodes.filter(|_| !before.nodes.is_empty()).cloned().collect(),
+        new_nodes: new_nodes
+            .filter(|_| !before.nodes.is_empty())
+            .cloned()
+            .collect(),
         replaced: matcher.replaced.into_values().collect(),
     }
 }
@@ -69,7 +77,9 @@ impl Matcher<'_> {
     /// The moves of a metric that both runs measured.
     fn of_both_runs(&mut self, old: &Series<'_>, new: &Series<'_>) -> Vec<Moved> {
         let owners: HashSet<_> = old.keys().map(|place| (place.node, place.group)).collect();
-        let is_paired = new.keys().any(|place| owners.contains(&(place.node, place.group)));
+        let is_paired = new
+            .keys()
+            .any(|place| owners.contains(&(place.node, place.group)));
         let mut moves = if is_paired {
             self.place_by_place(old, new)
         } else {
@@ -89,26 +99,31 @@ impl Matcher<'_> {
         };
         for (place, figure) in old {
             if !new.contains_key(place) && was_due(place) {
-                moves.push(self.only_in_one_run(figure, Direction::Missing));
+                moves.extend(self.only_in_one_run(figure, Direction::Missing));
             }
         }
         for (place, figure) in new.iter().filter(|_| is_paired) {
             if !old.contains_key(place) && is_new(place) {
-                moves.extend(self.new_figure(figure));
+                moves.extend(self.only_in_one_run(figure, Direction::New));
             }
         }
         moves
     }
 
     fn place_by_place(&mut self, old: &Series<'_>, new: &Series<'_>) -> Vec<Moved> {
-        let pairs = || old.iter().filter_map(|(place, old)| Some((*old, *new.get(place)?)));
+        let pairs = || {
+            old.iter()
+                .filter_map(|(place, old)| Some((*old, *new.get(place)?)))
+        };
         let changes = pairs().map(|(old, new)| change(old, new)).collect();
         let noise = self.least_noise.max(scatter(changes, self.least_noise));
         for (old, new) in pairs() {
             self.compared += 1;
             self.note_replacement(old, new);
         }
-        pairs().filter_map(|(old, new)| movement(old, new, noise)).collect()
+        pairs()
+            .filter_map(|(old, new)| movement(old, new, noise))
+            .collect()
     }
 
     /// Compares two runs that share no node or group, as when a cloud gives its nodes new names.
@@ -142,7 +157,9 @@ impl Matcher<'_> {
                 before: before.clone(),
                 after: after.clone(),
             };
-            self.replaced.entry((node.clone(), device.clone())).or_insert(replaced);
+            self.replaced
+                .entry((node.clone(), device.clone()))
+                .or_insert(replaced);
         }
     }
 
@@ -152,8 +169,11 @@ impl Matcher<'_> {
             return Vec::new();
         }
         let is_unavailable = |node| self.unavailable.contains_key(node);
-        let due = old.iter().filter(|(place, _)| !place.node.is_some_and(is_unavailable));
-        due.map(|(_, figure)| self.only_in_one_run(figure, Direction::Missing)).collect()
+        let due = old
+            .iter()
+            .filter(|(place, _)| !place.node.is_some_and(is_unavailable));
+        due.filter_map(|(_, figure)| self.only_in_one_run(figure, Direction::Missing))
+            .collect()
     }
 
     /// The moves of a metric that only the later run measured.
@@ -167,14 +187,15 @@ impl Matcher<'_> {
             None => true,
         };
         let news = new.iter().filter(|(place, _)| is_news(place));
-        news.filter_map(|(_, figure)| self.new_figure(figure)).collect()
+        news.filter_map(|(_, figure)| self.only_in_one_run(figure, Direction::New))
+            .collect()
     }
 
     fn keeps_a_node(&self) -> bool {
         !self.before.nodes.is_disjoint(&self.after.nodes)
     }
 
-    /// A step that measures no number can still vanish: it judged something then, and nothing now.
+    /// A step with no figure to compare can still vanish: it judged something then, and nothing now.
     fn vanished_steps(&self, later: &Report) -> Vec<Moved> {
         let ran: HashSet<&str> = (later.steps.iter().filter(|step| step.status.passed()))
             .map(|step| &*step.path)
@@ -182,8 +203,11 @@ impl Matcher<'_> {
             .chain(later.measurements.iter().map(|one| &*one.step))
             .collect();
         let steps = self.before.steps_without_figures.iter();
-        let vanished = steps.filter(|step| !ran.contains(step.as_str()) && !self.was_left_out(step));
-        vanished.map(|step| Moved::new(step, "checks", Direction::Missing)).collect()
+        let vanished =
+            steps.filter(|step| !ran.contains(step.as_str()) && !self.was_left_out(step));
+        vanished
+            .map(|step| Moved::new(step, "checks", Direction::Missing))
+            .collect()
     }
 
     /// Whether the user left the step out of the later run, with `if` or `--only`.
@@ -192,23 +216,26 @@ impl Matcher<'_> {
     /// if the earlier run did not pass, the step may be a search for a fault that is now repaired.
     fn was_left_out(&self, path: &str) -> bool {
         let groups = path.match_indices(['/', '[']).map(|(at, _)| &path[..at]);
-        let skipped: Vec<_> = groups.chain([path]).filter_map(|path| self.skipped.get(path)).collect();
-        let by_when = skipped.iter().any(|step| step.reason.as_deref() == Some("when_false"));
+        let skipped: Vec<_> = groups
+            .chain([path])
+            .filter_map(|path| self.skipped.get(path))
+            .collect();
+        let by_when = skipped
+            .iter()
+            .any(|step| step.reason.as_deref() == Some("when_false"));
         !(skipped.is_empty() || (by_when && self.before.passed))
     }
 
-    /// A figure that wanders would never be compared, so it is no news that the baseline lacks it.
-    fn new_figure(&self, figure: &Figure) -> Option<Moved> {
-        direction::better(&figure.measurement).map(|_| self.only_in_one_run(figure, Direction::New))
-    }
-
-    fn only_in_one_run(&self, figure: &Figure, direction: Direction) -> Moved {
+    /// `None` for a figure that wanders. It would not be compared anyway, and some, such as error
+    /// counters, are only recorded when they are not zero.
+    fn only_in_one_run(&self, figure: &Figure, direction: Direction) -> Option<Moved> {
+        direction::better(&figure.measurement)?;
         let mut moved = entry_for(figure, direction, self.least_noise);
         match direction {
             Direction::New => moved.after = Some(row(figure)),
             _ => moved.before = Some(row(figure)),
         }
-        moved
+        Some(moved)
     }
 
     fn absent_nodes(&self) -> Vec<Untested> {

@@ -3,7 +3,15 @@
 use flow_engine::{Better, Direction, Measurement};
 
 const TEMPERATURES: [&str; 7] = ["c", "°c", "degc", "celsius", "f", "°f", "k"];
-const COUNTED: [&str; 7] = ["count", "errors", "events", "packets", "pages", "retransmits", "rows"];
+const COUNTED: [&str; 7] = [
+    "count",
+    "errors",
+    "events",
+    "packets",
+    "pages",
+    "retransmits",
+    "rows",
+];
 
 /// The way in which a figure went, or `None` if it changed by no more than the fraction `noise` or
 /// is of a kind that wanders.
@@ -32,7 +40,9 @@ pub(super) fn of(before: &Measurement, after: &Measurement, noise: f64) -> Optio
 /// The way in which a figure improves. `None` for one that wanders, such as a temperature.
 pub(super) fn better(figure: &Measurement) -> Option<Better> {
     let unit = figure.unit.as_deref().unwrap_or_default();
-    let is_throughput = ["/s", "IOPS", "FLOPS"].iter().any(|end| unit.ends_with(end));
+    let is_throughput = ["/s", "IOPS", "FLOPS"]
+        .iter()
+        .any(|end| unit.ends_with(end));
     if has_unit(figure, &TEMPERATURES) {
         None
     } else if is_throughput && (figure.better.is_none() || figure.metric.contains("ceiling")) {
@@ -46,7 +56,9 @@ pub(super) fn better(figure: &Measurement) -> Option<Better> {
 /// Whether a node's figure counts errors. Such a count creeps up until the node restarts, so only
 /// its limit judges it. Without a unit, a small whole number is taken for one.
 fn is_counter(figure: &Measurement, better: Better) -> bool {
-    let is_small = figure.value.is_some_and(|value| value < 10.0 && value.fract() == 0.0);
+    let is_small = figure
+        .value
+        .is_some_and(|value| value < 10.0 && value.fract() == 0.0);
     figure.node.is_some()
         && better == Better::Lower
         && (has_unit(figure, &COUNTED) || (figure.unit.is_none() && is_small))

@@ -13,7 +13,11 @@ const ALIKE: f64 = 1.15;
 /// Sorts the moves of one metric with the largest first, and replaces each crowd of like moves by
 /// one entry. A NIC that fell by 50% keeps its own entry beside a thousand that fell by 10%.
 pub(super) fn sum_up(mut moves: Vec<Moved>) -> Vec<Moved> {
-    moves.sort_by(|a, b| a.direction.cmp(&b.direction).then(size(b).total_cmp(&size(a))));
+    moves.sort_by(|a, b| {
+        a.direction
+            .cmp(&b.direction)
+            .then(size(b).total_cmp(&size(a)))
+    });
     let (mut summed, mut crowd): (Vec<Moved>, Vec<Moved>) = (Vec::new(), Vec::new());
     for moved in moves {
         let differs = |first: &Moved| {
@@ -43,7 +47,10 @@ fn listed_or_summed(crowd: Vec<Moved>) -> Vec<Moved> {
         let is_shared = crowd.iter().all(|moved| field(moved) == field(middle));
         field(middle).clone().filter(|_| is_shared)
     };
-    let nodes: BTreeSet<&String> = crowd.iter().filter_map(|moved| moved.node.as_ref()).collect();
+    let nodes: BTreeSet<&String> = crowd
+        .iter()
+        .filter_map(|moved| moved.node.as_ref())
+        .collect();
     vec![Moved {
         node: shared(|moved| &moved.node),
         device: shared(|moved| &moved.device),

@@ -60,7 +60,10 @@ impl Comparison {
     /// Writes the baseline's figures into the folder of the run that is compared with them.
     pub fn save(&self, folder: &RunFolder) -> Result<(), StoreError> {
         let path = folder.path().join(FILE);
-        let file = File { version: VERSION, baseline: &self.baseline };
+        let file = File {
+            version: VERSION,
+            baseline: &self.baseline,
+        };
         let bytes = serde_json::to_vec(&file).map_err(io::Error::other);
         let written = bytes.and_then(|bytes| write_atomically(&path, &bytes));
         written.map_err(|source| StoreError::Io { path, source })
@@ -74,10 +77,17 @@ impl StoredComparison {
             Form::InJournal(rows, noise) => (rows.to_baseline(), *noise),
             Form::InFile { noise } => {
                 let path = folder.path().join(FILE);
-                (read(&path).map_err(|source| StoreError::Io { path, source })?, *noise)
+                (
+                    read(&path).map_err(|source| StoreError::Io { path, source })?,
+                    *noise,
+                )
             }
         };
-        Ok(Comparison { baseline, noise, allow_partial })
+        Ok(Comparison {
+            baseline,
+            noise,
+            allow_partial,
+        })
     }
 }
 
@@ -103,7 +113,10 @@ impl Rows {
                 upgrade::of_shipped_row(&row.check)
             }?;
             measurement.step.clone_from(&row.step);
-            Some(Figure { measurement, spread: row.spread })
+            Some(Figure {
+                measurement,
+                spread: row.spread,
+            })
         };
         let steps = || self.measurements.iter().map(|row| row.step.clone());
         let mut baseline = Baseline {
@@ -118,7 +131,9 @@ impl Rows {
             ..Baseline::default()
         };
         for figure in &baseline.figures {
-            baseline.steps_without_figures.remove(&figure.measurement.step);
+            baseline
+                .steps_without_figures
+                .remove(&figure.measurement.step);
         }
         baseline
     }

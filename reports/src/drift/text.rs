@@ -7,7 +7,15 @@ use flow_engine::{Check, Direction, Drift, Moved};
 /// for the place only if some move has one.
 pub fn table(drift: &Drift) -> (Vec<&'static str>, Vec<Vec<String>>) {
     const PLACE: usize = 2;
-    let mut titles = vec!["Step", "Check", "Where", "Before", "After", "Change", "Direction"];
+    let mut titles = vec![
+        "Step",
+        "Check",
+        "Where",
+        "Before",
+        "After",
+        "Change",
+        "Direction",
+    ];
     let mut rows: Vec<Vec<String>> = drift.moved.iter().map(cells).collect();
     if rows.iter().all(|row| row[PLACE].is_empty()) {
         titles.remove(PLACE);
@@ -24,22 +32,34 @@ pub fn notes(drift: &Drift) -> Vec<String> {
     let mut notes = Vec::new();
     if drift.moved.is_empty() {
         let compared = count(drift.compared, "measurement");
-        notes.push(format!("none of {compared} moved beyond its noise since run {}", drift.baseline));
+        notes.push(format!(
+            "none of {compared} moved beyond its noise since run {}",
+            drift.baseline
+        ));
     }
     if !drift.absent_nodes.is_empty() {
         let absent = drift.absent_nodes.iter();
         let absent = absent.map(|absent| format!("{} ({})", absent.node, absent.reason));
-        notes.push(format!("only in the earlier run: {}", some_of(absent, NAMED)));
+        notes.push(format!(
+            "only in the earlier run: {}",
+            some_of(absent, NAMED)
+        ));
     } else if drift.fewer_nodes > 0 {
         let more = count(drift.fewer_nodes, "node");
         notes.push(format!("run {} tested {more} more", drift.baseline));
     }
     if !drift.new_nodes.is_empty() {
-        notes.push(format!("new since the earlier run: {}", some_of(&drift.new_nodes, NAMED)));
+        notes.push(format!(
+            "new since the earlier run: {}",
+            some_of(&drift.new_nodes, NAMED)
+        ));
     }
     if !drift.replaced.is_empty() {
         let parts = drift.replaced.iter().map(|part| {
-            format!("{} {} ({} is now {})", part.node, part.device, part.before, part.after)
+            format!(
+                "{} {} ({} is now {})",
+                part.node, part.device, part.before, part.after
+            )
         });
         notes.push(format!("replaced: {}", some_of(parts, NAMED)));
     }
@@ -70,13 +90,19 @@ fn place(moved: &Moved) -> String {
     }
     let part = moved.part.as_ref().map(|part| format!("({part})"));
     let words = [&moved.group, &moved.node, &moved.device, &part];
-    words.into_iter().flatten().cloned().collect::<Vec<_>>().join(" ")
+    words
+        .into_iter()
+        .flatten()
+        .cloned()
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn cells(moved: &Moved) -> Vec<String> {
     let value = |row: &Option<Check>| row.as_ref().map_or_else(|| "-".to_owned(), Check::measured);
     let noise = 100.0 * moved.noise;
-    let change = (moved.change).map(|change| format!("{:+.1}% (noise {noise:.1}%)", 100.0 * change));
+    let change =
+        (moved.change).map(|change| format!("{:+.1}% (noise {noise:.1}%)", 100.0 * change));
     let direction = match moved.direction {
         Direction::Worse => "worse",
         Direction::Missing => "not measured",

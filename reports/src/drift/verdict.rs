@@ -31,7 +31,10 @@ impl flow_engine::Baseline for Comparison {
             regression(&drift),
         ];
         // Of two problems with the same status, the later one is reported.
-        let worst = problems.into_iter().flatten().max_by_key(|problem| problem.status);
+        let worst = problems
+            .into_iter()
+            .flatten()
+            .max_by_key(|problem| problem.status);
         (drift, worst)
     }
 }
@@ -46,24 +49,40 @@ impl Comparison {
         if !self.baseline.nodes.is_empty() {
             lost = lost.min(gone);
         }
-        let status = if self.allow_partial { Status::Warn } else { Status::Unsupported };
-        let message = format!("this run tested {} fewer than the baseline", count(lost, "node"));
+        let status = if self.allow_partial {
+            Status::Warn
+        } else {
+            Status::Unsupported
+        };
+        let message = format!(
+            "this run tested {} fewer than the baseline",
+            count(lost, "node")
+        );
         (lost > 0).then(|| Problem::new(status, NOT_MEASURED, message))
     }
 
     fn nothing_compared(&self, drift: &Drift, report: &Report) -> Option<Problem> {
         let shares_a_step = report.steps.iter().any(|step| {
-            step.status != Status::Skipped && self.baseline.steps_without_figures.contains(&step.path)
+            step.status != Status::Skipped
+                && self.baseline.steps_without_figures.contains(&step.path)
         });
         (drift.compared == 0 && !shares_a_step).then(|| {
-            Problem::unsupported(NOT_MEASURED, "this run measured nothing that the baseline has")
+            Problem::unsupported(
+                NOT_MEASURED,
+                "this run measured nothing that the baseline has",
+            )
         })
     }
 }
 
 /// How many figures went in `direction`, and the first few by name. `None` if none did.
 fn that_went(drift: &Drift, direction: Direction) -> Option<(usize, String)> {
-    let moves = || drift.moved.iter().filter(|moved| moved.direction == direction);
+    let moves = || {
+        drift
+            .moved
+            .iter()
+            .filter(|moved| moved.direction == direction)
+    };
     let figures = moves().map(|moved| moved.count).sum();
     (figures > 0).then(|| (figures, some_of(moves().map(describe), 5)))
 }
@@ -71,7 +90,10 @@ fn that_went(drift: &Drift, direction: Direction) -> Option<(usize, String)> {
 fn regression(drift: &Drift) -> Option<Problem> {
     let (figures, names) = that_went(drift, Direction::Worse)?;
     let figures = count(figures, "measurement");
-    Some(Problem::fail("regression", format!("{figures} fell behind the baseline: {names}")))
+    Some(Problem::fail(
+        "regression",
+        format!("{figures} fell behind the baseline: {names}"),
+    ))
 }
 
 fn not_measured(drift: &Drift) -> Option<Problem> {

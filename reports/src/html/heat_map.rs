@@ -56,14 +56,18 @@ impl<'a> HeatMap<'a> {
         names.dedup();
         let by_position = names.len() > MOST_COLUMNS.max(widest);
         let columns: Vec<String> = if by_position {
-            (1..=widest).map(|position| format!("#{position}")).collect()
+            (1..=widest)
+                .map(|position| format!("#{position}"))
+                .collect()
         } else {
             names.iter().copied().map(str::to_owned).collect()
         };
         let row = |(node, figures): (&'a str, Vec<&'a Measurement>)| {
             let mut cells: Vec<Option<&Measurement>> = vec![None; columns.len()];
             for (position, figure) in figures.into_iter().enumerate() {
-                let named = names.binary_search_by_key(&natural_order(device(figure)), |name| natural_order(name));
+                let named = names.binary_search_by_key(&natural_order(device(figure)), |name| {
+                    natural_order(name)
+                });
                 let cell = &mut cells[named.ok().filter(|_| !by_position).unwrap_or(position)];
                 if cell.is_none_or(|other| other.status < figure.status) {
                     *cell = Some(figure);
@@ -72,10 +76,17 @@ impl<'a> HeatMap<'a> {
             Row { node, cells }
         };
         let rows = by_node.into_iter().map(row).collect();
-        let lower_is_better = figures.iter().any(|figure| figure.better == Some(Better::Lower));
+        let lower_is_better = figures
+            .iter()
+            .any(|figure| figure.better == Some(Better::Lower));
         let values = figures.iter().filter_map(|figure| figure.value);
         let best = values.reduce(if lower_is_better { f64::min } else { f64::max });
-        Some(Self { columns, rows, lower_is_better, best: best.unwrap_or_default() })
+        Some(Self {
+            columns,
+            rows,
+            lower_is_better,
+            best: best.unwrap_or_default(),
+        })
     }
 
     /// Whether it has too many nodes to show all their numbers.
@@ -84,14 +95,22 @@ impl<'a> HeatMap<'a> {
     }
 
     pub(super) fn markup(&self, title: &str) -> String {
-        let (strong, last) = if self.lower_is_better { ("lower", "highest") } else { ("higher", "lowest") };
+        let (strong, last) = if self.lower_is_better {
+            ("lower", "highest")
+        } else {
+            ("higher", "lowest")
+        };
         let legend = format!(
             "<p class=\"faint\">The stronger the blue, the {strong} the value. Red failed or has no value, and amber is a warning.</p>"
         );
         if !self.is_large() {
             return legend + &self.table(self.rows.iter());
         }
-        let mut worst: Vec<_> = self.rows.iter().map(|row| (self.badness(row), row)).collect();
+        let mut worst: Vec<_> = self
+            .rows
+            .iter()
+            .map(|row| (self.badness(row), row))
+            .collect();
         worst.sort_by(|(a, _), (b, _)| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
         format!(
             "{legend}{}<p class=\"faint\">Each column above is a node, and each row a device; an empty cell was not measured. The {MOST_IN_TABLE} worst or {last} of {} nodes:</p>{}",
@@ -105,7 +124,9 @@ impl<'a> HeatMap<'a> {
     fn badness(&self, row: &Row<'_>) -> (Status, f64) {
         let figures = || row.cells.iter().flatten();
         let distances = figures().filter_map(|figure| Some((figure.value? - self.best).abs()));
-        let status = figures().map(|figure| figure.status).fold(Status::Pass, Status::max);
+        let status = figures()
+            .map(|figure| figure.status)
+            .fold(Status::Pass, Status::max);
         (status, distances.fold(0.0, f64::max))
     }
 
@@ -115,14 +136,18 @@ impl<'a> HeatMap<'a> {
             return 0.0;
         };
         let largest = value.abs().max(self.best.abs()).max(f64::MIN_POSITIVE);
-        (1.0 - (value - self.best).abs() / largest).clamp(0.0, 1.0).powi(4)
+        (1.0 - (value - self.best).abs() / largest)
+            .clamp(0.0, 1.0)
+            .powi(4)
     }
 
     fn table<'r>(&self, rows: impl Iterator<Item = &'r Row<'r>>) -> String {
         let titles = each(&self.columns, |column| format!("<th>{}", Text(column)));
         let rows = each(rows, |row| {
             let cells = each(&row.cells, |cell| {
-                let names = cell.iter().flat_map(|figure| figure.device.iter().chain(&figure.part));
+                let names = cell
+                    .iter()
+                    .flat_map(|figure| figure.device.iter().chain(&figure.part));
                 format!(
                     r#"<td class="{}" style="--share:{:.2}" title="{}">{}"#,
                     class(*cell),
@@ -133,20 +158,27 @@ impl<'a> HeatMap<'a> {
             });
             format!("<tr><th>{}{cells}</tr>\n", Text(row.node))
         });
-        format!("<div class=\"wide\"><table class=\"heat\"><tr><th>{titles}</tr>\n{rows}</table></div>")
+        format!(
+            "<div class=\"wide\"><table class=\"heat\"><tr><th>{titles}</tr>\n{rows}</table></div>"
+        )
     }
 
     fn strips(&self, title: &str) -> String {
         let height = CAPTION + CELL * self.columns.len();
-        let strips = each(self.rows.chunks(NODES_IN_STRIP).enumerate(), |(index, strip)| {
-            let (first, last) = (Text(strip[0].node), Text(strip[strip.len() - 1].node));
-            format!(
-                r#"<g transform="translate(0 {})"><text class="faint" y="15">{first} to {last}</text>{}{}</g>"#,
-                height * index,
-                self.cells(strip),
-                each(strip.iter().enumerate(), |(column, row)| tooltip(column, row))
-            )
-        });
+        let strips = each(
+            self.rows.chunks(NODES_IN_STRIP).enumerate(),
+            |(index, strip)| {
+                let (first, last) = (Text(strip[0].node), Text(strip[strip.len() - 1].node));
+                format!(
+                    r#"<g transform="translate(0 {})"><text class="faint" y="15">{first} to {last}</text>{}{}</g>"#,
+                    height * index,
+                    self.cells(strip),
+                    each(strip.iter().enumerate(), |(column, row)| tooltip(
+                        column, row
+                    ))
+                )
+            },
+        );
         format!(
             r#"<div class="wide"><svg class="strips" role="img" aria-label="{}" width="{}" height="{}">{strips}</svg></div>"#,
             Text(title),
@@ -160,15 +192,30 @@ impl<'a> HeatMap<'a> {
     fn cells(&self, strip: &[Row<'_>]) -> String {
         let mut paths: BTreeMap<(&str, u8), String> = BTreeMap::new();
         for (column, row) in strip.iter().enumerate() {
-            for (line, cell) in row.cells.iter().enumerate().filter(|(_, cell)| cell.is_some()) {
+            for (line, cell) in row
+                .cells
+                .iter()
+                .enumerate()
+                .filter(|(_, cell)| cell.is_some())
+            {
                 let scaled = self.strength(*cell) * f64::from(SHADES);
                 let shade = (0..SHADES).rfind(|shade| f64::from(*shade) <= scaled);
                 let path = paths.entry((class(*cell), shade.unwrap_or(0))).or_default();
-                let _ = write!(path, "M{} {}h{}", CELL * column, CAPTION + CELL * line + CELL / 2, CELL - 1);
+                let _ = write!(
+                    path,
+                    "M{} {}h{}",
+                    CELL * column,
+                    CAPTION + CELL * line + CELL / 2,
+                    CELL - 1
+                );
             }
         }
         each(paths, |((class, shade), path)| {
-            let opacity = if class.is_empty() { 0.15 + 0.1 * float(shade.into()) } else { 1.0 };
+            let opacity = if class.is_empty() {
+                0.15 + 0.1 * float(shade.into())
+            } else {
+                1.0
+            };
             format!(r#"<path class="cell {class}" opacity="{opacity:.2}" d="{path}"/>"#)
         })
     }
@@ -176,9 +223,17 @@ impl<'a> HeatMap<'a> {
 
 /// An invisible box over a node's cells, which names the node and the devices that did not pass.
 fn tooltip(column: usize, row: &Row<'_>) -> String {
-    let missed = row.cells.iter().flatten().filter(|figure| figure.status > Status::Pass);
+    let missed = row
+        .cells
+        .iter()
+        .flatten()
+        .filter(|figure| figure.status > Status::Pass);
     let missed = each(missed, |figure| {
-        format!("\n{} {}", Text(figure.device.as_deref().unwrap_or_default()), number(figure.value))
+        format!(
+            "\n{} {}",
+            Text(figure.device.as_deref().unwrap_or_default()),
+            number(figure.value)
+        )
     });
     format!(
         r#"<path d="M{} {CAPTION}h{CELL}v{}h-{CELL}"><title>{}{missed}</title></path>"#,

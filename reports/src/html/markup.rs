@@ -2,9 +2,10 @@
 
 use std::fmt::{self, Display};
 
+use flow_engine::Status;
 use flow_engine::text::printable;
 
-/// Text from anywhere, which shows as itself in an element or a quoted attribute.
+/// Escapes text, so that it cannot become markup in an element or in a quoted attribute.
 pub(super) struct Text<'a>(pub(super) &'a str);
 
 impl Display for Text<'_> {
@@ -33,18 +34,35 @@ pub(super) fn float(count: usize) -> f64 {
     f64::from(u32::try_from(count).unwrap_or(u32::MAX))
 }
 
-/// The cells are markup already. No rows give no table.
-pub(super) fn table<const N: usize>(
-    titles: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
+/// A value with about four significant digits, or a dash if there is none.
+pub(super) fn number(value: Option<f64>) -> String {
+    let Some(value) = value else {
+        return "–".to_owned();
+    };
+    let text = match value.abs() {
+        100.0.. => format!("{value:.1}"),
+        1.0.. => format!("{value:.2}"),
+        size if size >= 0.001 || size == 0.0 => format!("{value:.4}"),
+        _ => return format!("{value:.2e}"),
+    };
+    text.trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+pub(super) fn badge(status: Status) -> String {
+    format!("<span class=\"badge {status}\">{status}</span>")
+}
+
+/// A table whose cells are markup already. Without rows there is no table.
+pub(super) fn table<'a>(
+    titles: impl AsRef<[&'a str]>,
+    rows: impl Iterator<Item = impl AsRef<[String]>>,
 ) -> String {
-    let rows = each(rows, |row| format!("<tr><td>{}</tr>\n", row.join("<td>")));
+    let rows = each(rows, |row| {
+        format!("<tr><td>{}</tr>\n", row.as_ref().join("<td>"))
+    });
     if rows.is_empty() {
-        rows
-    } else {
-        format!(
-            "<div class=\"wide\"><table><tr><th>{}</tr>\n{rows}</table></div>",
-            titles.join("<th>")
-        )
+        return rows;
     }
+    let titles = titles.as_ref().join("<th>");
+    format!("<div class=\"wide\"><table><tr><th>{titles}</tr>\n{rows}</table></div>")
 }

@@ -24,11 +24,16 @@ pub(super) fn section(report: &Report) -> String {
     let mut figures: IndexMap<_, Vec<&Measurement>> = IndexMap::new();
     let has_place = |one: &&Measurement| one.node.is_some() || one.group.is_some();
     for one in report.measurements.iter().filter(has_place) {
-        figures.entry((&one.step, &one.metric, &one.unit)).or_default().push(one);
+        figures
+            .entry((&one.step, &one.metric, &one.unit))
+            .or_default()
+            .push(one);
     }
     let mut metrics: Vec<Metric<'_>> = figures.into_values().map(Metric::new).collect();
     metrics.sort_by_key(|metric| Reverse(metric.status));
-    let titles = ["Step", "Metric", "Figures", "Lowest", "Median", "Highest", "Verdict"];
+    let titles = [
+        "Step", "Metric", "Figures", "Lowest", "Median", "Highest", "Verdict",
+    ];
     table(titles, metrics.iter().map(Metric::cells)) + &each(&metrics, Metric::heat_map)
 }
 
@@ -36,11 +41,18 @@ impl<'a> Metric<'a> {
     fn new(figures: Vec<&'a Measurement>) -> Self {
         let mut values: Vec<f64> = figures.iter().filter_map(|one| one.value).collect();
         values.sort_by(f64::total_cmp);
-        let Measurement { step, metric, unit, .. } = figures[0];
+        let Measurement {
+            step, metric, unit, ..
+        } = figures[0];
         Self {
             step,
-            title: unit.as_ref().map_or_else(|| metric.clone(), |unit| format!("{metric} ({unit})")),
-            status: figures.iter().map(|one| one.status).fold(Status::Pass, Status::max),
+            title: unit
+                .as_ref()
+                .map_or_else(|| metric.clone(), |unit| format!("{metric} ({unit})")),
+            status: figures
+                .iter()
+                .map(|one| one.status)
+                .fold(Status::Pass, Status::max),
             figures,
             values,
         }
@@ -63,7 +75,8 @@ impl<'a> Metric<'a> {
     /// for a large fleet it is left out.
     fn heat_map(&self) -> String {
         let is_uniform = self.status == Status::Pass && self.values.first() == self.values.last();
-        let Some(map) = HeatMap::of(&self.figures).filter(|map| !(is_uniform && map.is_large())) else {
+        let Some(map) = HeatMap::of(&self.figures).filter(|map| !(is_uniform && map.is_large()))
+        else {
             return String::new();
         };
         format!(
@@ -92,14 +105,26 @@ mod tests {
 
     #[test]
     fn a_thousand_nodes_stay_small_and_the_worst_comes_first() {
-        let slow = |node, gpu| if (node, gpu) == (617, 3) { 12.5 } else { 400.0 + f64::from(node % 50) };
+        let slow = |node, gpu| {
+            if (node, gpu) == (617, 3) {
+                12.5
+            } else {
+                400.0 + f64::from(node % 50)
+            }
+        };
         let mut report = fleet(0..1000, slow);
         for names_differ in [false, true] {
             let page = section(&report);
             assert!(page.len() < 200_000, "{}", page.len());
             assert_eq!(page.matches("h7").count(), 8000);
             assert_eq!(page.contains("<th>#8"), names_differ);
-            let first_row = page.split("class=\"heat\"").nth(1).unwrap().lines().nth(1).unwrap();
+            let first_row = page
+                .split("class=\"heat\"")
+                .nth(1)
+                .unwrap()
+                .lines()
+                .nth(1)
+                .unwrap();
             assert!(first_row.starts_with("<tr><th>n-617<"), "{first_row}");
             for one in &mut report.measurements {
                 one.device.clone_from(&one.part);

@@ -1,37 +1,35 @@
-//! One page that needs no network and runs no script: the verdict first, then what stands behind it.
+//! The HTML report: one page that needs no network and runs no script. The verdict comes first.
 
 mod curve;
 mod dag;
-mod grid;
+mod heat_map;
 mod markup;
+mod measurements;
 
 use flow_engine::text::some_of;
-use flow_engine::{Finding, Plot, Report, Status, StepReport};
+use flow_engine::{Drift, Finding, Plot, Report, Status, StepReport};
 
-use self::markup::{Text, each, table};
+use self::markup::{Text, badge, each, table};
 use crate::attempts::{Retried, retried};
 use crate::drift;
 use crate::wording::elapsed;
-use crate::wording::{coverage_line, problem_steps, verdict_word};
+use crate::wording::{coverage_line, problem_steps, roster_counts, roster_lists, verdict_word};
 
 pub(crate) fn page(report: &Report) -> String {
     let sections = [
+        ("Nodes", roster(report)),
         ("Problems", each(problem_steps(report), problem)),
         ("Findings", each(&report.findings, finding)),
         ("Attempts that were retried", retries(report)),
         ("Steps", dag::svg(&report.steps)),
-        ("Measurements", each(&report.steps, figures)),
+        (
+            "Measurements",
+            measurements::section(report) + &each(&report.steps, curves),
+        ),
         ("Checks", checks(report)),
         (
             "Against the baseline",
-            table(
-                drift::TITLES,
-                report
-                    .drift
-                    .iter()
-                    .flat_map(|drift| &drift.moved)
-                    .map(|moved| drift::cells(moved).map(|cell| Text(&cell).to_string())),
-            ),
+            each(&report.drift, against_baseline),
         ),
         ("What it ran on", ran_on(report)),
     ];
@@ -104,10 +102,6 @@ fn header(report: &Report) -> String {
     )
 }
 
-fn badge(status: Status) -> String {
-    format!("<span class=\"badge {status}\">{status}</span>")
-}
-
 fn fix(fix: Option<&String>) -> String {
     each(fix, |fix| format!("<p><b>Fix:</b> {}</p>", Text(fix)))
 }
@@ -129,16 +123,25 @@ fn finding(finding: &Finding) -> String {
         .flatten()
         .map(String::as_str)
         .collect();
+    let nodes = (!finding.nodes.is_empty()).then(|| finding.nodes.join(", "));
+    let typed = [
+        ("check", &finding.check),
+        ("reason", &finding.reason),
+        ("nodes", &nodes),
+    ];
+    let typed = typed
+        .into_iter()
+        .filter_map(|(key, value)| Some(format!("{key} {}", value.as_ref()?)));
     let details = finding.details.iter().filter(|(_, value)| !value.is_null());
-    let details: Vec<String> = details
-        .map(|(key, value)| {
+    let details: Vec<String> = typed
+        .chain(details.map(|(key, value)| {
             format!(
                 "{key} {}",
                 value
                     .as_str()
                     .map_or_else(|| value.to_string(), str::to_owned)
             )
-        })
+        }))
         .collect();
     let evidence = if finding.evidence.is_empty() {
         String::new()
@@ -178,12 +181,39 @@ fn checks(report: &Report) -> String {
     table(["Step", "Check", "Measured", "Limit", "Verdict"], rows)
 }
 
-fn figures(step: &StepReport) -> String {
+fn roster(report: &Report) -> String {
+    let Some(counts) = roster_counts(report) else {
+        return String::new();
+    };
+    let lists = roster_lists(report)
+        .into_iter()
+        .filter(|(_, nodes)| !nodes.is_empty());
+    let lists = each(lists, |(standing, nodes)| {
+        let is_folded = standing == "good" && nodes.len() > 16;
+        format!(
+            "<details class=\"{standing}\"{}><summary><span class=\"badge\">{standing}</span></summary><p>{}</p></details>\n",
+            if is_folded { "" } else { " open" },
+            Text(&nodes.join(", "))
+        )
+    });
+    format!("<p>{counts}</p>\n{lists}")
+}
+
+fn against_baseline(found: &Drift) -> String {
+    let (titles, rows) = drift::table(found);
+    let escaped = |row: &Vec<String>| Vec::from_iter(row.iter().map(|cell| Text(cell).to_string()));
+    let notes = each(drift::notes(found), |note| {
+        format!("<p>{}</p>", Text(&note))
+    });
+    table(titles, rows.iter().map(escaped)) + &notes
+}
+
+fn curves(step: &StepReport) -> String {
     each(&step.figures, |figure| {
-        let picture = match &figure.plot {
-            Plot::Curve { points } => curve::svg(figure, points),
-            Plot::Grid { columns, rows } => grid::heat_map(figure, columns, rows),
+        let Plot::Curve { points } = &figure.plot else {
+            return String::new();
         };
+        let picture = curve::svg(figure, points);
         format!(
             "<figure><figcaption><b>{}</b> <span class=\"faint\">{}</span></figcaption>{picture}</figure>\n",
             Text(&figure.title),

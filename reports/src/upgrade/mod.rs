@@ -20,7 +20,10 @@ const WORST_ROWS: [(&str, &str); 6] = [
     ("TCP bandwidth, worst", "tcp_bandwidth"),
     ("TCP latency, worst", "tcp_latency"),
     ("RDMA bandwidth, worst", "rdma_bandwidth"),
-    ("RDMA bandwidth a NIC with all at once, worst", "rdma_bandwidth_loaded"),
+    (
+        "RDMA bandwidth a NIC with all at once, worst",
+        "rdma_bandwidth_loaded",
+    ),
     ("bus bandwidth, slowest", "all_reduce_busbw"),
     ("busbw", "nccl_busbw"),
 ];
@@ -44,7 +47,10 @@ pub fn upgrade(report: &mut Report) {
 pub(crate) fn missing_measurements(report: &Report) -> Vec<Measurement> {
     let measured: HashSet<&str> = report.measurements.iter().map(|one| &*one.step).collect();
     let converter = Converter::new(report);
-    let old = report.steps.iter().filter(|step| !measured.contains(&*step.path));
+    let old = report
+        .steps
+        .iter()
+        .filter(|step| !measured.contains(&*step.path));
     old.flat_map(|step| of_step(step, &converter)).collect()
 }
 
@@ -80,12 +86,21 @@ pub(crate) fn of_shipped_row(row: &Check) -> Option<Measurement> {
 
 /// A node is good only if the playbook's outputs say so or, without such outputs, if the run passed.
 fn roster(report: &Report) -> Roster {
-    let selected: Vec<String> = selected_nodes(report).into_iter().map(|node| node.name).collect();
+    let selected: Vec<String> = selected_nodes(report)
+        .into_iter()
+        .map(|node| node.name)
+        .collect();
     let listed = |key: &str| -> Option<Vec<&str>> {
         let names = report.outputs[key].as_array()?.iter();
         Some(names.filter_map(Value::as_str).collect())
     };
-    let untested = || report.coverage.untested.iter().map(|untested| &untested.node);
+    let untested = || {
+        report
+            .coverage
+            .untested
+            .iter()
+            .map(|untested| &untested.node)
+    };
     let mut verdicts = NodeVerdicts::from_findings(&report.findings);
     match listed("good") {
         Some(good) => verdicts.prove(good),

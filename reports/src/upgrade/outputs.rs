@@ -46,7 +46,8 @@ fn limits_of(step: &StepReport, row: &str) -> (Option<f64>, Option<f64>) {
 
 impl<'a> Converter<'a> {
     pub(crate) fn new(report: &'a Report) -> Self {
-        let guid = |(node, device, nic): (_, _, &'a Value)| Some(((node, device), nic["guid"].as_str()?));
+        let guid =
+            |(node, device, nic): (_, _, &'a Value)| Some(((node, device), nic["guid"].as_str()?));
         let mut findings = HashMap::new();
         for finding in &report.findings {
             let step = finding.details.get("step").and_then(Value::as_str);
@@ -58,9 +59,18 @@ impl<'a> Converter<'a> {
         }
         let nodes = selected_nodes(report).into_iter();
         Self {
-            steps: report.steps.iter().map(|step| (&*step.path, step)).collect(),
+            steps: report
+                .steps
+                .iter()
+                .map(|step| (&*step.path, step))
+                .collect(),
             nodes: nodes.map(|node| (node.name.clone(), node)).collect(),
-            guids: report.steps.iter().flat_map(nics).filter_map(guid).collect(),
+            guids: report
+                .steps
+                .iter()
+                .flat_map(nics)
+                .filter_map(guid)
+                .collect(),
             findings,
         }
     }
@@ -69,7 +79,9 @@ impl<'a> Converter<'a> {
     pub(crate) fn of_outputs(&self, step: &StepReport) -> Vec<Measurement> {
         match step.uses.as_deref().unwrap_or_default() {
             "gpu.check" => counts(step, "gpu_count", "gpus").collect(),
-            "rdma.check" => counts(step, "nic_count", "rails").chain(port_rates(step)).collect(),
+            "rdma.check" => counts(step, "nic_count", "rails")
+                .chain(port_rates(step))
+                .collect(),
             "gpu.all_reduce" => self.all_reduce(step),
             "fabric.tcp" => [
                 self.tcp(step, ("tcp_bandwidth", "Gb/s"), "gbps", "TCP bandwidth"),
@@ -93,7 +105,9 @@ impl<'a> Converter<'a> {
         let mut figure = figure.judged(limits, None);
         let node = figure.node.as_deref().unwrap_or_default();
         let found = self.status_at(step, node, figure.device.as_deref());
-        figure.status = figure.status.min(found.unwrap_or(step.status).max(Status::Pass));
+        figure.status = figure
+            .status
+            .min(found.unwrap_or(step.status).max(Status::Pass));
         figure
     }
 
@@ -110,7 +124,13 @@ impl<'a> Converter<'a> {
 
     /// A node's figure is its best with any partner, in the worse of the two directions. So a slow
     /// partner does not show on a healthy node.
-    fn tcp(&self, step: &StepReport, (metric, unit): (&str, &str), field: &str, row: &str) -> Vec<Measurement> {
+    fn tcp(
+        &self,
+        step: &StepReport,
+        (metric, unit): (&str, &str),
+        field: &str,
+        row: &str,
+    ) -> Vec<Measurement> {
         let (at_least, at_most) = limits_of(step, row);
         let limits = Limits::between(at_least, at_most);
         let (better, worse): (fn(f64, f64) -> f64, fn(f64, f64) -> f64) = match limits.better {
@@ -128,7 +148,11 @@ impl<'a> Converter<'a> {
         }
         let of_node = |(node, ways): (&str, [Option<f64>; 2])| {
             let value = ways.into_iter().flatten().reduce(worse);
-            self.judged(Measurement::new(metric, value, unit).on_node(node), &limits, step)
+            self.judged(
+                Measurement::new(metric, value, unit).on_node(node),
+                &limits,
+                step,
+            )
         };
         best.into_iter().map(of_node).collect()
     }
@@ -145,10 +169,18 @@ impl<'a> Converter<'a> {
                 ..Limits::between(map.floor, None)
             };
             for (node, values) in rows {
-                for (device, value) in columns.iter().zip(values).filter(|(_, value)| value.is_some()) {
+                for (device, value) in columns
+                    .iter()
+                    .zip(values)
+                    .filter(|(_, value)| value.is_some())
+                {
                     let guid = self.guids.get(&(&**node, &**device)).copied();
                     let figure = Measurement::new("rdma_bandwidth", *value, &map.unit);
-                    figures.push(self.judged(figure.on_node(node).on_device(device, guid), &limits, step));
+                    figures.push(self.judged(
+                        figure.on_node(node).on_device(device, guid),
+                        &limits,
+                        step,
+                    ));
                 }
             }
         }
@@ -157,15 +189,24 @@ impl<'a> Converter<'a> {
 
     fn nccl(&self, step: &StepReport) -> Vec<Measurement> {
         let runs = items(&step.outputs["runs"]);
-        let launchers = step.waits_for.iter().filter_map(|path| self.steps.get(&**path));
+        let launchers = step
+            .waits_for
+            .iter()
+            .filter_map(|path| self.steps.get(&**path));
         let mut launches = launchers.map(|launcher| items(&launcher.outputs["job"]["launches"]));
         let launches = launches.find(|launches| launches.len() == runs.len());
         let of_run = |(index, run): (usize, &Value)| {
-            let rows = || items(&run["checks"]).iter().filter(|row| row["unit"] == "GB/s");
+            let rows = || {
+                items(&run["checks"])
+                    .iter()
+                    .filter(|row| row["unit"] == "GB/s")
+            };
             let status = |row: &Value| serde_json::from_value(row["status"].clone()).ok();
             Some(Measurement {
                 group: launches.and_then(|launches| self.group_of(&launches[index])),
-                at_least: rows().filter_map(|row| row["at_least"].as_f64()).reduce(f64::max),
+                at_least: rows()
+                    .filter_map(|row| row["at_least"].as_f64())
+                    .reduce(f64::max),
                 status: rows().filter_map(status).fold(Status::Pass, Status::max),
                 ..figure("nccl_busbw", &run["peak_busbw"], "GB/s")?
             })
@@ -176,30 +217,41 @@ impl<'a> Converter<'a> {
     /// The clique of a job within one NVLink domain, or else the type of its nodes.
     fn group_of(&self, launch: &Value) -> Option<String> {
         let node = self.nodes.get(launch["nodes"][0].as_str()?)?;
-        let clique = node.clique.as_ref().filter(|_| launch["nvlink_domains"] == 1);
-        clique.or(node.hardware.as_ref()).or(node.accelerator.as_ref()).cloned()
+        let clique = node
+            .clique
+            .as_ref()
+            .filter(|_| launch["nvlink_domains"] == 1);
+        clique
+            .or(node.hardware.as_ref())
+            .or(node.accelerator.as_ref())
+            .cloned()
     }
 }
 
 /// The number of GPUs or NICs in each node. `field` also names the number that was expected.
 fn counts(step: &StepReport, metric: &str, field: &str) -> impl Iterator<Item = Measurement> {
-    items(&step.outputs["nodes"]).iter().filter_map(move |node| {
-        let limits = Limits {
-            better: Some(Better::Higher),
-            ..Limits::between(node[format!("expected_{field}")].as_f64(), None)
-        };
-        let count = figure(metric, &node[field], "")?.on_node(node["node"].as_str()?);
-        Some(count.judged(&limits, None))
-    })
+    items(&step.outputs["nodes"])
+        .iter()
+        .filter_map(move |node| {
+            let limits = Limits {
+                better: Some(Better::Higher),
+                ..Limits::between(node[format!("expected_{field}")].as_f64(), None)
+            };
+            let count = figure(metric, &node[field], "")?.on_node(node["node"].as_str()?);
+            // A node that could not be read shows none.
+            (node[field] != 0).then(|| count.judged(&limits, None))
+        })
 }
 
 fn port_rates(step: &StepReport) -> impl Iterator<Item = Measurement> {
     nics(step).flat_map(|(node, device, nic)| {
         let figures = [
-            figure("port_rate", &nic["gbps"], "Gb/s"),
+            // For EFA, the inventory holds the rate of the node's type, and not the port's own.
+            figure("port_rate", &nic["gbps"], "Gb/s").filter(|_| nic["link_layer"] != "efa"),
             figure("loopback_bandwidth", &nic["gpu"]["loopback_gbps"], "Gb/s"),
         ];
-        let placed = move |one: Measurement| one.on_node(node).on_device(device, nic["guid"].as_str());
+        let placed =
+            move |one: Measurement| one.on_node(node).on_device(device, nic["guid"].as_str());
         figures.into_iter().flatten().map(placed)
     })
 }

@@ -56,10 +56,11 @@ fn what_could_not_be_compared_is_no_pass() {
 fn a_fall_without_a_limit_is_never_called_better() {
     let sandbox = Sandbox::with_workflow("\nsteps: {a: {expect: [true]}}");
     let mut report = sandbox.flow(&["run", "w.yaml", "-o", "json"]).json();
-    for (unit, direction) in [("nodes", "changed"), ("GB/s", "worse")] {
+    for (unit, direction) in [("nodes", Value::Null), ("GB/s", json!("worse"))] {
         for (file, status, value) in [("a.json", "fail", 8), ("b.json", "pass", 4)] {
-            report["steps"][0]["checks"] =
-                json!([{"name": "row", "status": status, "value": value, "unit": unit}]);
+            report["measurements"] = json!([
+                {"step": "a", "metric": "row", "status": status, "value": value, "unit": unit}
+            ]);
             sandbox.write(file, Value::to_string(&report));
         }
         let drift = sandbox.flow(&["diff", "a.json", "b.json", "-o", "json"]);
