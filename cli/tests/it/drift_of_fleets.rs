@@ -45,7 +45,7 @@ fn a_burn_in_that_fell_by_half_fails_whatever_the_nodes_are_called() {
 #[test]
 fn a_busy_node_breaks_no_comparison_of_the_others() {
     let sandbox = with_baseline("all", SIX);
-    let busy = "{kind: busy, nodes: [n-0]}";
+    let busy = "{kind: busy, node: n-0}";
     let arguments = "all --baseline base.json --allow-partial";
     rehearse(&sandbox, arguments, &format!("{SIX}, faults: [{busy}]")).exited(0);
     let drift = last_drift(&sandbox);
@@ -107,7 +107,7 @@ steps:
 #[test]
 fn every_report_shows_the_roster() {
     let sandbox = Sandbox::new();
-    let faults = "{kind: ecc_uncorrected, node: n-1, device: gpu1}, {kind: cordoned, nodes: [n-2]}";
+    let faults = "{kind: ecc_uncorrected, node: n-1, device: gpu1}, {kind: cordoned, node: n-2}";
     let arguments = "gpu --html r.html --markdown r.md --prometheus r.prom";
     rehearse(&sandbox, arguments, &format!("{SIX}, faults: [{faults}]"))
         .exited(1)

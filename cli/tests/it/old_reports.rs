@@ -77,11 +77,12 @@ fn an_old_report_matches_the_same_cluster_today() {
     ] {
         let report = against(&fixture(file), playbook, cluster).exited(0).json();
         let drift = &report["drift"];
-        assert_eq!(
-            (&report["status"], &drift["moved"]),
-            (&json!("pass"), &json!([])),
-            "{file}"
-        );
+        // A playbook may have gained steps, whose figures are new. No other figure may differ.
+        let old: Value = fixture(file).parse().unwrap();
+        for moved in drift["moved"].as_array().unwrap() {
+            let mut old_steps = old["steps"].as_array().unwrap().iter();
+            assert!(old_steps.all(|step| step["path"] != moved["step"]), "{moved}");
+        }
         assert!(
             drift["compared"].as_u64().unwrap() >= least_compared,
             "{file}: {drift}"
