@@ -6,9 +6,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub(crate) use flow_cluster::Target;
-use flow_cluster::{NodeFilter, Selector};
+use flow_cluster::{Cluster, NodeFilter, Selector};
 use flow_engine::{Diagnostic, Duration, Files, Origin, Registry, Source};
-use flow_model::Model;
+use flow_kube_client::{Api, Object};
+use flow_kubernetes::{Kubernetes, Simulation};
+use flow_model::{Model, Scheduler};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
@@ -78,9 +80,15 @@ pub(crate) struct SiteArgs {
     pub(crate) yes: bool,
 }
 
-/// The default is no cluster: enough to check workflows, and to remove what a journal names.
-#[derive(Default)]
-pub(crate) struct Site(pub(crate) Rc<flow_cluster::Site>);
+/// The cluster of a run and, in a rehearsal, the model that describes it.
+pub(crate) struct Site(pub(crate) Rc<flow_cluster::Site>, Option<Arc<Model>>);
+
+impl Default for Site {
+    /// No cluster: enough to check workflows, and to remove what a journal names.
+    fn default() -> Self {
+        Self::new(Target::default(), NodeFilter::default(), None)
+    }
+}
 
 impl SiteArgs {
     /// Touches no cluster.
@@ -92,11 +100,7 @@ impl SiteArgs {
             .as_deref()
             .map(|name| model(name, files))
             .transpose()?;
-        Ok(Site(Rc::new(flow_cluster::Site::new(
-            target,
-            self.filter()?,
-            rehearsal,
-        ))))
+        Ok(Site::new(target, self.filter()?, rehearsal))
     }
 
     /// Lays the flags over a target.
@@ -213,14 +217,60 @@ fn model(name: &Path, files: &Files) -> Result<Arc<Model>, Failure> {
     Ok(Arc::new(Model::load(&source, files)?))
 }
 
-impl Site {
-    pub(crate) fn is_rehearsal(&self) -> bool {
-        self.0.rehearsal().is_some()
+/// Chooses the back end: the scheduler of the described cluster, or else that of the target.
+fn backend(target: &Target, filter: &NodeFilter, model: Option<&Arc<Model>>) -> Box<dyn Cluster> {
+    let kubernetes = || Kubernetes::new(target.clone(), filter.include_busy);
+    match model {
+        Some(model) if model.scheduler() == Scheduler::Slurm => {
+            flow_slurm::rehearsed(target, model)
+        }
+        Some(model) => Box::new(kubernetes().simulated(DescribedKubernetes(Arc::clone(model)))),
+        None if target.is_slurm() => flow_slurm::cluster(target),
+        None => Box::new(kubernetes()),
+    }
+}
+
+/// The Kubernetes cluster that a rehearsal's file describes.
+struct DescribedKubernetes(Arc<Model>);
+
+impl Simulation for DescribedKubernetes {
+    fn start(&self) -> Api {
+        flow_rehearsal::start(&self.0)
     }
 
-    /// Adds the steps and removers of flow-cluster and flow-gpu.
+    fn inventory(&self) -> (Vec<Object>, Vec<Object>) {
+        flow_rehearsal::inventory(&self.0)
+    }
+}
+
+impl Site {
+    fn new(target: Target, filter: NodeFilter, model: Option<Arc<Model>>) -> Self {
+        let cluster = backend(&target, &filter, model.as_ref());
+        let site = flow_cluster::Site::new(target, filter, cluster);
+        let site = if model.is_some() {
+            site.rehearsed()
+        } else {
+            site
+        };
+        Self(Rc::new(site), model)
+    }
+
+    /// The described cluster, if this is a rehearsal.
+    pub(crate) fn model(&self) -> Option<&Arc<Model>> {
+        self.1.as_ref()
+    }
+
+    pub(crate) fn is_rehearsal(&self) -> bool {
+        self.1.is_some()
+    }
+
+    /// Adds the steps that use the cluster, and the removers of every back end.
     pub(crate) fn register(&self, registry: &mut Registry) {
-        flow_cluster::register(registry, &self.0);
+        flow_kubernetes::register(registry, &self.0);
+        flow_slurm::register(registry, &self.0);
+        flow_nodes::register(registry, &self.0);
+        flow_checks::register(registry, &self.0);
+        flow_nccl::register(registry, &self.0);
         flow_links::register(registry, &self.0);
         flow_gpu::register(registry, &self.0);
         flow_rdma::register(registry, &self.0);

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use flow_cluster::{Target, failed_to};
+use flow_cluster::Target;
 use flow_engine::{Diagnostic, Diagnostics, Problem, Store};
 use flow_kube_client::{Address, Api, Backoff, Deletion, Json, Kind, Object, merge_patch};
+use flow_kubernetes::failed_to;
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -9,9 +9,9 @@ use base64::prelude::BASE64_STANDARD;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use flow_cluster::failed_to;
 use flow_engine::Problem;
 use flow_kube_client::{Backoff, Json, Kind, Object};
+use flow_kubernetes::failed_to;
 use serde_json::{Value, json};
 
 use crate::namespace::{FAILURES, Namespace};

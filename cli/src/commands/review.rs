@@ -26,15 +26,13 @@ pub(super) fn rbac(args: &RbacArgs, global: &Global) -> Result<Exit, Failure> {
         .name()
         .to_lowercase()
         .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-    let objects = loaded
-        .site
-        .0
-        .roles(
-            &loaded.plan()?,
-            &format!("flow-{plain}"),
-            args.service_account.as_deref(),
-        )
-        .map_err(Failure::refusal)?;
+    let objects = flow_kubernetes::roles(
+        &loaded.site.0,
+        &loaded.plan()?,
+        &format!("flow-{plain}"),
+        args.service_account.as_deref(),
+    )
+    .map_err(Failure::refusal)?;
     if objects.is_empty() {
         say("this workflow needs no rights on Kubernetes");
     }
@@ -62,7 +60,7 @@ pub(super) fn images(args: &WorkflowArgs, global: &Global) -> Result<Exit, Failu
         .for_each(|target| target.registry = None);
     let loaded = direct.load_with(&config, global)?;
     let files = Files::new(loaded.snapshot.origin()?.folder(), embedded::FILES);
-    let images = flow_cluster::Site::images(&loaded.plan()?, &files, &mirror)?;
+    let images = flow_kubernetes::images(&loaded.plan()?, &files, &mirror)?;
 
     let mirrored = |image| mirror.registry.as_ref().map(|_| image);
     let json: Vec<_> = images

@@ -217,7 +217,9 @@ fn carry_out_with_hooks(
     };
     block_on(site.is_rehearsal(), async {
         preflight.prepare().await.map_err(Failure::refusal)?;
-        site.0.foresee(|| loaded.plan().unwrap_or_default());
+        site.0
+            .cluster()
+            .announce_plan(&|| loaded.plan().unwrap_or_default());
         prepare().await?;
         let run = open()?;
         // A resumed run may find the files of a run that came in between.

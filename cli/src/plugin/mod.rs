@@ -152,7 +152,7 @@ impl Args {
         let Some((playbook, tests)) = self.command.playbook() else {
             return block_on(false, clean(&first, &self.global));
         };
-        let (settings, service) = block_on(first.rehearsal().is_some(), async {
+        let (settings, service) = block_on(first.is_rehearsal(), async {
             let stored = match namespace_of(&first).await? {
                 Some(namespace) => namespace.settings().await?,
                 None => None,
@@ -160,7 +160,7 @@ impl Args {
             let settings = Settings::layered(stored, file)?;
             let service = match settings.service() {
                 Some(service) => service,
-                None => first.service(&files).await?,
+                None => flow_nodes::service(&first, &files).await?,
             };
             Ok((settings, service))
         })?;
@@ -292,7 +292,7 @@ impl Args {
 
 /// `None` on Slurm, and in a rehearsal: simulated results are never stored.
 async fn namespace_of(site: &flow_cluster::Site) -> Result<Option<Namespace<'_>>, Failure> {
-    let api = site.api().await?;
+    let api = flow_kubernetes::api(site).await?;
     Ok(api.map(|api| Namespace::new(api, site.target())))
 }
 

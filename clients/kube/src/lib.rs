@@ -14,7 +14,6 @@ mod login;
 mod mirror;
 mod object;
 mod quantity;
-mod selector;
 #[cfg(test)]
 mod tests;
 
@@ -26,4 +25,3 @@ pub use kind::Kind;
 pub use mirror::{Mirror, WATCH_LIFE};
 pub use object::{Json, Object, merge_patch};
 pub use quantity::whole_quantity;
-pub use selector::Selector;

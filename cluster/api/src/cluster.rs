@@ -1,36 +1,105 @@
-//! The seam through which steps reach nodes, whatever schedules them.
+//! What every back end implements.
 
+use std::any::Any;
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use flow_engine::{Plan, PlanContext, Problem, StepContext};
-use flow_nccl::{Collective, Launch};
+use flow_engine::{Files, Plan, PlanContext, PlannedStep, Problem, StepContext};
 use futures::future::LocalBoxFuture;
-use indexmap::IndexMap;
 
-use crate::node::{Candidate, Node};
-use crate::slurm::SlurmOptions;
-use crate::task::{Pair, PairOutput, Task, TaskOutput, Work};
+use crate::{
+    Candidate, Cordons, Dependencies, DependencyQuery, JobEnd, LeftoverFinder, MpiJob, Node, Pair,
+    PairOutput, Task, TaskOutput, Work,
+};
 
-/// What an operation on a cluster gives in the end.
-pub(crate) type Answer<'a, T> = LocalBoxFuture<'a, Result<T, Problem>>;
+/// The result of an operation on a cluster, once it has finished.
+pub type Answer<'a, T> = LocalBoxFuture<'a, Result<T, Problem>>;
 
-/// A cluster, real or rehearsed. Making one touches nothing.
+/// How one kind of cluster differs from the others, in the terms that steps need.
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    /// The name of this kind of cluster in messages, such as `Slurm`.
+    pub name: &'static str,
+    /// The `service` of all its nodes. `None` if each node's labels tell.
+    pub service: Option<&'static str>,
+    /// Whether every task runs in an image. If not, a task runs the host's own programs unless it
+    /// sets [`Task::container`].
+    pub always_uses_images: bool,
+    /// Whether administrators choose the names of GPUs, such as `h100`. If not, the driver does.
+    pub admins_name_gpus: bool,
+    /// Whether a job can run as a Kubeflow TrainJob.
+    pub train_jobs: bool,
+    /// What a report calls the source of [`Cluster::leaf_switches`], if there is one.
+    pub topology: Option<&'static str>,
+    /// The scheduler's word for keeping new work off a node: `cordon` or `drain`.
+    pub cordon_verb: &'static str,
+    /// What [`Cluster::check_dependencies`] checks, as a line of a plan.
+    pub dependency_checks: &'static str,
+}
+
+impl Capabilities {
+    /// The problem of a step that needs Kubernetes, when the cluster is of this other kind.
+    pub fn not_kubernetes(&self) -> Problem {
+        let message = format!(
+            "this step needs Kubernetes, and the run targets {}",
+            self.name
+        );
+        Problem::unsupported("not_kubernetes", message)
+            .with_fix("use the `nccl` playbook or the step `nccl.run`, which work on both")
+    }
+}
+
+/// A back end: one kind of cluster. Creating one must not read or send anything.
 ///
-/// A back end journals what it makes, says what it waits for, and counts its tasks. Coverage is
-/// left to the steps.
-pub(crate) trait Cluster {
+/// A back end records what it creates in the run's journal, says what it is waiting for, and
+/// counts its tasks. Steps decide which nodes count as tested. The methods that have a default are
+/// for features that a simple back end, such as a list of SSH hosts, does not have.
+pub trait Cluster: Any {
+    /// How this kind of cluster differs from the others.
+    fn capabilities(&self) -> Capabilities;
+
+    /// Refuses a run if no cluster is configured. It must not contact the cluster.
+    fn require_configuration(&self) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// Offers the run's plan before the first step, so that the back end can check all the rights
+    /// that the run needs before it creates anything. `plan` is slow, so call it only if needed.
+    fn announce_plan(&self, _plan: &dyn Fn() -> Vec<PlannedStep>) {}
+
     /// Checks that the cluster answers, and names it for the first line of a run.
     fn connect(&self) -> Answer<'_, String>;
 
     /// Lists every node that has GPUs or should have, usable or not.
     fn nodes<'a>(&'a self, context: &'a StepContext) -> Answer<'a, Vec<Candidate>>;
 
-    /// What `nodes` would give, if that is known without asking: in a rehearsal.
-    fn described_nodes(&self) -> Option<Vec<Candidate>>;
+    /// Lists the nodes outside a run, without checking which are busy. `None` if neither the
+    /// service nor the images depend on the nodes.
+    fn nodes_outside_run(&self) -> Answer<'_, Option<Vec<Candidate>>> {
+        Box::pin(async { Ok(None) })
+    }
+
+    /// What `nodes` would give, if that is known without asking, as it is in a rehearsal.
+    fn described_nodes(&self, _files: &Files) -> Option<Vec<Candidate>> {
+        None
+    }
+
+    /// The leaf switch of each node, where the scheduler knows the network's topology.
+    fn leaf_switches(&self) -> Answer<'_, BTreeMap<String, String>> {
+        Box::pin(async { Ok(BTreeMap::new()) })
+    }
 
     /// Learns which nodes `cluster.nodes` chose, so that one allocation can cover them all.
     fn select(&self, _nodes: &[Node]) {}
+
+    /// Checks what the cluster has installed, and what this user may do there. It starts nothing.
+    fn check_dependencies<'a>(
+        &'a self,
+        query: DependencyQuery<'a>,
+        _context: &'a StepContext,
+    ) -> Answer<'a, Dependencies> {
+        let found = Dependencies::without_addons(query.addons, &self.capabilities());
+        Box::pin(async { Ok(found) })
+    }
 
     /// Says what `run_task` would do.
     fn plan_task(
@@ -56,125 +125,32 @@ pub(crate) trait Cluster {
         context: &'a StepContext,
     ) -> Answer<'a, Vec<PairOutput>>;
 
-    /// What takes its nodes out of service.
-    fn cordons(&self) -> &dyn Cordons;
+    /// Checks that a job can run on its nodes, without contacting the cluster. A problem with the
+    /// status `fail` has findings that name the nodes which lack a device.
+    fn check_mpi(&self, _job: &MpiJob, _files: &Files) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// Creates what a step's jobs need to use NVLink between nodes. It lasts until the step ends.
+    fn prepare_nvlink<'a>(&'a self, _context: &'a StepContext) -> Answer<'a, ()> {
+        Box::pin(async { Ok(()) })
+    }
 
     /// Says what `run_mpi` would do.
     fn plan_mpi(&self, job: &MpiJob, context: &PlanContext<'_>) -> Result<Plan<()>, Problem>;
 
     /// Runs a job to its end, whatever its exit code, and stores its output as evidence.
     /// One step may run several jobs at once, on different nodes.
-    fn run_mpi<'a>(&'a self, job: &'a MpiJob, context: &'a StepContext) -> Answer<'a, Launch>;
-}
+    fn run_mpi<'a>(&'a self, job: &'a MpiJob, context: &'a StepContext) -> Answer<'a, JobEnd>;
 
-/// Who keeps work off a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Hold {
-    None,
-    Ours,
-    Others,
-}
-
-/// Which of a cluster's nodes are in service. What it changes outlasts the run.
-pub(crate) trait Cordons {
-    /// Every node, with who holds it.
-    fn holds(&self) -> Answer<'_, BTreeMap<String, Hold>>;
-
-    /// Keeps new work off a node that nobody holds, and marks it as ours.
-    fn hold<'a>(&'a self, node: &'a str, reason: &'a str) -> Answer<'a, ()>;
-
-    /// Gives back a node that is ours.
-    fn release<'a>(&'a self, node: &'a str) -> Answer<'a, ()>;
-
-    /// Moves the work off a node, where the scheduler can.
-    fn evict<'a>(&'a self, _node: &'a str) -> Answer<'a, ()> {
-        Box::pin(async { Ok(()) })
-    }
-}
-
-/// One start of an nccl-tests program, with one rank for each GPU.
-#[derive(Clone, Debug)]
-pub(crate) struct MpiJob {
-    /// Which of its step's jobs this is, from 0.
-    pub(crate) index: usize,
-    /// At least one node. All are of one type, and have the same number of GPUs.
-    pub(crate) nodes: Vec<Node>,
-    pub(crate) collective: Collective,
-    /// The program's flags.
-    pub(crate) flags: Vec<String>,
-    /// What the workflow adds to the ranks' environment. It wins over the back end's own settings.
-    pub(crate) env: IndexMap<String, String>,
-    /// The runtime's variant. All but `nvls` must keep NVLink between nodes unused.
-    pub(crate) variant: Option<String>,
-    /// Replaces the runtime's image; on Slurm, asks for a container.
-    pub(crate) image: Option<String>,
-    /// How long the running job may print nothing before it counts as hung.
-    pub(crate) stall: Duration,
-    pub(crate) kubernetes: KubernetesOptions,
-    pub(crate) slurm: SlurmOptions,
-}
-
-/// What only Kubernetes needs to know of a job.
-#[derive(Clone, Debug)]
-pub(crate) struct KubernetesOptions {
-    /// `None` takes a TrainJob if Trainer is installed.
-    pub(crate) workload: Option<Workload>,
-    /// The ResourceClaimTemplate that gives the workers an IMEX channel.
-    pub(crate) claim: Option<String>,
-    /// Frees the GPUs when the job ends, and not only when its step does.
-    pub(crate) vacate: bool,
-}
-
-/// What carries a job on Kubernetes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Workload {
-    /// A TrainJob of Kubeflow Trainer.
-    TrainJob,
-    /// A plain Indexed Job.
-    Job,
-}
-
-impl MpiJob {
-    /// The variant that measures NVLink between nodes.
-    pub(crate) const NVLS: &str = "nvls";
-
-    /// A node that stands for all of the job's.
-    pub(crate) fn node(&self) -> &Node {
-        &self.nodes[0]
+    /// The means of taking nodes out of service, if there is a scheduler to tell.
+    fn cordons(&self) -> Option<&dyn Cordons> {
+        None
     }
 
-    pub(crate) fn hosts(&self) -> u32 {
-        u32::try_from(self.nodes.len()).unwrap_or(u32::MAX)
-    }
-
-    pub(crate) fn ranks(&self) -> u32 {
-        self.hosts().saturating_mul(self.node().gpus)
-    }
-
-    /// The name of the evidence file for its output.
-    pub(crate) fn log_name(&self) -> String {
-        match self.index {
-            0 => "launcher.log".to_owned(),
-            index => format!("launcher-{index}.log"),
-        }
-    }
-
-    /// What is known of the launch before it starts; the back end adds the log and the exit code.
-    pub(crate) fn launch(&self) -> Launch {
-        let cliques: std::collections::BTreeSet<_> = self
-            .nodes
-            .iter()
-            .filter_map(|node| node.clique.as_ref())
-            .collect();
-        Launch {
-            nodes: self.nodes.iter().map(|node| node.name.clone()).collect(),
-            ranks: self.ranks(),
-            hosts: self.hosts(),
-            collective: self.collective,
-            algorithm: self.env.get("NCCL_ALGO").cloned(),
-            hardware: self.node().hardware.clone(),
-            nvlink_domains: u32::try_from(cliques.len()).ok().filter(|count| *count > 0),
-            ..Launch::default()
-        }
+    /// The means of finding what runs left behind. `None` if nothing can outlast a run.
+    /// `all_namespaces` widens the search beyond the target's namespace.
+    fn leftovers(&self, _all_namespaces: bool) -> Answer<'_, Option<Box<dyn LeftoverFinder + '_>>> {
+        Box::pin(async { Ok(None) })
     }
 }

@@ -1,24 +1,82 @@
-//! The CRDs and operators that a user asks for, and how each is judged.
+//! What `cluster.deps` asks of a back end, and what it gets back.
 
-use flow_engine::text::{count, some_of};
+use flow_engine::text::some_of;
 use flow_engine::{Files, Invalid, Problem, document};
-use flow_kube_client::{Json, Object};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// A file of `presets/`.
+use crate::{Capabilities, Node};
+
+/// What a back end is asked to check.
+#[derive(Clone, Copy)]
+pub struct DependencyQuery<'a> {
+    /// The cluster's platform, such as `eks`.
+    pub service: &'a str,
+    /// The GPU nodes within the node flags, usable or not.
+    pub nodes: &'a [&'a Node],
+    /// What the workflow asks for, besides what `flow` itself needs.
+    pub addons: &'a Addons,
+}
+
+/// What a back end found.
+pub struct Dependencies {
+    /// Every check that it made.
+    pub checks: Vec<Dependency>,
+    /// The resource that grants pods the RDMA devices, if there is one.
+    pub rdma_resource: Option<String>,
+}
+
+/// The result of checking one thing.
+pub struct Dependency {
+    /// `device_plugin`, `crd`, `operator` or `access`.
+    pub category: &'static str,
+    /// What was checked.
+    pub name: String,
+    /// What was found, or what is wrong.
+    pub verdict: Result<String, Problem>,
+}
+
+impl Dependency {
+    /// The result of checking `name`.
+    pub fn new(category: &'static str, name: &str, verdict: Result<String, Problem>) -> Self {
+        Self {
+            category,
+            name: name.to_owned(),
+            verdict,
+        }
+    }
+}
+
+impl Dependencies {
+    /// The answer of a cluster that cannot have CRDs or operators: each is `unsupported`.
+    pub fn without_addons(addons: &Addons, cluster: &Capabilities) -> Self {
+        let problem = Problem {
+            fix: None,
+            ..cluster.not_kubernetes()
+        };
+        let unsupported = |name: String| Dependency::new("crd", &name, Err(problem.clone()));
+        Self {
+            checks: addons.names().map(unsupported).collect(),
+            rdma_resource: None,
+        }
+    }
+}
+
+/// The CRDs and operators that must be installed: a file of `presets/`.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Addons {
-    pub(super) crds: Vec<Crd>,
-    pub(super) operators: IndexMap<String, Vec<String>>,
+pub struct Addons {
+    /// The CRDs.
+    pub crds: Vec<Crd>,
+    /// The operators, each with the namespaces in which it may be.
+    pub operators: IndexMap<String, Vec<String>>,
 }
 
 /// A CRD that must be installed.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields)]
-pub(super) enum Crd {
+pub enum Crd {
     /// Its name, such as `certificates.cert-manager.io`.
     Named(String),
     /// Its name, with more demands.
@@ -36,7 +94,8 @@ pub(super) enum Crd {
 }
 
 impl Addons {
-    pub(super) fn load(preset: Option<&str>, files: &Files) -> Result<Self, Problem> {
+    /// Reads a preset. Without one, nothing is asked for.
+    pub fn load(preset: Option<&str>, files: &Files) -> Result<Self, Problem> {
         let Some(name) = preset.filter(|name| !name.is_empty()) else {
             return Ok(Self::default());
         };
@@ -49,7 +108,9 @@ impl Addons {
         Ok(document::load(&source)?)
     }
 
-    pub(super) fn with(mut self, crds: &[Crd], operators: &IndexMap<String, Vec<String>>) -> Self {
+    /// Adds more. A CRD replaces an earlier one of the same name.
+    #[must_use]
+    pub fn with(mut self, crds: &[Crd], operators: &IndexMap<String, Vec<String>>) -> Self {
         for mut crd in crds.iter().cloned() {
             let replaced: Vec<Crd> = self
                 .crds
@@ -64,7 +125,8 @@ impl Addons {
         self
     }
 
-    pub(super) fn names(&self) -> impl Iterator<Item = String> {
+    /// What a message calls each of them.
+    pub fn names(&self) -> impl Iterator<Item = String> {
         let crds = self
             .crds
             .iter()
@@ -76,7 +138,8 @@ impl Addons {
         )
     }
 
-    pub(super) fn validate(&self) -> Result<(), Invalid> {
+    /// Refuses names and versions that are not well formed.
+    pub fn validate(&self) -> Result<(), Invalid> {
         // These go into the path of a request.
         let is_name = |name: &str| {
             name.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -111,12 +174,14 @@ impl Addons {
 }
 
 impl Crd {
-    pub(super) fn name(&self) -> &str {
+    /// Its name.
+    pub fn name(&self) -> &str {
         let (Self::Named(name) | Self::Detailed { name, .. }) = self;
         name
     }
 
-    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+    /// Its name, then the others that will do.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
         let others = if let Self::Detailed { or, .. } = self {
             or.as_slice()
         } else {
@@ -126,7 +191,7 @@ impl Crd {
     }
 
     /// The lowest API version and release. An empty one accepts any.
-    fn floors(&self) -> (Option<&str>, Option<&str>) {
+    pub fn floors(&self) -> (Option<&str>, Option<&str>) {
         let Self::Detailed {
             min_api_version,
             min_release_version,
@@ -139,86 +204,10 @@ impl Crd {
             .map(|floor| floor.as_deref().filter(|floor| !floor.is_empty()))
             .into()
     }
-
-    pub(super) fn judge(&self, found: Option<&Object>) -> Result<String, Problem> {
-        let crd = found.ok_or_else(|| {
-            Problem::fail("missing_crd", "not installed")
-                .with_fix(format!("install what provides {}", self.name()))
-        })?;
-        let served = crd["spec"]["versions"]
-            .items()
-            .iter()
-            .filter(|version| version["served"] == true);
-        let newest = served
-            .map(|version| version["name"].text())
-            .max_by_key(|version| api_rank(version));
-        let newest = newest.ok_or_else(|| Problem::fail("missing_crd", "it serves no version"))?;
-        let annotated = crd["metadata"]["annotations"]
-            .entries()
-            .find(|(key, _)| key.ends_with("/bundle-version"));
-        let release = annotated
-            .map(|(_, version)| version.text())
-            .or(crd.label("app.kubernetes.io/version"));
-        let old = |found: &str, floor: &str| {
-            Err(
-                Problem::fail("old_crd", format!("{found} is older than {floor}"))
-                    .with_fix(format!("upgrade what provides {}", self.name())),
-            )
-        };
-        match (self.floors(), release) {
-            ((Some(floor), _), _) if api_rank(newest) < api_rank(floor) => old(newest, floor),
-            ((_, Some(floor)), _) if release.and_then(release_rank).is_none() => {
-                Err(Problem::error(
-                    "unknown_version",
-                    format!("it does not say which release it is, and {floor} is asked for"),
-                ))
-            }
-            ((_, Some(floor)), Some(release)) if release_rank(release) < release_rank(floor) => {
-                old(release, floor)
-            }
-            (_, Some(release)) => Ok(format!("{newest}, release {release}")),
-            (_, None) => Ok(newest.to_owned()),
-        }
-    }
-}
-
-/// Judges an operator by the pods in its namespaces.
-pub(super) fn judge_pods(pods: &[Object], namespaces: &[String]) -> Result<String, Problem> {
-    let live: Vec<&Object> = pods
-        .iter()
-        .filter(|pod| !pod.has_ended() && !pod.is_terminating())
-        .collect();
-    let unready: Vec<&str> = live
-        .iter()
-        .filter(|pod| pod.holds("Ready").is_none())
-        .map(|pod| pod.name())
-        .collect();
-    let Some(first) = live.first() else {
-        return Err(Problem::fail(
-            "missing_operator",
-            format!("no pod runs in {}", namespaces.join(" or ")),
-        )
-        .with_fix("install it, or name the namespace in which it runs"));
-    };
-    if !unready.is_empty() {
-        return Err(Problem::fail(
-            "operator_unready",
-            format!("not ready: {}", some_of(unready, 4)),
-        )
-        .with_fix(format!(
-            "see `kubectl describe pods -n {}`",
-            first.namespace()
-        )));
-    }
-    Ok(format!(
-        "{} ready in {}",
-        count(live.len(), "pod"),
-        first.namespace()
-    ))
 }
 
 /// Orders `v1alpha2 < v1beta1 < v1 < v2alpha1`.
-fn api_rank(version: &str) -> Option<(u32, usize, u32)> {
+pub fn api_rank(version: &str) -> Option<(u32, usize, u32)> {
     let version = version.strip_prefix('v')?;
     for (rank, stage) in ["alpha", "beta"].into_iter().enumerate() {
         if let Some((major, minor)) = version.split_once(stage) {
@@ -229,7 +218,7 @@ fn api_rank(version: &str) -> Option<(u32, usize, u32)> {
 }
 
 /// The three numbers of `v1.2.0`, and whether it is more than a release candidate.
-pub(super) fn release_rank(version: &str) -> Option<([u32; 3], bool)> {
+pub fn release_rank(version: &str) -> Option<([u32; 3], bool)> {
     let (numbers, suffix) = version.split_once(['-', '+']).unwrap_or((version, ""));
     let mut rank = [0; 3];
     for (place, number) in rank
@@ -244,32 +233,4 @@ pub(super) fn release_rank(version: &str) -> Option<([u32; 3], bool)> {
             .iter()
             .any(|early| suffix.starts_with(early)),
     ))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn versions_of_a_crd_are_compared_as_versions() {
-        for (served, release, api_floor, release_floor, want) in [
-            ("v1", "v1.10.0", "v1beta2", "v1.9", None),
-            ("v1alpha2", "v1.10.0", "v1beta1", "", Some("old_crd")),
-            ("v1", "v1.2.0-rc.1", "", "1.2.0", Some("old_crd")),
-            ("v1", "main", "", "v1.2.0", Some("unknown_version")),
-            ("v1", "main", "", "", None),
-        ] {
-            let wanted: Crd = serde_json::from_value(json!({"name": "a.b", "min_api_version": api_floor, "min_release_version": release_floor})).unwrap();
-            let versions =
-                json!([{"name": served, "served": true}, {"name": "v9", "served": false}]);
-            let found = json!({"metadata": {"annotations": {"b/bundle-version": release}}, "spec": {"versions": versions}});
-            let reason = wanted
-                .judge(Some(&found.into()))
-                .err()
-                .map(|problem| problem.reason);
-            assert_eq!(reason.as_deref(), want, "{served} {release}");
-        }
-    }
 }

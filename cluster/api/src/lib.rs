@@ -1,48 +1,39 @@
-//! Reaches a cluster's nodes, and holds the steps that choose them and launch work on them.
+//! The interface through which steps reach a cluster's nodes.
 //!
-//! A [`Site`] is where a run goes. Behind it is one back end of the `seam`: Kubernetes or Slurm,
-//! each real or rehearsed. The `k8s.*` steps use the Kubernetes back end directly.
+//! A step holds a [`Site`], and asks it to run a [`Task`] on each node or an [`MpiJob`] over many.
+//! Behind the site is a back end, which implements [`Cluster`]. The binary chooses the back end,
+//! so a step works on every kind of cluster without knowing which one it has.
 
-mod kubernetes;
-mod labels;
+mod cluster;
+mod cordons;
+mod dependencies;
+mod job;
 mod node;
-mod platform;
-mod review;
 mod runtime;
-mod seam;
+mod selector;
 mod site;
-mod slurm;
-mod steps;
 mod sweep;
 mod target;
 mod task;
+mod volume;
 
-use std::rc::Rc;
-
-use flow_engine::Registry;
-
-pub use flow_kube_client::Selector;
-pub use kubernetes::failed_to;
-pub use labels::LEAF_LABEL;
-pub use node::Node;
-pub use runtime::Runtime;
+pub use cluster::{Answer, Capabilities, Cluster};
+pub use cordons::{CordonedBy, Cordons};
+pub use dependencies::{
+    Addons, Crd, Dependencies, Dependency, DependencyQuery, api_rank, release_rank,
+};
+pub use job::{Carrier, Claim, JobEnd, KubernetesOptions, MpiJob, Program, SlurmOptions, Workload};
+pub use node::{Candidate, GPU_RESOURCES, LEAF_LABEL, Node, PROVIDER_LABEL, Unusable};
+pub use runtime::{
+    ANY_SERVICE, Fabric, FabricResource, Images, Networks, Platforms, Runtime, Setting,
+    check_own_files, images_in, overlay,
+};
+pub use selector::Selector;
 pub use site::{NodeFilter, Site};
-pub use steps::{CUT_SHORT, Trial};
-pub use sweep::{Sweep, Trace, is_run_id};
+pub use sweep::{Heartbeats, LeftoverFinder, RunLeftovers, Sweep, is_run_id};
 pub use target::{PodSettings, Target, Toleration};
-pub use task::{Command, CommandOutput, Pair, PairOutput, SERVER, Task, TaskOutput, Work};
-
-/// Adds this crate's step types, and the removers of what they make.
-pub fn register(registry: &mut Registry, site: &Rc<Site>) {
-    registry.add(steps::Nodes(Rc::clone(site)));
-    registry.add(steps::NcclRun(Rc::clone(site)));
-    registry.add(steps::TrainJob(Rc::clone(site)));
-    registry.add(steps::ComputeDomain(Rc::clone(site)));
-    registry.add(steps::Apply(Rc::clone(site)));
-    registry.add(steps::Run(Rc::clone(site)));
-    registry.add(steps::Deps(Rc::clone(site)));
-    registry.add(steps::Cordon(Rc::clone(site)));
-    registry.add(steps::Uncordon(Rc::clone(site)));
-    kubernetes::register(registry, site);
-    slurm::register(registry, site);
-}
+pub use task::{
+    Command, CommandOutput, Pair, PairOutput, Part, RUNNER, SERVER, SERVER_GRACE, Script, Task,
+    TaskOutput, Work, is_variable_name,
+};
+pub use volume::{Volume, VolumeSource};

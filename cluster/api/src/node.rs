@@ -7,6 +7,15 @@ use flow_hardware::Hardware;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// The Kubernetes resources that stand for one GPU.
+pub const GPU_RESOURCES: [&str; 2] = ["nvidia.com/gpu", "amd.com/gpu"];
+
+/// The label that names a node's leaf switch. On Slurm, the topology provides it.
+pub const LEAF_LABEL: &str = "flow/leaf";
+
+/// The key under which a candidate's labels hold the cloud provider's ID of the node.
+pub const PROVIDER_LABEL: &str = "spec.providerID";
+
 /// A GPU node, as `cluster.nodes` gives it to later steps.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -34,12 +43,12 @@ pub struct Node {
 
 impl Node {
     /// Its type, if `hardware/` describes it.
-    pub(crate) fn described(&self, files: &Files) -> Option<Hardware> {
+    pub fn described(&self, files: &Files) -> Option<Hardware> {
         flow_hardware::find(files, self.hardware.as_ref()?).ok()
     }
 
     /// Whether NVLink should join it to other nodes, even if its clique is not known.
-    pub(crate) fn has_nvlink(&self, files: &Files) -> bool {
+    pub fn has_nvlink(&self, files: &Files) -> bool {
         /// These come in NVLink racks, unless a type says otherwise.
         const RACKED: [&str; 2] = ["gb200", "gb300"];
         self.clique.is_some()
@@ -53,17 +62,18 @@ impl Node {
 /// A node as its scheduler lists it. `cluster.nodes` fills in what a back end cannot tell, such
 /// as the accelerator, from the product or the type.
 #[derive(Clone, Debug)]
-pub(crate) struct Candidate {
-    pub(crate) node: Node,
+pub struct Candidate {
+    /// The node.
+    pub node: Node,
     /// What `--selector` reads. A Slurm feature is a label with an empty value.
-    pub(crate) labels: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
     /// Why it can take no work now.
-    pub(crate) unusable: Option<Unusable>,
+    pub unusable: Option<Unusable>,
 }
 
 /// Why a node can take no work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Unusable {
+pub enum Unusable {
     /// Down, or not answering.
     NotReady,
     /// Cordoned, or drained.
@@ -80,7 +90,7 @@ pub(crate) enum Unusable {
 
 impl Unusable {
     /// The code in a report's coverage.
-    pub(crate) fn reason(self) -> &'static str {
+    pub fn reason(self) -> &'static str {
         match self {
             Self::NotReady => "not_ready",
             Self::Cordoned => "cordoned",

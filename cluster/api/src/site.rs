@@ -1,17 +1,17 @@
 //! Where a run goes, and on which nodes.
 
+use std::any::Any;
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 
 use flow_engine::{Files, Plan, PlanContext, Problem, StepContext};
 use flow_hardware::Vendor;
-use flow_kube_client::Selector;
-use flow_model::{Model, Scheduler};
 
-use crate::kubernetes::Kubernetes;
-use crate::seam::Cluster;
-use crate::{Node, Pair, PairOutput, Target, Task, TaskOutput, Work, slurm};
+use crate::{
+    Candidate, Capabilities, Cluster, LEAF_LABEL, Node, Pair, PairOutput, Selector, Target, Task,
+    TaskOutput, Work,
+};
 
 /// The node flags, which narrow what a workflow asks for.
 #[derive(Clone, Debug, Default)]
@@ -34,7 +34,7 @@ pub struct NodeFilter {
 
 impl NodeFilter {
     /// Whether `--nodes` and `--exclude` leave this node in.
-    pub(crate) fn admits(&self, node: &String) -> bool {
+    pub fn admits(&self, node: &String) -> bool {
         (self.nodes.is_empty() || self.nodes.contains(node)) && !self.exclude.contains(node)
     }
 }
@@ -43,30 +43,37 @@ impl NodeFilter {
 pub struct Site {
     target: Target,
     filter: NodeFilter,
-    rehearsal: Option<Arc<Model>>,
-    kubernetes: OnceCell<Kubernetes>,
-    slurm: OnceCell<Box<dyn Cluster>>,
-    /// The Slurm allocation that the run holds now.
-    pub(crate) allocation: slurm::Slot,
-}
-
-impl Default for Site {
-    fn default() -> Self {
-        Self::new(Target::default(), NodeFilter::default(), None)
-    }
+    cluster: Box<dyn Cluster>,
+    is_rehearsal: bool,
+    /// The nodes that [`Site::look_up_nodes`] found.
+    looked_up: OnceCell<Vec<Candidate>>,
 }
 
 impl Site {
-    /// The cluster that `target` names or, in its place, the one that `rehearsal` describes.
-    pub fn new(target: Target, filter: NodeFilter, rehearsal: Option<Arc<Model>>) -> Self {
+    /// A site whose nodes are reached through the back end `cluster`.
+    pub fn new(target: Target, filter: NodeFilter, cluster: Box<dyn Cluster>) -> Self {
         Self {
             target,
             filter,
-            rehearsal,
-            kubernetes: OnceCell::new(),
-            slurm: OnceCell::new(),
-            allocation: slurm::Slot::default(),
+            cluster,
+            is_rehearsal: false,
+            looked_up: OnceCell::new(),
         }
+    }
+
+    /// Says that the back end talks to a simulated cluster.
+    #[must_use]
+    pub fn rehearsed(self) -> Self {
+        Self {
+            is_rehearsal: true,
+            ..self
+        }
+    }
+
+    /// Whether the cluster is simulated. This is for the binary, which marks the results. A step
+    /// must behave the same either way.
+    pub fn is_rehearsal(&self) -> bool {
+        self.is_rehearsal
     }
 
     /// The target, with the flags applied.
@@ -74,18 +81,72 @@ impl Site {
         &self.target
     }
 
-    /// The described cluster, if this is a rehearsal.
-    pub fn rehearsal(&self) -> Option<&Arc<Model>> {
-        self.rehearsal.as_ref()
+    /// The node flags.
+    pub fn filter(&self) -> &NodeFilter {
+        &self.filter
+    }
+
+    /// The back end.
+    pub fn cluster(&self) -> &dyn Cluster {
+        self.cluster.as_ref()
+    }
+
+    /// The back end, if it is of this type. A back end's own steps and removers use this.
+    pub fn back_end<T: Cluster>(&self) -> Option<&T> {
+        (self.cluster() as &dyn Any).downcast_ref()
+    }
+
+    /// How this kind of cluster differs from the others.
+    pub fn capabilities(&self) -> Capabilities {
+        self.cluster.capabilities()
+    }
+
+    /// Whether every task runs in an image, and not with the host's own programs.
+    pub fn always_uses_images(&self) -> bool {
+        self.capabilities().always_uses_images
+    }
+
+    /// What a report calls the source of [`LEAF_LABEL`], if the scheduler provides that label.
+    pub fn topology_name(&self) -> Option<&'static str> {
+        self.capabilities().topology
     }
 
     /// Refuses a run that needs nodes when no cluster is configured.
     pub fn require_cluster(&self) -> Result<(), Problem> {
-        if self.is_slurm() {
-            self.cluster().map(drop)
-        } else {
-            self.require_kubernetes()
+        self.cluster.require_configuration()
+    }
+
+    /// Asks the cluster for its nodes, so that later plans use them in place of placeholders.
+    pub async fn look_up_nodes(&self) -> Result<(), Problem> {
+        if let Some(nodes) = self.cluster.nodes_outside_run().await? {
+            self.looked_up.get_or_init(|| nodes);
         }
+        Ok(())
+    }
+
+    /// The nodes that a plan may rely on: those of a rehearsal, or those that were looked up.
+    pub fn known_nodes(&self, files: &Files) -> Option<Vec<Candidate>> {
+        let looked_up = self.looked_up.get().cloned();
+        looked_up.or_else(|| self.cluster.described_nodes(files))
+    }
+
+    /// The labels of every GPU node, with [`LEAF_LABEL`] where the scheduler knows the topology.
+    pub async fn labels(
+        &self,
+        context: &StepContext,
+    ) -> Result<BTreeMap<String, BTreeMap<String, String>>, Problem> {
+        let candidates = self.cluster.nodes(context).await?;
+        let mut leaves = self.cluster.leaf_switches().await?;
+        let with_leaf = |mut candidate: Candidate| {
+            // Slurm lists NVLink domains in its topology too, and they are not switches.
+            let leaf = leaves
+                .remove(&candidate.node.name)
+                .filter(|leaf| candidate.node.clique.as_ref() != Some(leaf));
+            let label = leaf.map(|leaf| (LEAF_LABEL.to_owned(), leaf));
+            candidate.labels.extend(label);
+            (candidate.node.name, candidate.labels)
+        };
+        Ok(candidates.into_iter().map(with_leaf).collect())
     }
 
     /// Says what [`Site::run_task`] would do.
@@ -95,7 +156,7 @@ impl Site {
         work: &[Work<'_>],
         context: &PlanContext<'_>,
     ) -> Result<Plan<()>, Problem> {
-        self.cluster()?.plan_task(task, work, context)
+        self.cluster.plan_task(task, work, context)
     }
 
     /// Runs a task on all nodes at once. Gives one result for each, in their order.
@@ -105,7 +166,14 @@ impl Site {
         work: &[Work<'_>],
         context: &StepContext,
     ) -> Result<Vec<Result<TaskOutput, Problem>>, Problem> {
-        self.cluster()?.run_task(task, work, context).await
+        let outputs = self.cluster.run_task(task, work, context).await?;
+        if !self.is_rehearsal {
+            return Ok(outputs);
+        }
+        let rehearsed = |(output, work): (Result<TaskOutput, Problem>, &Work<'_>)| {
+            output?.with_rehearsal_texts(&work.commands)
+        };
+        Ok(outputs.into_iter().zip(work).map(rehearsed).collect())
     }
 
     /// Runs a task on all pairs at once. No node may be in two of them.
@@ -115,7 +183,7 @@ impl Site {
         pairs: &[Pair<'_>],
         context: &StepContext,
     ) -> Result<Vec<PairOutput>, Problem> {
-        self.cluster()?.run_pairs(task, pairs, context).await
+        self.cluster.run_pairs(task, pairs, context).await
     }
 
     /// The maker of a node's GPUs: as the target says, else by its resource, type or product.
@@ -145,55 +213,5 @@ impl Site {
             .or_else(by_resource)
             .or_else(by_type)
             .or_else(by_family)
-    }
-
-    pub(crate) fn filter(&self) -> &NodeFilter {
-        &self.filter
-    }
-
-    pub(crate) fn is_slurm(&self) -> bool {
-        match &self.rehearsal {
-            Some(model) => model.scheduler() == Scheduler::Slurm,
-            None => self.target.is_slurm(),
-        }
-    }
-
-    pub(crate) fn cluster(&self) -> Result<&dyn Cluster, Problem> {
-        if !self.is_slurm() {
-            return Ok(self.kubernetes()?);
-        }
-        let slurm = self.slurm.get_or_init(|| slurm::cluster(self));
-        Ok(slurm.as_ref())
-    }
-
-    /// Refuses a run with `k8s.*` steps when no cluster is configured. On Slurm the run goes
-    /// ahead, and those steps are `unsupported`.
-    pub(crate) fn require_kubernetes(&self) -> Result<(), Problem> {
-        self.kubernetes()
-            .map_or(Ok(()), Kubernetes::require_configuration)
-    }
-
-    pub(crate) fn kubernetes(&self) -> Result<&Kubernetes, Problem> {
-        if self.is_slurm() {
-            let problem = Problem::unsupported(
-                "not_kubernetes",
-                "this step needs Kubernetes, and the run targets Slurm",
-            );
-            return Err(problem
-                .with_fix("use the `nccl` playbook or the step `nccl.run`, which work on both"));
-        }
-        let make = || {
-            Kubernetes::new(
-                self.target.clone(),
-                self.rehearsal.clone(),
-                self.filter.include_busy,
-            )
-        };
-        Ok(self.kubernetes.get_or_init(make))
-    }
-
-    /// The Kubernetes back end, if a step has used it.
-    pub(crate) fn kubernetes_in_use(&self) -> Option<&Kubernetes> {
-        self.kubernetes.get()
     }
 }

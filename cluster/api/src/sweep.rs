@@ -1,4 +1,4 @@
-//! Finds what runs have left on a cluster by their marks alone, for when the journals are lost.
+//! Finds what runs have left on a cluster by its labels alone, for when the journals are lost.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,56 +6,55 @@ use std::time::Duration;
 use flow_engine::{Leftover, Problem};
 use tokio::time::{Instant, sleep};
 
-use crate::Site;
-use crate::seam::Answer;
+use crate::{Answer, Site};
 
-/// What one run has on a cluster.
+/// What one run has left on a cluster.
 #[derive(Debug)]
-pub struct Trace {
+pub struct RunLeftovers {
     /// The run's id.
-    pub run: String,
+    pub id: String,
     /// Its objects or jobs, as a person would name them.
     pub things: Vec<String>,
-    /// Why it is not this user's to remove, unless they name it.
+    /// Why this user should not remove them, unless they name the run.
     pub foreign: Option<String>,
-    /// Why its lease is not out, if it is not. Its `flow` may only be cut off, and come back.
+    /// Says so if its lease has not run out. Its `flow` may only be disconnected, and come back.
     pub leased: Option<String>,
     /// Empty if it has nothing that a live `flow` would renew.
-    pub(crate) pulses: Pulses,
+    pub heartbeats: Heartbeats,
 }
 
-/// Readings of the things that a live `flow` renews. A reading that is new is a sign of life.
-pub(crate) type Pulses = BTreeSet<String>;
+/// The current values of the things that a live `flow` renews. A new value shows that it is alive.
+pub type Heartbeats = BTreeSet<String>;
 
-/// A scheduler's side of a sweep.
-pub(crate) trait Ground {
+/// What a back end does for a [`Sweep`].
+pub trait LeftoverFinder {
     /// Where it looks, as a person would say it.
     fn place(&self) -> String;
 
-    /// How long a run must go unrenewed to count as silent.
+    /// How long a run must go without a heartbeat to count as silent.
     fn silence(&self) -> Duration;
 
-    fn survey(&self) -> Answer<'_, Vec<Trace>>;
+    /// Every run that has something on the cluster.
+    fn find(&self) -> Answer<'_, Vec<RunLeftovers>>;
 
-    /// The pulses of `traces` now, in their order.
-    fn pulses<'a>(&'a self, traces: &'a [Trace]) -> Answer<'a, Vec<Pulses>>;
+    /// The current heartbeats of `runs`, in their order.
+    fn heartbeats<'a>(&'a self, runs: &'a [RunLeftovers]) -> Answer<'a, Vec<Heartbeats>>;
 
-    /// Removes a surveyed run's things, and gives those that stay.
-    fn remove<'a>(&'a self, trace: &'a Trace) -> Answer<'a, Vec<Leftover>>;
+    /// Removes what a run has left, and gives the things that could not be removed.
+    fn remove<'a>(&'a self, run: &'a RunLeftovers) -> Answer<'a, Vec<Leftover>>;
 }
 
 /// A search of one cluster.
-pub struct Sweep<'a>(Box<dyn Ground + 'a>);
+pub struct Sweep<'a>(Box<dyn LeftoverFinder + 'a>);
 
 impl Site {
     /// Connects for a sweep. On Kubernetes it takes the runs of the target's namespace, or of all.
     pub async fn sweep(&self, all_namespaces: bool) -> Result<Sweep<'_>, Problem> {
-        Ok(Sweep(if self.is_slurm() {
-            Box::new(crate::slurm::Jobs::new(self.target()))
-        } else {
-            let session = self.kubernetes()?.session().await?;
-            Box::new(crate::kubernetes::Labelled::new(session, all_namespaces))
-        }))
+        let finder = self.cluster().leftovers(all_namespaces).await?;
+        finder.map(Sweep).ok_or_else(|| {
+            let name = self.capabilities().name;
+            Problem::unsupported("no_search", format!("{name} cannot be searched for runs"))
+        })
     }
 }
 
@@ -66,39 +65,41 @@ impl Sweep<'_> {
     }
 
     /// Every run that has something there.
-    pub async fn survey(&self) -> Result<Vec<Trace>, Problem> {
-        self.0.survey().await
+    pub async fn find(&self) -> Result<Vec<RunLeftovers>, Problem> {
+        self.0.find().await
     }
 
-    /// How long [`Sweep::part`] may take to tell whether these runs live.
-    pub fn patience(&self, traces: &[Trace]) -> Option<Duration> {
-        let in_doubt = traces.iter().any(|trace| !trace.pulses.is_empty());
+    /// How long [`Sweep::split_live`] may take to tell whether these runs live.
+    pub fn patience(&self, runs: &[RunLeftovers]) -> Option<Duration> {
+        let in_doubt = runs.iter().any(|run| !run.heartbeats.is_empty());
         in_doubt.then(|| self.0.silence())
     }
 
-    /// Parts the runs that are being renewed from those that are not. It watches for a change
-    /// instead of reading a time, so it does not matter whose clock is wrong.
-    pub async fn part(&self, traces: Vec<Trace>) -> Result<(Vec<Trace>, Vec<Trace>), Problem> {
+    /// Splits runs into those that are being renewed and those that are not. It watches for a
+    /// change instead of reading a time, so it does not matter if a clock is wrong.
+    pub async fn split_live(
+        &self,
+        runs: Vec<RunLeftovers>,
+    ) -> Result<(Vec<RunLeftovers>, Vec<RunLeftovers>), Problem> {
         const LOOKS: u32 = 8;
-        let (mut doubtful, mut silent): (Vec<_>, Vec<_>) = traces
-            .into_iter()
-            .partition(|trace| !trace.pulses.is_empty());
+        let (mut doubtful, mut silent): (Vec<_>, Vec<_>) =
+            runs.into_iter().partition(|run| !run.heartbeats.is_empty());
         let mut live = Vec::new();
         let deadline = Instant::now() + self.0.silence();
         let mut is_last = false;
         while !doubtful.is_empty() && !is_last {
             sleep(self.0.silence() / LOOKS).await;
             is_last = Instant::now() >= deadline;
-            let pulses = self.0.pulses(&doubtful).await?;
-            for (mut trace, now) in std::mem::take(&mut doubtful).into_iter().zip(pulses) {
+            let heartbeats = self.0.heartbeats(&doubtful).await?;
+            for (mut run, now) in std::mem::take(&mut doubtful).into_iter().zip(heartbeats) {
                 if now.is_empty() {
                     // Its lease ran out while we watched.
-                    trace.leased = None;
-                    silent.push(trace);
-                } else if now.is_subset(&trace.pulses) {
-                    doubtful.push(trace);
+                    run.leased = None;
+                    silent.push(run);
+                } else if now.is_subset(&run.heartbeats) {
+                    doubtful.push(run);
                 } else {
-                    live.push(trace);
+                    live.push(run);
                 }
             }
         }
@@ -107,13 +108,13 @@ impl Sweep<'_> {
     }
 
     /// Removes a run's things, waits until they are gone, and gives those that stay.
-    pub async fn remove(&self, trace: &Trace) -> Vec<Leftover> {
-        self.0.remove(trace).await.unwrap_or_else(|problem| {
+    pub async fn remove(&self, run: &RunLeftovers) -> Vec<Leftover> {
+        self.0.remove(run).await.unwrap_or_else(|problem| {
             let unknown = |what: &String| Leftover {
                 what: what.clone(),
                 error: Some(problem.message.clone()),
             };
-            trace.things.iter().map(unknown).collect()
+            run.things.iter().map(unknown).collect()
         })
     }
 }

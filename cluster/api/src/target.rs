@@ -110,13 +110,14 @@ impl Target {
             .map_or(std::time::Duration::from_hours(1), |timeout| timeout.0)
     }
 
-    pub(crate) fn start_timeout(&self) -> std::time::Duration {
+    /// How long the pod of a check may take to start.
+    pub fn start_timeout(&self) -> std::time::Duration {
         self.start_timeout
             .map_or(std::time::Duration::from_mins(10), |timeout| timeout.0)
     }
 
     /// Whether GPUs that this resource stands for are to be tested.
-    pub(crate) fn takes_gpus(&self, resource: &str) -> bool {
+    pub fn takes_gpus(&self, resource: &str) -> bool {
         self.gpu_vendor
             .is_none_or(|vendor| vendor.resource() == resource)
     }

@@ -1,12 +1,11 @@
 //! Asks what the cluster has and what this user may do, without making anything.
 
+use flow_cluster::{Candidate, Images};
 use flow_engine::{Problem, StepContext};
 use serde_json::json;
 
 use super::session::POD_RIGHTS;
 use super::{Kubernetes, failed_to, nodes};
-use crate::node::Candidate;
-use crate::runtime::Images;
 use flow_kube_client::Kind;
 
 impl Kubernetes {

@@ -5,6 +5,7 @@ mod lease;
 use std::cell::RefCell;
 use std::time::Duration;
 
+use flow_cluster::Images;
 use flow_engine::{Files, Lifetime, Problem, StepContext};
 use flow_kube_client::{Address, Api, Backoff, Kind, Object};
 use serde_json::{Value, json};
@@ -15,7 +16,6 @@ pub(super) use self::lease::{Age, SILENCE, clock_start, extend, stands};
 use super::object_labels::RUN_LABEL;
 use super::removal::{Anchors, Dependents};
 use super::{ObjectLabels, Session, failed_to};
-use crate::runtime::Images;
 
 /// How long the Job controller gets to start the anchor's clock.
 const START_PATIENCE: Duration = Duration::from_secs(30);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use flow_cluster::{Answer, CordonedBy, Cordons};
 use flow_engine::Problem;
 use flow_engine::text::some_of;
 use flow_kube_client::{Json, Kind, Object};
@@ -10,7 +11,6 @@ use futures::FutureExt;
 use serde_json::{Value, json};
 
 use super::{Kubernetes, failed_to};
-use crate::seam::{Answer, Cordons, Hold};
 
 /// The annotation that says why `flow` cordoned a node. A stored format.
 const MARK: &str = "flow/cordoned";
@@ -19,7 +19,7 @@ const MARK: &str = "flow/cordoned";
 const BUDGET_PATIENCE: Duration = Duration::from_secs(15);
 
 impl Cordons for Kubernetes {
-    fn holds(&self) -> Answer<'_, BTreeMap<String, Hold>> {
+    fn states(&self) -> Answer<'_, BTreeMap<String, CordonedBy>> {
         async {
             let nodes = self
                 .session()
@@ -36,13 +36,13 @@ impl Cordons for Kubernetes {
         .boxed_local()
     }
 
-    fn hold<'a>(&'a self, node: &'a str, reason: &'a str) -> Answer<'a, ()> {
-        self.change(node, Hold::None, json!(reason), json!(true))
+    fn cordon<'a>(&'a self, node: &'a str, reason: &'a str) -> Answer<'a, ()> {
+        self.change(node, CordonedBy::Nobody, json!(reason), json!(true))
             .boxed_local()
     }
 
-    fn release<'a>(&'a self, node: &'a str) -> Answer<'a, ()> {
-        self.change(node, Hold::Ours, Value::Null, Value::Null)
+    fn uncordon<'a>(&'a self, node: &'a str) -> Answer<'a, ()> {
+        self.change(node, CordonedBy::Flow, Value::Null, Value::Null)
             .boxed_local()
     }
 
@@ -93,7 +93,7 @@ impl Kubernetes {
     async fn change(
         &self,
         name: &str,
-        from: Hold,
+        from: CordonedBy,
         mark: Value,
         unschedulable: Value,
     ) -> Result<(), Problem> {
@@ -130,7 +130,7 @@ impl Kubernetes {
 
 /// `kubectl uncordon` leaves our mark behind, so the cordon is ours only while the client that
 /// wrote the mark is also the one that wrote `unschedulable`.
-fn hold_on(node: &Object) -> Hold {
+fn hold_on(node: &Object) -> CordonedBy {
     let metadata = &node["metadata"];
     let wrote_only_the_mark = |entry: &Value| {
         let fields = &entry["fieldsV1"];
@@ -138,16 +138,16 @@ fn hold_on(node: &Object) -> Hold {
             && fields["f:spec"]["f:unschedulable"].is_null()
     };
     if node["spec"]["unschedulable"] != true {
-        Hold::None
+        CordonedBy::Nobody
     } else if metadata["annotations"][MARK].is_null()
         || metadata["managedFields"]
             .items()
             .iter()
             .any(wrote_only_the_mark)
     {
-        Hold::Others
+        CordonedBy::SomeoneElse
     } else {
-        Hold::Ours
+        CordonedBy::Flow
     }
 }
 
@@ -159,6 +159,6 @@ mod tests {
     fn the_first_form_of_the_mark_is_recognised() {
         let frozen = r#"{"metadata":{"name":"n","annotations":{"flow/cordoned":"failed the playbook all"}},"spec":{"unschedulable":true}}"#;
         let node = Object::from(frozen.parse::<Value>().unwrap());
-        assert_eq!(hold_on(&node), Hold::Ours);
+        assert_eq!(hold_on(&node), CordonedBy::Flow);
     }
 }

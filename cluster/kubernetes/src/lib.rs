@@ -1,95 +1,143 @@
-//! The Kubernetes back end. A rehearsal runs the same code against an API server in memory.
+//! The Kubernetes back end, and the steps that create Kubernetes objects directly.
+//!
+//! A task runs as one pod on each node, and a job as a TrainJob or an Indexed Job. Every object of
+//! a run is owned by its `anchor`, which expires if `flow` stops renewing it. A rehearsal runs the
+//! same code against an API server in memory.
 
 mod access;
 mod anchor;
 mod cordons;
-pub(crate) mod domain;
+mod dependencies;
+mod domain;
 mod log;
 mod mpi;
 mod nodes;
 mod object_labels;
 mod problem;
 mod removal;
-pub(crate) mod rights;
+mod review;
+mod rights;
 mod session;
+mod steps;
 mod stitch;
 mod sweep;
 mod tasks;
-pub(crate) mod trouble;
+mod trouble;
+mod volume;
 
 use std::cell::RefCell;
-use std::sync::Arc;
+use std::rc::Rc;
 
-use flow_engine::{Plan, PlanContext, Problem, StepContext};
-use flow_kube_client::{Connection, ConnectionError};
-use flow_model::Model;
-use flow_nccl::Launch;
+use flow_cluster::{
+    Answer, Candidate, Capabilities, Cluster, Cordons, Dependencies, DependencyQuery, JobEnd,
+    LeftoverFinder, MpiJob, Pair, PairOutput, Site, Target, Task, TaskOutput, Work,
+};
+use flow_engine::{
+    Files, Lifetime, Plan, PlanContext, PlannedStep, Problem, Registry, StepContext,
+};
+use flow_kube_client::{Api, Connection, ConnectionError, Object};
 use futures::FutureExt;
 use tokio::sync::OnceCell;
 
-use crate::node::Candidate;
-use crate::seam::{Answer, Cluster, Cordons, MpiJob};
-use crate::{Pair, PairOutput, Target, Task, TaskOutput, Work};
-pub(crate) use mpi::require_fabric;
-pub(crate) use nodes::{GPU_RESOURCES, PROVIDER_LABEL};
-pub(crate) use object_labels::ObjectLabels;
+use object_labels::ObjectLabels;
 pub use problem::failed_to;
-pub(crate) use removal::{Dependents, register};
-pub(crate) use session::Session;
-pub(crate) use sweep::Labelled;
-pub(crate) use tasks::rdma_resource;
+use removal::Dependents;
+pub use review::{images, roles};
+use session::Session;
+use tasks::rdma_resource;
+
+/// Adds the `k8s.*` steps that create objects, and the removers of all that this back end creates.
+/// The removers work from the journal alone, so they are needed whatever back end `site` has.
+pub fn register(registry: &mut Registry, site: &Rc<Site>) {
+    registry.add(steps::Apply(Rc::clone(site)));
+    registry.add(steps::ComputeDomain(Rc::clone(site)));
+    removal::register(registry, site);
+}
+
+/// A site's API server, if the site is a real Kubernetes cluster.
+pub async fn api(site: &Site) -> Result<Option<&Api>, Problem> {
+    match site.back_end::<Kubernetes>() {
+        Some(cluster) if !cluster.is_simulated() => Ok(Some(&cluster.session().await?.api)),
+        _ => Ok(None),
+    }
+}
+
+/// A simulated cluster, which a rehearsal uses in place of a real API server.
+pub trait Simulation {
+    /// Starts it on the current runtime.
+    fn start(&self) -> Api;
+
+    /// The Node objects that it starts with, and other users' pods that hold GPUs.
+    fn inventory(&self) -> (Vec<Object>, Vec<Object>);
+}
 
 /// A Kubernetes cluster, which is connected on first use.
-pub(crate) struct Kubernetes {
+pub struct Kubernetes {
     target: Target,
-    server: Server,
+    connection: std::cell::OnceCell<Result<Connection, Problem>>,
+    simulation: Option<Box<dyn Simulation>>,
     include_busy: bool,
     session: OnceCell<Session>,
-    foreseen: RefCell<Vec<rights::Right>>,
+    /// The rights that the whole run will need, until the session takes them.
+    planned_rights: RefCell<Vec<rights::Right>>,
     labels: OnceCell<mpi::ClusterLabels>,
     step_jobs: mpi::StepJobs,
 }
 
-enum Server {
-    Real(Result<Connection, Problem>),
-    Rehearsed(Arc<Model>),
-}
-
 impl Kubernetes {
-    pub(crate) fn new(target: Target, rehearsal: Option<Arc<Model>>, include_busy: bool) -> Self {
-        let find = || Connection::find(target.kubeconfig.as_deref(), target.context.as_deref());
-        let server = rehearsal.map_or_else(
-            || Server::Real(find().map_err(unconfigured)),
-            Server::Rehearsed,
-        );
+    /// The cluster of the target's kubeconfig. With `include_busy`, jobs wait for busy nodes.
+    pub fn new(target: Target, include_busy: bool) -> Self {
         Self {
             target,
-            server,
+            connection: std::cell::OnceCell::new(),
+            simulation: None,
             include_busy,
             session: OnceCell::new(),
-            foreseen: RefCell::default(),
+            planned_rights: RefCell::default(),
             labels: OnceCell::new(),
             step_jobs: mpi::StepJobs::default(),
         }
     }
 
-    pub(crate) fn require_configuration(&self) -> Result<(), Problem> {
-        match &self.server {
-            Server::Real(Err(problem)) => Err(problem.clone()),
-            _ => Ok(()),
+    /// Uses `simulation` in place of the kubeconfig's cluster.
+    #[must_use]
+    pub fn simulated(self, simulation: impl Simulation + 'static) -> Self {
+        Self {
+            simulation: Some(Box::new(simulation)),
+            ..self
         }
     }
 
-    /// Names the rights that the whole run will need. Call it before the first step.
-    pub(crate) fn foresee(&self, rights: Vec<rights::Right>) {
-        self.foreseen.replace(rights);
+    /// The back end of `site`, for a step that works only on Kubernetes.
+    fn of(site: &Site) -> Result<&Self, Problem> {
+        site.back_end()
+            .ok_or_else(|| site.capabilities().not_kubernetes())
     }
 
-    pub(crate) fn namespace(&self) -> &str {
-        match (&self.target.namespace, &self.server) {
-            (Some(namespace), _) => namespace,
-            (None, Server::Real(Ok(connection))) => connection.namespace(),
-            (None, _) => "default",
+    fn is_simulated(&self) -> bool {
+        self.simulation.is_some()
+    }
+
+    /// What the kubeconfig says. It is read on first use.
+    fn connection(&self) -> Result<&Connection, Problem> {
+        let Target {
+            kubeconfig,
+            context,
+            ..
+        } = &self.target;
+        let find =
+            || Connection::find(kubeconfig.as_deref(), context.as_deref()).map_err(unconfigured);
+        self.connection
+            .get_or_init(find)
+            .as_ref()
+            .map_err(Clone::clone)
+    }
+
+    fn namespace(&self) -> &str {
+        match &self.target.namespace {
+            Some(namespace) => namespace,
+            None if self.is_simulated() => "default",
+            None => self.connection().map_or("default", Connection::namespace),
         }
     }
 
@@ -99,18 +147,15 @@ impl Kubernetes {
     }
 
     pub(crate) async fn session(&self) -> Result<&Session, Problem> {
-        let open = async || match &self.server {
-            Server::Real(connection) => {
-                let connection = connection.as_ref().map_err(Clone::clone)?;
-                let api = connection.open().await.map_err(unconfigured)?;
-                let session =
-                    Session::open(api, Some(connection.endpoint().clone()), self.namespace())
-                        .await?;
-                Ok(session.foreseeing(self.foreseen.take()))
+        let open = async || {
+            if let Some(simulation) = &self.simulation {
+                return Session::open(simulation.start(), None, self.namespace()).await;
             }
-            Server::Rehearsed(model) => {
-                Session::open(flow_rehearsal::start(model), None, self.namespace()).await
-            }
+            let connection = self.connection()?;
+            let api = connection.open().await.map_err(unconfigured)?;
+            let endpoint = Some(connection.endpoint().clone());
+            let session = Session::open(api, endpoint, self.namespace()).await?;
+            Ok(session.with_planned_rights(self.planned_rights.take()))
         };
         self.session.get_or_try_init(open).await
     }
@@ -127,6 +172,34 @@ fn unconfigured(error: ConnectionError) -> Problem {
 }
 
 impl Cluster for Kubernetes {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            name: "Kubernetes",
+            service: None,
+            always_uses_images: true,
+            admins_name_gpus: false,
+            train_jobs: true,
+            topology: None,
+            cordon_verb: "cordon",
+            dependency_checks: "check the device plugins, Trainer, the DRA driver and permissions",
+        }
+    }
+
+    fn require_configuration(&self) -> Result<(), Problem> {
+        if self.is_simulated() {
+            Ok(())
+        } else {
+            self.connection().map(drop)
+        }
+    }
+
+    fn announce_plan(&self, plan: &dyn Fn() -> Vec<PlannedStep>) {
+        // The kubeconfig has been read by now if any step of the run uses the cluster.
+        if self.connection.get().is_some() {
+            self.planned_rights.replace(rights::of_plan(&plan()));
+        }
+    }
+
     fn connect(&self) -> Answer<'_, String> {
         async {
             let namespace = self.namespace();
@@ -145,12 +218,21 @@ impl Cluster for Kubernetes {
         async { nodes::list(self.session().await?, context).await }.boxed_local()
     }
 
-    fn described_nodes(&self) -> Option<Vec<Candidate>> {
-        let Server::Rehearsed(model) = &self.server else {
-            return None;
-        };
-        let (nodes, pods) = flow_rehearsal::inventory(model);
+    fn nodes_outside_run(&self) -> Answer<'_, Option<Vec<Candidate>>> {
+        async { self.all_nodes().await.map(Some) }.boxed_local()
+    }
+
+    fn described_nodes(&self, _files: &Files) -> Option<Vec<Candidate>> {
+        let (nodes, pods) = self.simulation.as_ref()?.inventory();
         Some(nodes::candidates(&nodes, &pods))
+    }
+
+    fn check_dependencies<'a>(
+        &'a self,
+        query: DependencyQuery<'a>,
+        context: &'a StepContext,
+    ) -> Answer<'a, Dependencies> {
+        dependencies::check(self, query, context).boxed_local()
     }
 
     fn plan_task(
@@ -180,15 +262,36 @@ impl Cluster for Kubernetes {
         tasks::run_pairs(self, task, pairs, context).boxed_local()
     }
 
-    fn cordons(&self) -> &dyn Cordons {
-        self
+    fn cordons(&self) -> Option<&dyn Cordons> {
+        Some(self)
+    }
+
+    fn leftovers(&self, all_namespaces: bool) -> Answer<'_, Option<Box<dyn LeftoverFinder + '_>>> {
+        async move {
+            let finder = sweep::Labelled::new(self.session().await?, all_namespaces);
+            Ok(Some(Box::new(finder) as Box<dyn LeftoverFinder>))
+        }
+        .boxed_local()
+    }
+
+    fn check_mpi(&self, job: &MpiJob, files: &Files) -> Result<(), Problem> {
+        mpi::check(&self.target, job, files)
+    }
+
+    fn prepare_nvlink<'a>(&'a self, context: &'a StepContext) -> Answer<'a, ()> {
+        async {
+            domain::create(self, context, Lifetime::Step)
+                .await
+                .map(drop)
+        }
+        .boxed_local()
     }
 
     fn plan_mpi(&self, job: &MpiJob, context: &PlanContext<'_>) -> Result<Plan<()>, Problem> {
         mpi::plan(self, job, context)
     }
 
-    fn run_mpi<'a>(&'a self, job: &'a MpiJob, context: &'a StepContext) -> Answer<'a, Launch> {
+    fn run_mpi<'a>(&'a self, job: &'a MpiJob, context: &'a StepContext) -> Answer<'a, JobEnd> {
         mpi::run(self, job, context).boxed_local()
     }
 }

@@ -2,20 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use flow_cluster::{Candidate, GPU_RESOURCES, Node, PROVIDER_LABEL, Unusable};
 use flow_engine::{Problem, StepContext};
 use flow_kube_client::{Json, Kind, Object, whole_quantity};
 
 use super::object_labels::RUN_LABEL;
 use super::{Session, failed_to};
-use crate::node::{Candidate, Node, Unusable};
 
-/// The resources that stand for one GPU.
-pub(crate) const GPU_RESOURCES: [&str; 2] = ["nvidia.com/gpu", "amd.com/gpu"];
 pub(super) const CLIQUE_LABEL: &str = "nvidia.com/gpu.clique";
 pub(super) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
-
-/// The key under which a candidate's labels hold its `spec.providerID`.
-pub(crate) const PROVIDER_LABEL: &str = "spec.providerID";
 
 pub(super) const PRODUCT_LABELS: [&str; 2] = ["nvidia.com/gpu.product", "amd.com/gpu.product-name"];
 pub(super) const TYPE_LABELS: [&str; 3] = [

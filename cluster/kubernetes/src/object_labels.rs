@@ -1,10 +1,9 @@
 //! The names, labels and owner that mark what a step makes.
 
+use flow_cluster::Target;
 use flow_engine::PlanContext;
 use flow_kube_client::{Json, Kind, merge_patch};
 use serde_json::{Value, json};
-
-use crate::Target;
 
 pub(super) const RUN_LABEL: &str = "flow/run";
 pub(super) const STEP_LABEL: &str = "flow/step";

@@ -7,6 +7,7 @@ use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
+use flow_cluster::Site;
 use flow_engine::text::some_of;
 use flow_engine::{Kept, Problem, Registry, Remover};
 use flow_kube_client::{
@@ -21,7 +22,6 @@ use super::anchor::{Age, extend, stands};
 use super::object_labels::{RUN_LABEL, STEP_LABEL};
 use super::tasks::FAN_OUT;
 use super::{Kubernetes, Session};
-use crate::Site;
 
 /// How long an object's finalizers may take.
 pub(super) const FINALIZER_PATIENCE: Duration = Duration::from_mins(1);
@@ -140,7 +140,7 @@ impl Remover for Anchors {
         if !made.exists(&self.0).await? {
             return Ok(false);
         }
-        let cluster = self.0.kubernetes().map_err(|problem| problem.message)?;
+        let cluster = Kubernetes::of(&self.0).map_err(|problem| problem.message)?;
         let session = cluster.session().await.map_err(|problem| problem.message)?;
         if session.endpoint() != made.cluster.as_ref() {
             return Err(
@@ -313,9 +313,7 @@ async fn until_no_pods(api: &Api, query: Query) -> Result<(), String> {
 
 /// This process's session, if it is with that cluster.
 fn session<'a>(site: &'a Site, cluster: Option<&Endpoint>) -> Option<&'a Session> {
-    let session = site
-        .kubernetes_in_use()
-        .and_then(|kubernetes: &Kubernetes| kubernetes.session.get());
+    let session = site.back_end::<Kubernetes>()?.session.get();
     session.filter(|session| session.endpoint() == cluster)
 }
 

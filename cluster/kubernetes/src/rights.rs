@@ -3,13 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use flow_cluster::Workload;
 use flow_engine::PlannedStep;
 use flow_kube_client::{Json, Kind};
 use serde_json::{Value, json};
 
 use super::domain::{DOMAIN_VERBS, TEMPLATE_VERBS};
 use super::session::{ANCHOR_RIGHTS, POD_RIGHTS, Rights};
-use crate::seam::Workload;
 use crate::steps::assumed_kind;
 
 /// One verb on one kind.
@@ -141,7 +141,7 @@ impl Wanted<'_> {
             vec![chosen]
         }) {
             self.own(
-                &workload.rights(),
+                &crate::mpi::rights(workload),
                 chosen.map_or(Need::With(workload), |_| Need::Always),
             );
         }

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::time::Duration;
 
+use flow_cluster::Workload;
 use flow_engine::{Lifetime, Problem, StepContext};
 use flow_kube_client::{
     Address, Api, ApiError, Backoff, Endpoint, Json, Kind, Mirror, Object, Query,
@@ -16,7 +17,6 @@ use super::object_labels::{RUN_LABEL, STEP_LABEL};
 use super::removal::{Dependents, Made, Objects};
 use super::rights::{Need, Reach, Right};
 use super::{ObjectLabels, failed_to};
-use crate::seam::Workload;
 
 /// How long a cluster that has never answered gets to do so.
 const FIRST_CONTACT: Duration = Duration::from_secs(5);
@@ -48,7 +48,7 @@ pub(crate) struct Session {
     pub(super) anchor: Anchor,
     granted: RefCell<HashSet<String>>,
     /// What the whole run will need.
-    foreseen: Vec<Right>,
+    planned_rights: Vec<Right>,
 }
 
 impl Session {
@@ -72,13 +72,16 @@ impl Session {
                 namespace: namespace.to_owned(),
                 anchor: Anchor::default(),
                 granted: RefCell::default(),
-                foreseen: Vec::new(),
+                planned_rights: Vec::new(),
             }),
         }
     }
 
-    pub(super) fn foreseeing(self, foreseen: Vec<Right>) -> Self {
-        Self { foreseen, ..self }
+    pub(super) fn with_planned_rights(self, planned_rights: Vec<Right>) -> Self {
+        Self {
+            planned_rights,
+            ..self
+        }
     }
 
     pub(crate) fn endpoint(&self) -> Option<&Endpoint> {
@@ -123,7 +126,7 @@ impl Session {
             verbs.iter().map(move |verb| (*kind, *verb, namespace))
         });
         let carrier = if self
-            .foreseen
+            .planned_rights
             .iter()
             .any(|right| matches!(right.need, Need::With(_)))
             && self.serves(&Kind::TRAIN_JOB).await?
@@ -133,7 +136,7 @@ impl Session {
             Workload::Job
         };
         let certain = self
-            .foreseen
+            .planned_rights
             .iter()
             .filter(|right| [Need::Always, Need::With(carrier)].contains(&right.need));
         let of_run = certain.map(|right| {

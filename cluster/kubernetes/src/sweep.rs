@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use flow_cluster::{Answer, Heartbeats, LeftoverFinder, RunLeftovers, is_run_id};
 use flow_engine::{Leftover, Problem};
 use flow_kube_client::{Address, ApiError, Backoff, Deletion, Json, Kind, Object};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
@@ -14,8 +15,6 @@ use super::object_labels::{RUN_LABEL, STEP_LABEL};
 use super::removal::{FINALIZER_PATIENCE, POD_PATIENCE, waits_in_foreground, why_it_stays};
 use super::tasks::FAN_OUT;
 use super::{Session, failed_to};
-use crate::seam::Answer;
-use crate::sweep::{Ground, Pulses, Trace, is_run_id};
 
 const MANAGED: &str = "app.kubernetes.io/managed-by=flow";
 
@@ -53,7 +52,7 @@ impl Found {
         self.address.kind == Kind::POD
     }
 
-    fn pulse(&self) -> Option<String> {
+    fn heartbeat(&self) -> Option<String> {
         let deadline = &self.object["spec"]["activeDeadlineSeconds"];
         (self.is_anchor() && stands(&self.object))
             .then(|| format!("{} {deadline}", self.object.uid()))
@@ -62,7 +61,7 @@ impl Found {
     /// Says so if this is an anchor whose lease is not out. The server ends the lease of an anchor
     /// whose clock runs, so our own clock decides only for one that is suspended.
     fn lease(&self) -> Option<String> {
-        self.pulse()?;
+        self.heartbeat()?;
         let anchor = &self.object;
         let start = clock_start(anchor);
         let created = || anchor["metadata"]["creationTimestamp"].text().parse().ok();
@@ -152,7 +151,7 @@ impl<'a> Labelled<'a> {
             }
     }
 
-    async fn traces(&self) -> Result<Vec<Trace>, Problem> {
+    async fn runs(&self) -> Result<Vec<RunLeftovers>, Problem> {
         let api = &self.session.api;
         let mut kinds = api
             .removable_kinds()
@@ -183,17 +182,17 @@ impl<'a> Labelled<'a> {
         let in_reach = runs
             .into_iter()
             .filter(|(_, objects)| self.is_in_reach(objects));
-        let trace = |(run, objects): (String, Vec<Found>)| Trace {
-            run,
+        let leftovers = |(run, objects): (String, Vec<Found>)| RunLeftovers {
+            id: run,
             things: objects
                 .iter()
                 .map(|found| found.address.to_string())
                 .collect(),
             foreign: foreign(&objects, user.as_deref(), listing.sees_all_anchors),
             leased: objects.iter().find_map(Found::lease),
-            pulses: objects.iter().filter_map(Found::pulse).collect(),
+            heartbeats: objects.iter().filter_map(Found::heartbeat).collect(),
         };
-        Ok(in_reach.map(trace).collect())
+        Ok(in_reach.map(leftovers).collect())
     }
 
     /// Deletes each, and gives the reason for each that could not be.
@@ -269,7 +268,7 @@ fn foreign(objects: &[Found], user: Option<&str>, sees_all_anchors: bool) -> Opt
     (Some(owner) != user).then(|| format!("it belongs to {owner}"))
 }
 
-impl Ground for Labelled<'_> {
+impl LeftoverFinder for Labelled<'_> {
     fn place(&self) -> String {
         let context = self
             .session
@@ -289,23 +288,23 @@ impl Ground for Labelled<'_> {
         SILENCE
     }
 
-    fn survey(&self) -> Answer<'_, Vec<Trace>> {
-        self.traces().boxed_local()
+    fn find(&self) -> Answer<'_, Vec<RunLeftovers>> {
+        self.runs().boxed_local()
     }
 
-    fn pulses<'a>(&'a self, traces: &'a [Trace]) -> Answer<'a, Vec<Pulses>> {
+    fn heartbeats<'a>(&'a self, runs: &'a [RunLeftovers]) -> Answer<'a, Vec<Heartbeats>> {
         async {
             let jobs = self.list(&[Kind::JOB], MANAGED).await?.found;
-            let pulses = |trace: &Trace| {
-                let own = jobs.iter().filter(|job| job.run() == trace.run);
-                own.filter_map(Found::pulse).collect()
+            let heartbeats = |run: &RunLeftovers| {
+                let own = jobs.iter().filter(|job| job.run() == run.id);
+                own.filter_map(Found::heartbeat).collect()
             };
-            Ok(traces.iter().map(pulses).collect())
+            Ok(runs.iter().map(heartbeats).collect())
         }
         .boxed_local()
     }
 
-    fn remove<'a>(&'a self, trace: &'a Trace) -> Answer<'a, Vec<Leftover>> {
-        self.remove_run(&trace.run).boxed_local()
+    fn remove<'a>(&'a self, run: &'a RunLeftovers) -> Answer<'a, Vec<Leftover>> {
+        self.remove_run(&run.id).boxed_local()
     }
 }

@@ -8,14 +8,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use flow_cluster::{Node, Target};
 use flow_engine::{Kept, Problem, Remover, StepContext};
 use flow_slurm_client::{Command, Lease, Minutes, QueuedJob, Slurm, hostlist};
 use serde::{Deserialize, Serialize};
 
 use super::allocation_manager::Slot;
 use super::{SlurmOptions, giving_way, problem};
-use crate::Target;
-use crate::node::Node;
 
 pub(super) const DEFAULT_TIME: Minutes = Minutes(120);
 /// How long the controller may stay silent before a step gives up on it.

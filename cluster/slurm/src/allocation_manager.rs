@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flow_cluster::{Node, Target};
 use flow_engine::{Lifetime, Problem, StepContext};
 use flow_slurm_client::{Backoff, Minutes, Sbatch, Script, Slurm, Tried};
 use tokio::sync::{RwLock, RwLockReadGuard};
@@ -15,8 +16,6 @@ use super::allocation::{
     Allocation, Canceller, DEFAULT_TIME, PATIENCE, RENEW, Request, holding_script, signal,
 };
 use super::{SlurmOptions, giving_way, inventory, not_granted, problem};
-use crate::Target;
-use crate::node::Node;
 
 pub(super) const LONGEST_POLL: Duration = Duration::from_secs(15);
 const LOST: &str = "allocation_lost";

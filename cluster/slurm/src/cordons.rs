@@ -2,20 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use flow_cluster::{Answer, CordonedBy, Cordons};
 use flow_engine::Problem;
 use flow_slurm_client::Slurm;
 
 use super::allocation::PATIENCE;
 use super::problem;
-use crate::seam::{Answer, Cordons, Hold};
+use super::real::Real;
 
 /// Starts the reason of every node that `flow` drained. A stored format.
 const MARK: &str = "flow: ";
 
-impl Cordons for Slurm {
-    fn holds(&self) -> Answer<'_, BTreeMap<String, Hold>> {
+impl Cordons for Real {
+    fn states(&self) -> Answer<'_, BTreeMap<String, CordonedBy>> {
         Box::pin(async {
-            let nodes = Slurm::persist(PATIENCE, || self.nodes())
+            let nodes = Slurm::persist(PATIENCE, || self.slurm.nodes())
                 .await
                 .map_err(problem)?;
             let hold = |node: flow_slurm_client::Node| match node.reason {
@@ -25,18 +26,18 @@ impl Cordons for Slurm {
                         && node.state.starts_with("drain")
                         && node.responding =>
                 {
-                    (node.name, Hold::Ours)
+                    (node.name, CordonedBy::Flow)
                 }
-                Some(_) => (node.name, Hold::Others),
-                None => (node.name, Hold::None),
+                Some(_) => (node.name, CordonedBy::SomeoneElse),
+                None => (node.name, CordonedBy::Nobody),
             };
             Ok(nodes.into_iter().map(hold).collect())
         })
     }
 
-    fn hold<'a>(&'a self, node: &'a str, reason: &'a str) -> Answer<'a, ()> {
+    fn cordon<'a>(&'a self, node: &'a str, reason: &'a str) -> Answer<'a, ()> {
         Box::pin(update(
-            self,
+            &self.slurm,
             node,
             [
                 "state=drain".to_owned(),
@@ -45,8 +46,8 @@ impl Cordons for Slurm {
         ))
     }
 
-    fn release<'a>(&'a self, node: &'a str) -> Answer<'a, ()> {
-        Box::pin(update(self, node, ["state=resume".to_owned()]))
+    fn uncordon<'a>(&'a self, node: &'a str) -> Answer<'a, ()> {
+        Box::pin(update(&self.slurm, node, ["state=resume".to_owned()]))
     }
 }
 

@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use flow_cluster::{Candidate, Node, Target, Unusable};
 use flow_engine::text::some_of;
 use flow_engine::{Files, Problem, StepContext, suggestion};
 use flow_slurm_client::{Fields, Node as Listed, Slurm, hostlist};
 
 use super::allocation::{PATIENCE, own_nodes};
 use super::{SERVICE, problem};
-use crate::Target;
-use crate::node::{Candidate, Node, Unusable};
 
 pub(super) async fn candidates(
     slurm: &Slurm,

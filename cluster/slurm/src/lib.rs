@@ -16,53 +16,42 @@ mod step;
 mod sweep;
 mod tasks;
 
-use flow_engine::{Duration, Problem, Registry};
-use flow_slurm_client::Error;
-use schemars::JsonSchema;
-use serde::Deserialize;
+use std::sync::Arc;
 
-use crate::seam::Cluster;
-use crate::{Site, Target};
-pub(crate) use allocation_manager::Slot;
-pub(crate) use sweep::Jobs;
+use flow_cluster::{Capabilities, Cluster, Site, SlurmOptions, Target};
+use flow_engine::{Duration, Problem, Registry};
+use flow_model::Model;
+use flow_slurm_client::Error;
 
 /// What `Node::service` says of a Slurm node.
 const SERVICE: &str = "slurm";
 
-/// Settings that only Slurm reads.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct SlurmOptions {
-    /// The folder of the nccl-tests programs, on the nodes or in the image. By default they are
-    /// looked for in `PATH` and in `/opt/nccl-tests/build`.
-    folder: String,
-    /// srun's MPI plugin. By default the site's own, or if it has none, `pmix`, else `pmi2`.
-    mpi: String,
-    /// The allocation's time limit. Default: 2h, or the partition's limit if that is less.
-    time: Option<Duration>,
-    /// What to mount in the container, each as `SOURCE:TARGET`.
-    mounts: Vec<String>,
-    /// Further flags for sbatch, such as `--constraint=ib`.
-    sbatch: Vec<String>,
-    /// Further flags for srun.
-    srun: Vec<String>,
-    /// How long the step may run, where that is known.
-    #[serde(skip)]
-    needs: std::time::Duration,
+const CAPABILITIES: Capabilities = Capabilities {
+    name: "Slurm",
+    service: Some(SERVICE),
+    always_uses_images: false,
+    admins_name_gpus: true,
+    train_jobs: false,
+    topology: Some("Slurm's topology"),
+    cordon_verb: "drain",
+    dependency_checks: "check that Slurm schedules GPUs",
+};
+
+/// The Slurm cluster that `target` names.
+pub fn cluster(target: &Target) -> Box<dyn Cluster> {
+    Box::new(real::Real::new(target))
 }
 
-/// The cluster that the site's target names, or the one that its rehearsal describes.
-pub(crate) fn cluster(site: &Site) -> Box<dyn Cluster> {
-    let target = site.target();
-    match site.rehearsal() {
-        Some(model) => Box::new(rehearsed::Rehearsed::new(target, model)),
-        None => Box::new(real::Real::new(target, &site.allocation)),
-    }
+/// The Slurm cluster that `model` describes.
+pub fn rehearsed(target: &Target, model: &Arc<Model>) -> Box<dyn Cluster> {
+    Box::new(rehearsed::Rehearsed::new(target, model))
 }
 
-/// Adds the removers of what this back end makes.
-pub(crate) fn register(registry: &mut Registry, site: &Site) {
-    registry.add_remover(allocation::Canceller(site.allocation.clone()));
+/// Adds the removers of what this back end creates. They work from the journal alone, so they are
+/// needed whatever back end `site` has.
+pub fn register(registry: &mut Registry, site: &Site) {
+    let slot = site.back_end::<real::Real>().map(|real| real.slot.clone());
+    registry.add_remover(allocation::Canceller(slot.unwrap_or_default()));
     registry.add_remover(step::StepCanceller);
 }
 

@@ -1,15 +1,12 @@
 //! What `flow plan` shows of work on Slurm.
 
+use flow_cluster::{MpiJob, Node, Script, Target, Task, Work};
 use flow_engine::text::{shell_line, shell_word};
 use flow_engine::{Plan, PlanContext, Problem};
 
 use super::SlurmOptions;
 use super::allocation::Request;
 use super::srun::{self, Srun};
-use crate::Target;
-use crate::node::Node;
-use crate::seam::MpiJob;
-use crate::task::{Script, Task, Work};
 
 pub(super) fn of_task(
     target: &Target,
@@ -22,7 +19,7 @@ pub(super) fn of_task(
     let image = srun::container(task, target, context.files())?;
     let mut plan = describe(
         &request,
-        &Srun::of_task(task, image.as_deref(), work).0,
+        &Srun::of_task(task, image.as_deref(), work)?.0,
         context,
     );
     plan.actions.push(Task::action(work, "process"));
@@ -45,7 +42,7 @@ pub(super) fn of_job(
     let image = srun::image(job, target, context.files())?;
     Ok(describe(
         &request,
-        &Srun::of_job(job, image.as_deref(), mpi),
+        &Srun::of_job(job, image.as_deref(), mpi)?,
         context,
     ))
 }

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use flow_cluster::{
+    Answer, Candidate, Capabilities, Cluster, Cordons, JobEnd, LeftoverFinder, MpiJob, Node, Pair,
+    PairOutput, Script, Target, Task, TaskOutput, Work,
+};
 use flow_engine::text::shorten;
 use flow_engine::{Plan, PlanContext, Problem, StepContext};
-use flow_nccl::Launch;
 use flow_slurm_client::{Slurm, Stream};
 use tokio::sync::OnceCell;
 
@@ -14,23 +17,23 @@ use super::srun::{self, NOT_INSTALLED, Srun, nodelist};
 use super::step::{self, End, Step};
 use super::tasks::Tasks;
 use super::{SlurmOptions, hung, inventory, plan, problem};
-use crate::Target;
-use crate::node::{Candidate, Node};
-use crate::seam::{Answer, Cluster, Cordons, MpiJob};
-use crate::task::{Pair, PairOutput, Script, Task, TaskOutput, Work};
 
 pub(super) struct Real {
-    slurm: Slurm,
+    pub(super) slurm: Slurm,
     target: Target,
+    /// The allocation that the run holds now.
+    pub(super) slot: Slot,
     holder: AllocationManager,
     mpi: OnceCell<Option<&'static str>>,
 }
 
 impl Real {
-    pub(super) fn new(target: &Target, slot: &Slot) -> Self {
+    pub(super) fn new(target: &Target) -> Self {
+        let slot = Slot::default();
         let slurm = Slurm::at(target.ssh.as_deref());
         Self {
-            holder: AllocationManager::new(&slurm, target, slot),
+            holder: AllocationManager::new(&slurm, target, &slot),
+            slot,
             slurm,
             target: target.clone(),
             mpi: OnceCell::new(),
@@ -115,6 +118,7 @@ impl Real {
                 .needs
                 .max(Script::of(work, false, str::to_owned).limit);
         }
+        srun::volume(task.volume.as_ref())?;
         let image = srun::container(task, &self.target, context.files())?;
         let held = self.holder.hold(&nodes, &options, context).await?;
         Ok((
@@ -129,8 +133,9 @@ impl Real {
         ))
     }
 
-    async fn mpi(&self, job: &MpiJob, context: &StepContext) -> Result<Launch, Problem> {
+    async fn mpi(&self, job: &MpiJob, context: &StepContext) -> Result<JobEnd, Problem> {
         let image = srun::image(job, &self.target, context.files())?;
+        srun::volume(job.volume.as_ref())?;
         let hostnames = self.hostnames(&job.nodes).await;
         let held = self.holder.hold(&job.nodes, &job.slurm, context).await?;
         let plugin = match job.slurm.mpi.as_str() {
@@ -142,7 +147,7 @@ impl Real {
             }
             chosen => Some(chosen),
         };
-        context.waiting_for(format!("{} on {}", job.collective, nodelist(&job.nodes)));
+        context.waiting_for(format!("{} on {}", job.name, nodelist(&job.nodes)));
 
         let mut log = context.evidence(&job.log_name());
         let (mut stored, mut start) = (Ok(()), Start::default());
@@ -152,15 +157,11 @@ impl Real {
                 stored = log.append(line.as_bytes());
             }
         };
+        let srun = Srun::of_job(job, image.as_deref(), plugin)?;
+        let env = srun.env.clone();
         let step = Step::new(&self.slurm, held.job, job.index, context);
         let end = step
-            .run(
-                &self.slurm,
-                Srun::of_job(job, image.as_deref(), plugin),
-                job.stall,
-                context,
-                keep,
-            )
+            .run(&self.slurm, srun, job.stall, context, keep)
             .await?;
         stored?;
         match end {
@@ -171,11 +172,11 @@ impl Real {
             }
             End::Exited(code) => match start.failure().filter(|_| code != 0) {
                 Some(problem) => Err(problem),
-                None => Ok(Launch {
+                None => Ok(JobEnd {
                     log: log.path().to_owned(),
-                    exit_code: Some(code),
+                    exit_code: code,
                     hostnames,
-                    ..job.launch()
+                    env,
                 }),
             },
         }
@@ -240,6 +241,10 @@ pub(super) fn diagnose(line: &str) -> Option<Problem> {
 }
 
 impl Cluster for Real {
+    fn capabilities(&self) -> Capabilities {
+        super::CAPABILITIES
+    }
+
     fn connect(&self) -> Answer<'_, String> {
         Box::pin(async {
             let name = self.setting("ClusterName").await.map_err(problem)?;
@@ -255,8 +260,19 @@ impl Cluster for Real {
         Box::pin(inventory::candidates(&self.slurm, &self.target, context))
     }
 
-    fn described_nodes(&self) -> Option<Vec<Candidate>> {
-        None
+    fn leaf_switches(&self) -> Answer<'_, BTreeMap<String, String>> {
+        Box::pin(async {
+            // A site without a topology is tested all the same.
+            let switches = self.slurm.topology().await.unwrap_or_default();
+            let leaves = switches.iter().filter(|switch| switch.level == 0);
+            Ok(leaves
+                .flat_map(|leaf| {
+                    leaf.nodes
+                        .iter()
+                        .map(|node| (node.clone(), leaf.name.clone()))
+                })
+                .collect())
+        })
     }
 
     fn select(&self, nodes: &[Node]) {
@@ -303,15 +319,20 @@ impl Cluster for Real {
         })
     }
 
-    fn cordons(&self) -> &dyn Cordons {
-        &self.slurm
+    fn cordons(&self) -> Option<&dyn Cordons> {
+        Some(self)
+    }
+
+    fn leftovers(&self, _: bool) -> Answer<'_, Option<Box<dyn LeftoverFinder + '_>>> {
+        let finder: Box<dyn LeftoverFinder> = Box::new(super::sweep::Jobs::new(&self.target));
+        Box::pin(async { Ok(Some(finder)) })
     }
 
     fn plan_mpi(&self, job: &MpiJob, context: &PlanContext<'_>) -> Result<Plan<()>, Problem> {
         plan::of_job(&self.target, job, context)
     }
 
-    fn run_mpi<'a>(&'a self, job: &'a MpiJob, context: &'a StepContext) -> Answer<'a, Launch> {
+    fn run_mpi<'a>(&'a self, job: &'a MpiJob, context: &'a StepContext) -> Answer<'a, JobEnd> {
         Box::pin(self.mpi(job, context))
     }
 }

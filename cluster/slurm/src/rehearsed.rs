@@ -5,17 +5,16 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flow_engine::{Plan, PlanContext, Problem, StepContext};
+use flow_cluster::{
+    Answer, Candidate, Capabilities, Cluster, Cordons, JobEnd, MpiJob, Node, Pair, PairOutput,
+    Target, Task, TaskOutput, Unusable, Work,
+};
+use flow_engine::{Files, Plan, PlanContext, Problem, StepContext};
 use flow_model::{Host, Model, Obstacle};
-use flow_nccl::Launch;
 use tokio::time::sleep;
 
 use super::srun::{self, Srun, nodelist};
 use super::{SERVICE, hung, not_granted, plan};
-use crate::Target;
-use crate::node::{Candidate, Node, Unusable};
-use crate::seam::{Answer, Cluster, Cordons, MpiJob};
-use crate::task::{Pair, PairOutput, Task, TaskOutput, Work};
 
 /// How long Slurm is taken to need to start a step.
 pub(super) const STEP_START: Duration = Duration::from_secs(2);
@@ -94,7 +93,7 @@ impl Rehearsed {
         Ok(nodes)
     }
 
-    async fn mpi(&self, job: &MpiJob, context: &StepContext) -> Result<Launch, Problem> {
+    async fn mpi(&self, job: &MpiJob, context: &StepContext) -> Result<JobEnd, Problem> {
         let image = srun::image(job, &self.target, context.files())?;
         let nodes = self.start_step(&job.nodes, context).await?;
         let unpullable = nodes
@@ -110,19 +109,19 @@ impl Rehearsed {
         let host = |node: &flow_model::Node| Host {
             node: node.name.clone(),
             hostname: node.name.clone(),
-            processes: job.node().gpus,
+            processes: job.ranks_per_node(),
             gpus: job.node().gpus,
             nics: node.hardware.nics.count.get().into(),
             imex_channel: true,
         };
-        let srun = Srun::of_job(job, image.as_deref(), None);
+        let srun = Srun::of_job(job, image.as_deref(), None)?;
         let transcript = self.model.nccl(&flow_model::Launch {
             hosts: nodes.into_iter().map(host).collect(),
             argv: srun.command,
-            env: srun.env.into_iter().collect(),
+            env: srun.env.clone().into_iter().collect(),
         });
 
-        context.waiting_for(format!("{} on {}", job.collective, nodelist(&job.nodes)));
+        context.waiting_for(format!("{} on {}", job.name, nodelist(&job.nodes)));
         let mut log = context.evidence(&job.log_name());
         let mut now = Duration::ZERO;
         for burst in transcript.lines.chunk_by(|a, b| a.at == b.at) {
@@ -142,15 +141,23 @@ impl Rehearsed {
             sleep(job.stall).await;
             return Err(hung(job.stall, log.path()));
         };
-        Ok(Launch {
+        Ok(JobEnd {
             log: log.path().to_owned(),
-            exit_code: Some(exit.code),
-            ..job.launch()
+            exit_code: exit.code,
+            hostnames: std::collections::BTreeMap::new(),
+            env: srun.env,
         })
     }
 }
 
 impl Cluster for Rehearsed {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            topology: None,
+            ..super::CAPABILITIES
+        }
+    }
+
     fn connect(&self) -> Answer<'_, String> {
         Box::pin(async { Ok("a SIMULATED Slurm cluster".to_owned()) })
     }
@@ -159,7 +166,7 @@ impl Cluster for Rehearsed {
         Box::pin(async { Ok(self.candidates()) })
     }
 
-    fn described_nodes(&self) -> Option<Vec<Candidate>> {
+    fn described_nodes(&self, _files: &Files) -> Option<Vec<Candidate>> {
         Some(self.candidates())
     }
 
@@ -190,15 +197,15 @@ impl Cluster for Rehearsed {
         Box::pin(self.pairs(task, pairs, context))
     }
 
-    fn cordons(&self) -> &dyn Cordons {
-        self
+    fn cordons(&self) -> Option<&dyn Cordons> {
+        Some(self)
     }
 
     fn plan_mpi(&self, job: &MpiJob, context: &PlanContext<'_>) -> Result<Plan<()>, Problem> {
         plan::of_job(&self.target, job, context)
     }
 
-    fn run_mpi<'a>(&'a self, job: &'a MpiJob, context: &'a StepContext) -> Answer<'a, Launch> {
+    fn run_mpi<'a>(&'a self, job: &'a MpiJob, context: &'a StepContext) -> Answer<'a, JobEnd> {
         Box::pin(self.mpi(job, context))
     }
 }

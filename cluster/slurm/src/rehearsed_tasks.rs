@@ -4,6 +4,10 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use flow_cluster::{
+    Answer, CordonedBy, Cordons, Node, Pair, PairOutput, Part, SERVER_GRACE, Script, Task,
+    TaskOutput, Work,
+};
 use flow_engine::{Problem, StepContext};
 use flow_model::Obstacle;
 use flow_rehearsal::Shell;
@@ -12,9 +16,6 @@ use tokio::time::{sleep, timeout};
 
 use super::rehearsed::{Rehearsed, STEP_START};
 use super::tasks::{NODES_A_STEP, START};
-use crate::seam::{Answer, Cordons, Hold};
-use crate::task::{Part, SERVER_GRACE, Script};
-use crate::{Node, Pair, PairOutput, Task, TaskOutput, Work};
 
 /// How long Slurm is taken to need to give up on a node.
 const NODE_TIMEOUT: Duration = Duration::from_mins(1);
@@ -26,6 +27,7 @@ impl Rehearsed {
         work: &[Work<'_>],
         context: &StepContext,
     ) -> Result<Vec<Result<TaskOutput, Problem>>, Problem> {
+        super::srun::volume(task.volume.as_ref())?;
         self.start_steps(work.iter().map(|work| work.node), context)
             .await?;
         Ok(join_all(
@@ -166,14 +168,14 @@ impl Rehearsed {
 }
 
 impl Cordons for Rehearsed {
-    fn holds(&self) -> Answer<'_, BTreeMap<String, Hold>> {
+    fn states(&self) -> Answer<'_, BTreeMap<String, CordonedBy>> {
         let hold = |node: &flow_model::Node| match (
             node.cordoned,
             self.drained.borrow().contains(&node.name),
         ) {
-            (true, _) => Hold::Others,
-            (_, true) => Hold::Ours,
-            _ => Hold::None,
+            (true, _) => CordonedBy::SomeoneElse,
+            (_, true) => CordonedBy::Flow,
+            _ => CordonedBy::Nobody,
         };
         let holds = self
             .model
@@ -184,12 +186,12 @@ impl Cordons for Rehearsed {
         Box::pin(async { Ok(holds) })
     }
 
-    fn hold<'a>(&'a self, node: &'a str, _: &'a str) -> Answer<'a, ()> {
+    fn cordon<'a>(&'a self, node: &'a str, _: &'a str) -> Answer<'a, ()> {
         self.drained.borrow_mut().insert(node.to_owned());
         Box::pin(async { Ok(()) })
     }
 
-    fn release<'a>(&'a self, node: &'a str) -> Answer<'a, ()> {
+    fn uncordon<'a>(&'a self, node: &'a str) -> Answer<'a, ()> {
         self.drained.borrow_mut().remove(node);
         Box::pin(async { Ok(()) })
     }

@@ -3,16 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
+use flow_cluster::{Images, MpiJob, Node, Program, RUNNER, Script, Target, Task, Volume, Work};
 use flow_engine::text::{shell_line, shell_word};
 use flow_engine::{Files, Problem};
 use flow_slurm_client::hostlist;
 use indexmap::IndexMap;
-
-use crate::Target;
-use crate::node::Node;
-use crate::runtime::Images;
-use crate::seam::MpiJob;
-use crate::task::{RUNNER, Script, Task, Work};
 
 /// What the nodes say when they lack the test.
 pub(super) const NOT_INSTALLED: &str = "flow: no such program:";
@@ -33,10 +28,14 @@ pub(super) struct Srun {
 }
 
 impl Srun {
-    /// One rank for each GPU. `mpi` is the plugin, unless the site's default will do.
-    pub(super) fn of_job(job: &MpiJob, image: Option<&str>, mpi: Option<&str>) -> Self {
+    /// The ranks of a job. `mpi` is the plugin, unless the site's default will do.
+    pub(super) fn of_job(
+        job: &MpiJob,
+        image: Option<&str>,
+        mpi: Option<&str>,
+    ) -> Result<Self, Problem> {
         let (options, gpus) = (&job.slurm, job.node().gpus);
-        let mut flags = placement(&job.nodes, gpus);
+        let mut flags = placement(&job.nodes, job.ranks_per_node());
         // Every rank sees all GPUs, and picks its own. NCCL pins each beside its GPU.
         flags.extend([
             format!("--gres=gpu:{gpus}"),
@@ -47,7 +46,12 @@ impl Srun {
 
         let mut env = environment(job);
         let mut command = Vec::new();
-        let mounts = Some(options.mounts.join(",")).filter(|mounts| !mounts.is_empty());
+        let mut mounts = options.mounts.clone();
+        if let Some(folder) = volume(job.volume.as_ref())? {
+            env.insert(Volume::VARIABLE.to_owned(), folder.to_owned());
+            mounts.push(format!("{folder}:{folder}"));
+        }
+        let mounts = Some(mounts.join(",")).filter(|mounts| !mounts.is_empty());
         match image {
             None => {}
             Some(image)
@@ -73,23 +77,39 @@ impl Srun {
         }
         flags.extend(options.srun.iter().cloned());
 
-        let program = Path::new(&options.folder).join(format!("{}_perf", job.collective));
-        command.extend(["sh", "-c", FIND_AND_RUN, &program.to_string_lossy()].map(str::to_owned));
-        command.extend(job.flags.iter().cloned());
-        Self {
+        match &job.program {
+            Program::Benchmark(collective) => {
+                let program = Path::new(&options.folder).join(format!("{collective}_perf"));
+                command.extend(
+                    ["sh", "-c", FIND_AND_RUN, &program.to_string_lossy()].map(str::to_owned),
+                );
+            }
+            Program::Path(path) => command.push(path.clone()),
+        }
+        command.extend(job.args.iter().cloned());
+        Ok(Self {
             flags,
             env,
             command,
             input: None,
-        }
+        })
     }
+
+    /// Starts the line that a node prints if it lacks the task's volume; the folder follows.
+    pub(super) const NO_VOLUME: &str = "--- flow no volume ";
 
     /// Starts the first line that each node prints for a task; its name follows.
     pub(super) const NODE_MARK: &str = "--- flow node ";
 
     /// One process on each node, and the longest that any can take. Each shares all that the
     /// allocation has there, and reads its commands from the input, which has no limit on its size.
-    pub(super) fn of_task(task: &Task, image: Option<&str>, work: &[Work<'_>]) -> (Self, Duration) {
+    pub(super) fn of_task(
+        task: &Task,
+        image: Option<&str>,
+        work: &[Work<'_>],
+    ) -> Result<(Self, Duration), Problem> {
+        let folder = volume(task.volume.as_ref())?;
+        let mount = folder.map(|folder| format!("{folder}:{folder}"));
         let nodes: Vec<Node> = work.iter().map(|work| work.node.clone()).collect();
         let mut flags = placement(&nodes, 1);
         let own = [
@@ -109,9 +129,14 @@ impl Srun {
                     .extension()
                     .is_some_and(|kind| kind == "sif") =>
             {
-                command.extend(["apptainer", "exec", "--nv", image].map(str::to_owned));
+                command.extend(["apptainer", "exec", "--nv"].map(str::to_owned));
+                command.extend(mount.map(|mount| format!("--bind={mount}")));
+                command.push(image.to_owned());
             }
-            Some(image) => flags.push(format!("--container-image={}", enroot_name(image))),
+            Some(image) => {
+                flags.push(format!("--container-image={}", enroot_name(image)));
+                flags.extend(mount.map(|mount| format!("--container-mounts={mount}")));
+            }
             None => {}
         }
         command.extend(["sh", "-c", r#"eval "$(cat)""#].map(str::to_owned));
@@ -134,6 +159,16 @@ impl Srun {
                 .iter()
                 .map(|(name, value)| format!("export {}", shell_word(&format!("{name}={value}")))),
         );
+        if let Some(folder) = folder {
+            let (variable, mark) = (Volume::VARIABLE, Self::NO_VOLUME);
+            input.push(format!(
+                "export {}",
+                shell_word(&format!("{variable}={folder}"))
+            ));
+            input.push(format!(
+                r#"[ -d "${variable}" ] || {{ echo "{mark}${variable}"; exit 1; }}"#
+            ));
+        }
         input.push("case $SLURMD_NODENAME in".to_owned());
         input.extend(
             nodes_of
@@ -141,7 +176,7 @@ impl Srun {
                 .map(|(lines, nodes)| format!("{}) set -- {lines} ;;", nodes.join("|"))),
         );
         input.extend(["*) exit 1 ;; esac", RUNNER].map(str::to_owned));
-        (
+        Ok((
             Self {
                 flags,
                 env: IndexMap::new(),
@@ -149,8 +184,13 @@ impl Srun {
                 input: Some(input.join("\n")),
             },
             longest,
-        )
+        ))
     }
+}
+
+/// The nodes' folder behind a volume. Slurm has no claims.
+pub(super) fn volume(volume: Option<&Volume>) -> Result<Option<&str>, Problem> {
+    volume.map(Volume::host_folder).transpose()
 }
 
 /// The task's container, if it asks for one.

@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use flow_cluster::{Answer, Heartbeats, LeftoverFinder, RunLeftovers, Target, is_run_id};
 use flow_engine::{Leftover, Problem};
 use flow_slurm_client::{QueuedJob, Slurm};
 use futures::FutureExt;
 
 use super::problem;
-use crate::Target;
-use crate::seam::Answer;
-use crate::sweep::{Ground, Pulses, Trace, is_run_id};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -41,9 +39,9 @@ fn name(job: &QueuedJob) -> String {
 }
 
 /// A live run rewrites the comment of one of its jobs, and may submit more.
-fn pulses(jobs: &[QueuedJob]) -> Pulses {
-    let pulse = |job: &QueuedJob| format!("{} {}", job.id.job(), job.comment);
-    jobs.iter().map(pulse).collect()
+fn heartbeats(jobs: &[QueuedJob]) -> Heartbeats {
+    let heartbeat = |job: &QueuedJob| format!("{} {}", job.id.job(), job.comment);
+    jobs.iter().map(heartbeat).collect()
 }
 
 impl Jobs {
@@ -66,7 +64,7 @@ impl Jobs {
     }
 }
 
-impl Ground for Jobs {
+impl LeftoverFinder for Jobs {
     fn place(&self) -> String {
         self.0
             .host()
@@ -77,14 +75,14 @@ impl Ground for Jobs {
         flow_slurm_client::SILENCE
     }
 
-    fn survey(&self) -> Answer<'_, Vec<Trace>> {
-        let trace = |(run, jobs): (String, Vec<QueuedJob>)| {
+    fn find(&self) -> Answer<'_, Vec<RunLeftovers>> {
+        let leftovers = |(run, jobs): (String, Vec<QueuedJob>)| {
             let mut things: Vec<String> = jobs.iter().map(name).collect();
             // Each task of an array has a row.
             things.sort_unstable();
             things.dedup();
-            Trace {
-                run,
+            RunLeftovers {
+                id: run,
                 things,
                 foreign: None,
                 // A job ends when its run's lease does, so one that is still there has time left.
@@ -92,24 +90,24 @@ impl Ground for Jobs {
                     "its jobs are still there, and end by themselves when its lease is out"
                         .to_owned(),
                 ),
-                pulses: pulses(&jobs),
+                heartbeats: heartbeats(&jobs),
             }
         };
-        async move { Ok(self.by_run().await?.into_iter().map(trace).collect()) }.boxed_local()
+        async move { Ok(self.by_run().await?.into_iter().map(leftovers).collect()) }.boxed_local()
     }
 
-    fn pulses<'a>(&'a self, traces: &'a [Trace]) -> Answer<'a, Vec<Pulses>> {
+    fn heartbeats<'a>(&'a self, runs: &'a [RunLeftovers]) -> Answer<'a, Vec<Heartbeats>> {
         async {
             let runs = self.by_run().await?;
-            let of = |trace: &Trace| pulses(runs.get(&trace.run).map_or(&[], Vec::as_slice));
-            Ok(traces.iter().map(of).collect())
+            let of = |run: &RunLeftovers| heartbeats(runs.get(&run.id).map_or(&[], Vec::as_slice));
+            Ok(runs.iter().map(of).collect())
         }
         .boxed_local()
     }
 
-    fn remove<'a>(&'a self, trace: &'a Trace) -> Answer<'a, Vec<Leftover>> {
+    fn remove<'a>(&'a self, run: &'a RunLeftovers) -> Answer<'a, Vec<Leftover>> {
         async {
-            let jobs = self.by_run().await?.remove(&trace.run).unwrap_or_default();
+            let jobs = self.by_run().await?.remove(&run.id).unwrap_or_default();
             let by_token: BTreeMap<&str, &QueuedJob> = jobs
                 .iter()
                 .filter_map(|job| Some((mark(job)?.1, job)))

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use flow_cluster::{Node, Pair, PairOutput, Part, SERVER_GRACE, Task, TaskOutput, Work};
 use flow_engine::text::{count, shorten};
 use flow_engine::{Problem, StepContext};
 use flow_slurm_client::Slurm;
@@ -16,8 +17,6 @@ use super::problem;
 use super::real::diagnose;
 use super::srun::Srun;
 use super::step::{End, Step};
-use crate::task::{Part, SERVER_GRACE};
-use crate::{Node, Pair, PairOutput, Task, TaskOutput, Work};
 
 /// The most nodes in one step. Each is sent the commands of all.
 pub(super) const NODES_A_STEP: usize = 100;
@@ -97,7 +96,7 @@ impl Tasks<'_> {
     }
 
     async fn srun(&self, step: &Step, work: &[Work<'_>], heard: &Heard) -> Result<(), Problem> {
-        let (srun, longest) = Srun::of_task(self.task, self.image.as_deref(), work);
+        let (srun, longest) = Srun::of_task(self.task, self.image.as_deref(), work)?;
         match step
             .run(
                 self.slurm,
@@ -197,12 +196,13 @@ impl Tasks<'_> {
     }
 
     fn output(&self, heard: &Heard, node: &Node, part: Part) -> Result<TaskOutput, Problem> {
-        TaskOutput::store(
-            &heard.of(node)?,
-            part,
-            self.task.evidence(node, part),
-            self.context,
-        )
+        let printed = heard.of(node)?;
+        if let Some(folder) = printed.strip_prefix(Srun::NO_VOLUME) {
+            let message = format!("{} has no folder {}", node.name, folder.trim());
+            return Err(Problem::error("mount_failed", message)
+                .with_fix("check the volume's path, and that its file system is mounted"));
+        }
+        TaskOutput::store(&printed, part, self.task.evidence(node, part), self.context)
     }
 }
 

@@ -11,6 +11,7 @@ pub mod paste;
 pub mod pci;
 mod reading;
 mod roster;
+mod run;
 pub mod sysfs;
 pub mod text;
 
@@ -20,3 +21,8 @@ pub use node_check_run::{Answer, Counters, NodeCheckRun, given, hardware_of, pee
 pub use part::Part;
 pub use reading::Reading;
 pub use roster::Roster;
+
+/// Adds this crate's step types.
+pub fn register(registry: &mut flow_engine::Registry, site: &std::rc::Rc<flow_cluster::Site>) {
+    registry.add(run::Run(std::rc::Rc::clone(site)));
+}

@@ -6,6 +6,7 @@
 mod facts;
 mod job;
 mod judge;
+mod launch;
 mod read;
 mod report;
 #[cfg(test)]
@@ -15,5 +16,6 @@ mod verify;
 pub use flow_hardware::Collective;
 pub use job::{Job, Launch};
 pub use judge::{Limits, Wanted, judge, judge_against};
+pub use launch::{CUT_SHORT, Trial, register};
 pub use report::{Concern, Evidence, Report, Run, Transport};
 pub use verify::Verify;

@@ -3,13 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use flow_cluster::{CordonedBy, Cordons, Site};
 use flow_engine::text::{count, some_of};
 use flow_engine::{Files, Invalid, Outcome, Plan, PlanContext, Problem, StepContext, StepType};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::Site;
-use crate::seam::Hold;
 
 pub(crate) struct Cordon(pub(crate) Rc<Site>);
 pub(crate) struct Uncordon(pub(crate) Rc<Site>);
@@ -73,7 +71,7 @@ impl StepType for Cordon {
     }
 
     async fn prepare(&self) -> Result<(), Problem> {
-        self.0.require_cluster()?;
+        self.0.require_cluster();
         if self.0.filter().may_cordon {
             return Ok(());
         }
@@ -84,10 +82,10 @@ impl StepType for Cordon {
     }
 
     fn plan(&self, params: CordonParams, _: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
-        let verb = if params.drain || self.0.is_slurm() {
+        let verb = if params.drain {
             "drain"
         } else {
-            "cordon"
+            self.0.capabilities().cordon_verb
         };
         Ok(Plan::action(format!(
             "{verb} [{}], unless `flow` would then hold more than {}",
@@ -101,14 +99,17 @@ impl StepType for Cordon {
         params: CordonParams,
         context: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
-        let roll = self.0.cluster()?.cordons();
-        let holds = roll.holds().await?;
+        let cordons = cordons_of(&self.0)?;
+        let holds = cordons.states().await?;
         let named = named_holds(&params.nodes, &holds)?;
         let mut outputs = Outputs {
-            held_by_others: those(&named, Hold::Others),
+            held_by_others: those(&named, CordonedBy::SomeoneElse),
             ..Outputs::default()
         };
-        let (free, held) = (those(&named, Hold::None), those(&holds, Hold::Ours).len());
+        let (free, held) = (
+            those(&named, CordonedBy::Nobody),
+            those(&holds, CordonedBy::Flow).len(),
+        );
         if !free.is_empty() && free.len() + held > params.max() {
             let message = format!(
                 "no node was touched: {} ({}) beside the {held} that `flow` holds would pass the cap of {}",
@@ -129,14 +130,17 @@ impl StepType for Cordon {
         );
         let mut problems = Vec::new();
         for node in free {
-            match roll.hold(&node, &reason).await {
+            match cordons.cordon(&node, &reason).await {
                 Ok(()) => outputs.changed.push(node),
                 Err(problem) => problems.push(problem),
             }
         }
         if params.drain {
-            for node in those(&named, Hold::Ours).iter().chain(&outputs.changed) {
-                problems.extend(roll.evict(node).await.err());
+            for node in those(&named, CordonedBy::Flow)
+                .iter()
+                .chain(&outputs.changed)
+            {
+                problems.extend(cordons.evict(node).await.err());
             }
         }
         Ok(outputs.conclude("took out of service", problems))
@@ -167,8 +171,8 @@ impl StepType for Uncordon {
         params: UncordonParams,
         _: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
-        let (roll, filter) = (self.0.cluster()?.cordons(), self.0.filter());
-        let mut holds = roll.holds().await?;
+        let (cordons, filter) = (cordons_of(&self.0)?, self.0.filter());
+        let mut holds = cordons.states().await?;
         if let Some(names) = params
             .nodes
             .as_ref()
@@ -178,12 +182,12 @@ impl StepType for Uncordon {
         }
         holds.retain(|node, _| filter.admits(node));
         let mut outputs = Outputs {
-            held_by_others: those(&holds, Hold::Others),
+            held_by_others: those(&holds, CordonedBy::SomeoneElse),
             ..Outputs::default()
         };
         let mut problems = Vec::new();
-        for node in those(&holds, Hold::Ours) {
-            match roll.release(&node).await {
+        for node in those(&holds, CordonedBy::Flow) {
+            match cordons.uncordon(&node).await {
                 Ok(()) => outputs.changed.push(node),
                 Err(problem) => problems.push(problem),
             }
@@ -192,11 +196,21 @@ impl StepType for Uncordon {
     }
 }
 
+fn cordons_of(site: &Site) -> Result<&dyn Cordons, Problem> {
+    site.cluster().cordons().ok_or_else(|| {
+        let name = site.capabilities().name;
+        Problem::unsupported(
+            "no_scheduler",
+            format!("{name} has no scheduler that could keep work off a node"),
+        )
+    })
+}
+
 /// The holds on the nodes with these names, all of which must exist.
 fn named_holds(
     names: &[String],
-    holds: &BTreeMap<String, Hold>,
-) -> Result<BTreeMap<String, Hold>, Problem> {
+    holds: &BTreeMap<String, CordonedBy>,
+) -> Result<BTreeMap<String, CordonedBy>, Problem> {
     let unknown: BTreeSet<&String> = names
         .iter()
         .filter(|name| !holds.contains_key(*name))
@@ -216,7 +230,7 @@ fn named_holds(
         .collect())
 }
 
-fn those(holds: &BTreeMap<String, Hold>, wanted: Hold) -> Vec<String> {
+fn those(holds: &BTreeMap<String, CordonedBy>, wanted: CordonedBy) -> Vec<String> {
     holds
         .iter()
         .filter(|(_, hold)| **hold == wanted)

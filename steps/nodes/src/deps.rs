@@ -1,10 +1,8 @@
 //! `cluster.deps`: checks that the cluster has what the other steps, and the user's own work, need.
 
-mod addons;
-mod kubernetes;
-
 use std::rc::Rc;
 
+use flow_cluster::{Addons, Candidate, Crd, DependencyQuery, Node, Site, Unusable};
 use flow_engine::text::{count, some_of};
 use flow_engine::{
     Check, Component, Files, Finding, Invalid, Outcome, Plan, PlanContext, Problem, Status,
@@ -15,11 +13,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::addons::{Addons, Crd};
 use super::nodes::gpu_nodes;
-use crate::kubernetes::rdma_resource;
-use crate::node::{Candidate, Unusable};
-use crate::{Node, Site};
 
 pub(crate) struct Deps(pub(crate) Rc<Site>);
 
@@ -119,11 +113,7 @@ impl StepType for Deps {
     }
 
     fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
-        let mut plan = Plan::action(if self.0.is_slurm() {
-            "check that Slurm schedules GPUs"
-        } else {
-            "check the device plugins, Trainer, the DRA driver and permissions"
-        });
+        let mut plan = Plan::action(self.0.capabilities().dependency_checks);
         plan.actions.extend(
             params
                 .addons(context.files())?
@@ -140,34 +130,27 @@ impl StepType for Deps {
     ) -> Result<Outcome<Outputs>, Problem> {
         let (site, files) = (&*self.0, context.files());
         let addons = params.addons(files)?;
-        let cluster = site.cluster()?;
+        let cluster = site.cluster();
         cluster.connect().await?;
         let (service, candidates) = gpu_nodes(site, files, cluster.nodes(context).await?)?;
         let nodes: Vec<&Node> = candidates.iter().map(|candidate| &candidate.node).collect();
         let mut results = vec![Row::new("device_plugin", "gpu", gpus(&candidates))];
-        match site.kubernetes() {
-            Ok(cluster) => results.extend(
-                kubernetes::check(cluster, site.target(), &service, &nodes, &addons, context)
-                    .await?,
-            ),
-            Err(problem) => results.extend(addons.names().map(|name| {
-                Row::new(
-                    "crd",
-                    &name,
-                    Err(Problem {
-                        fix: None,
-                        ..problem.clone()
-                    }),
-                )
-            })),
-        }
+        let query = DependencyQuery {
+            service: &service,
+            nodes: &nodes,
+            addons: &addons,
+        };
+        let found = cluster.check_dependencies(query, context).await?;
+        results.extend(
+            found
+                .checks
+                .into_iter()
+                .map(|check| Row::new(check.category, &check.name, check.verdict)),
+        );
         let outputs = Outputs {
             service,
             gpu_vendor: nodes.iter().find_map(|node| site.vendor(node, files)),
-            rdma_resource: nodes
-                .iter()
-                .find_map(|node| rdma_resource(node, site.target()))
-                .map(|(resource, _)| resource.to_owned()),
+            rdma_resource: found.rdma_resource,
             results,
         };
         let findings = candidates

@@ -16,12 +16,12 @@ const REHEARSED_MEMORY: Mib = Mib(1024 * 1024);
 
 pub(crate) fn register(
     registry: &mut Registry,
-    Site(site): &Site,
+    site: &Site,
     config: &Config,
     global: &Global,
 ) -> Result<(), Failure> {
-    let target = site.target();
-    let place = match site.rehearsal() {
+    let target = site.0.target();
+    let place = match site.model() {
         Some(model) if model.scheduler() == Scheduler::Slurm => Place::Rehearsed(
             model
                 .nodes()

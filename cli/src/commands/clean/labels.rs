@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use flow_cluster::{Sweep, Trace};
+use flow_cluster::{RunLeftovers, Sweep};
 use flow_engine::text::{count, printable};
 use flow_engine::{Diagnostic, Duration, Problem};
 use futures::future::join_all;
@@ -88,30 +88,30 @@ impl Search<'_> {
         cleaned: &mut Cleaned,
     ) -> Result<Vec<String>, Problem> {
         let sweep = site.0.sweep(self.cluster.all_namespaces).await?;
-        let mut traces = sweep.survey().await?;
+        let mut runs = sweep.find().await?;
         cleaned.searched = Some(sweep.place());
         if let Some(name) = self.name {
-            traces.retain(|trace| {
-                !name.is_empty() && (trace.run.starts_with(name) || trace.run.ends_with(name))
+            runs.retain(|run| {
+                !name.is_empty() && (run.id.starts_with(name) || run.id.ends_with(name))
             });
         }
-        let found: Vec<String> = traces.iter().map(|trace| trace.run.clone()).collect();
+        let found: Vec<String> = runs.iter().map(|run| run.id.clone()).collect();
         if self.name.is_some() && found.len() > 1 {
             return Ok(found);
         }
-        let mut dead = self.dead(&sweep, traces, cleaned).await?;
+        let mut dead = self.dead(&sweep, runs, cleaned).await?;
         // `flow resume` may have taken one up while we waited.
-        dead.retain(|trace| (self.journaled)(&trace.run) != Journaled::Live);
-        let remove = async |trace: &Trace| {
+        dead.retain(|run| (self.journaled)(&run.id) != Journaled::Live);
+        let remove = async |run: &RunLeftovers| {
             if cleaned.dry_run {
                 Vec::new()
             } else {
-                sweep.remove(trace).await
+                sweep.remove(run).await
             }
         };
         let left = join_all(dead.iter().map(remove)).await;
-        for (trace, left) in dead.into_iter().zip(left) {
-            cleaned.add(trace.things, left);
+        for (run, left) in dead.into_iter().zip(left) {
+            cleaned.add(run.things, left);
         }
         Ok(found)
     }
@@ -120,20 +120,17 @@ impl Search<'_> {
     async fn dead(
         &self,
         sweep: &Sweep<'_>,
-        traces: Vec<Trace>,
+        runs: Vec<RunLeftovers>,
         cleaned: &mut Cleaned,
-    ) -> Result<Vec<Trace>, Problem> {
+    ) -> Result<Vec<RunLeftovers>, Problem> {
         let (mut dead, mut doubtful) = (Vec::new(), Vec::new());
-        for trace in traces {
-            let foreign = trace.foreign.clone().filter(|_| self.name.is_none());
-            match ((self.journaled)(&trace.run), foreign) {
+        for run in runs {
+            let foreign = run.foreign.clone().filter(|_| self.name.is_none());
+            match ((self.journaled)(&run.id), foreign) {
                 (Journaled::Live | Journaled::Reported, _) => {}
-                (Journaled::Dead, _) => dead.push(trace),
-                (Journaled::No, Some(why)) => cleaned.spared.push(Spared {
-                    run: trace.run,
-                    why,
-                }),
-                (Journaled::No, None) => doubtful.push(trace),
+                (Journaled::Dead, _) => dead.push(run),
+                (Journaled::No, Some(why)) => cleaned.spared.push(Spared { run: run.id, why }),
+                (Journaled::No, None) => doubtful.push(run),
             }
         }
         if let Some(patience) = sweep.patience(&doubtful) {
@@ -144,15 +141,15 @@ impl Search<'_> {
                 Duration(patience)
             )));
         }
-        let (live, silent) = sweep.part(doubtful).await?;
-        cleaned.live.extend(live.into_iter().map(|trace| trace.run));
-        for trace in silent {
-            match trace.leased.as_ref().filter(|_| self.name.is_none()) {
+        let (live, silent) = sweep.split_live(doubtful).await?;
+        cleaned.live.extend(live.into_iter().map(|run| run.id));
+        for run in silent {
+            match run.leased.as_ref().filter(|_| self.name.is_none()) {
                 Some(lease) => cleaned.spared.push(Spared {
                     why: format!("it shows no sign of life, but {lease}"),
-                    run: trace.run,
+                    run: run.id,
                 }),
-                None => dead.push(trace),
+                None => dead.push(run),
             }
         }
         Ok(dead)

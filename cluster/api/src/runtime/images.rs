@@ -11,14 +11,15 @@ const FILE: &str = "runtimes/images.yaml";
 
 /// The images of `runtimes/images.yaml`. A file beside the workflow replaces those that it names.
 #[derive(Clone, Debug)]
-pub(crate) struct Images {
+pub struct Images {
     pinned: IndexMap<String, String>,
     shipped_probe: String,
     registry: Option<String>,
 }
 
 impl Images {
-    pub(crate) fn load(files: &Files, target: &Target) -> Result<Self, Problem> {
+    /// Reads the pinned images. They resolve to the target's mirror, if it has one.
+    pub fn load(files: &Files, target: &Target) -> Result<Self, Problem> {
         let read = |source: Option<Arc<Source>>| match source {
             Some(source) => document::load::<IndexMap<String, String>>(&source),
             None => Ok(IndexMap::new()),
@@ -33,16 +34,18 @@ impl Images {
         })
     }
 
-    pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
+    /// The pinned names, such as `probe`.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
         self.pinned.keys()
     }
 
-    pub(crate) fn probe(&self) -> String {
+    /// The reference of the small image in which tasks run by default.
+    pub fn probe(&self) -> String {
         self.resolve("probe")
     }
 
     /// The reference for a pinned name or for a reference, at the mirror if there is one.
-    pub(crate) fn resolve(&self, image: &str) -> String {
+    pub fn resolve(&self, image: &str) -> String {
         let reference = self.pinned.get(image).map_or(image, String::as_str);
         let Some(mirror) = self
             .registry

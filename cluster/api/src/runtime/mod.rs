@@ -5,16 +5,14 @@ mod platforms;
 
 use flow_engine::document::Document;
 use flow_engine::{Diagnostic, Diagnostics, Files, Problem};
-use flow_kube_client::merge_patch;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::Target;
-use crate::seam::MpiJob;
-pub(crate) use images::Images;
-pub(crate) use platforms::{ANY_SERVICE, Platforms};
+use crate::{MpiJob, Target};
+pub use images::Images;
+pub use platforms::{ANY_SERVICE, Platforms};
 
 const FOLDER: &str = "runtimes";
 const BASE: &str = "runtimes/base.yaml";
@@ -27,17 +25,18 @@ pub struct Runtime {
     /// The version of this format: 1.
     #[serde(rename = "runtime")]
     version: u32,
+    /// The file that it was read from.
     #[serde(skip)]
-    pub(crate) path: String,
+    pub path: String,
     /// The image of all pods: a name from `images.yaml`, or a reference.
     #[serde(default)]
-    pub(crate) image: String,
+    pub image: String,
     /// The path of Open MPI's `mpirun` in the image.
     #[serde(default)]
-    pub(crate) mpirun: String,
+    pub mpirun: String,
     /// The path of the test program; `{collective}` stands for `all_reduce` and the like.
     #[serde(default)]
-    pub(crate) program: String,
+    pub program: String,
     /// Open MPI's MCA parameters.
     #[serde(default)]
     mca: IndexMap<String, Option<Setting>>,
@@ -46,25 +45,27 @@ pub struct Runtime {
     env: IndexMap<String, Option<Setting>>,
     /// The resource that gives a worker the fast network.
     #[serde(default)]
-    pub(crate) fabric: Fabric,
+    pub fabric: Fabric,
     /// The GKE Networks that a worker joins.
-    pub(crate) networks: Option<Networks>,
+    pub networks: Option<Networks>,
     /// Bash that each worker runs first. What it exports for NCCL reaches the ranks.
     #[serde(default)]
-    pub(crate) setup: String,
+    pub setup: String,
     /// A part of the workers' pod template. The main container is called `node`.
     #[serde(default)]
-    pub(crate) worker: Map<String, Value>,
+    pub worker: Map<String, Value>,
     /// A part of the launcher's pod template.
     #[serde(default)]
-    pub(crate) launcher: Map<String, Value>,
+    pub launcher: Map<String, Value>,
 }
 
 /// Text, or a whole number.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(untagged)]
-pub(crate) enum Setting {
+pub enum Setting {
+    /// A whole number.
     Whole(i64),
+    /// Text.
     Text(String),
 }
 
@@ -80,25 +81,26 @@ impl std::fmt::Display for Setting {
 /// The resource that gives a worker the fast network.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Fabric {
+pub struct Fabric {
     /// Workers request the first of these that the nodes offer. Empty requests none.
-    pub(crate) resources: Vec<FabricResource>,
+    pub resources: Vec<FabricResource>,
     /// Goes on without one, where the test does not need the network.
-    pub(crate) optional: bool,
+    pub optional: bool,
 }
 
 /// An extended resource that a device plugin offers.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct FabricResource {
+pub struct FabricResource {
     /// Its name. A last `*` matches any ending.
-    pub(crate) resource: String,
+    pub resource: String,
     /// How many to request. Leave it out for all that a node has.
-    pub(crate) count: Option<u32>,
+    pub count: Option<u32>,
 }
 
 impl FabricResource {
-    pub(crate) fn matches(&self, name: &str) -> bool {
+    /// Whether it is the resource of this name.
+    pub fn matches(&self, name: &str) -> bool {
         matches_pattern(&self.resource, name)
     }
 }
@@ -113,18 +115,18 @@ fn matches_pattern(pattern: &str, text: &str) -> bool {
 /// The GKE Networks that a worker joins, in the order of their names.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Networks {
+pub struct Networks {
     /// What their names contain.
-    pub(crate) containing: String,
+    pub containing: String,
     /// How many there must be.
-    pub(crate) count: u8,
+    pub count: u8,
     /// The number of the first one's interface: 1 is `eth1`.
-    pub(crate) first_interface: u8,
+    pub first_interface: u8,
 }
 
 impl Runtime {
     /// The runtime for a job's accelerator, service and variant, laid over the base.
-    pub(crate) fn find(files: &Files, job: &MpiJob) -> Result<Self, Problem> {
+    pub fn find(files: &Files, job: &MpiJob) -> Result<Self, Problem> {
         let node = job.node();
         let accelerator = node.accelerator.as_deref().unwrap_or("unknown");
         // Where the two fabrics have a runtime each, the network is the one that every node has.
@@ -179,23 +181,25 @@ impl Runtime {
     }
 
     /// The images that any runtime names.
-    pub(crate) fn images(files: &Files) -> Result<Vec<String>, Diagnostics> {
+    pub fn images(files: &Files) -> Result<Vec<String>, Diagnostics> {
         let mut found = Vec::new();
         for path in files
             .list(FOLDER)
             .iter()
             .filter(|path| *path == BASE || combination(path).is_some())
         {
-            crate::review::images_in(&layer(files, path)?, &mut found);
+            images_in(&layer(files, path)?, &mut found);
         }
         Ok(found)
     }
 
-    pub(crate) fn environment(&self) -> IndexMap<String, String> {
+    /// The ranks' environment.
+    pub fn environment(&self) -> IndexMap<String, String> {
         settings(&self.env)
     }
 
-    pub(crate) fn mca_parameters(&self) -> IndexMap<String, String> {
+    /// Open MPI's MCA parameters.
+    pub fn mca_parameters(&self) -> IndexMap<String, String> {
         let mut parameters = settings(&self.mca);
         // Open MPI refuses to both include and exclude interfaces. The base file's comes first in
         // the map, and gives way.
@@ -217,7 +221,7 @@ fn settings(map: &IndexMap<String, Option<Setting>>) -> IndexMap<String, String>
 
 /// Reads the user's own files in `runtimes/`. Which of them a run needs is known only once it has
 /// found its nodes, and a mistake should not wait until then.
-pub(crate) fn check_own_files(files: &Files) -> Result<(), Problem> {
+pub fn check_own_files(files: &Files) -> Result<(), Problem> {
     let is_own = |path: &String| {
         files
             .folder()
@@ -278,8 +282,20 @@ struct PodShape {
     spec: Option<Map<String, Value>>,
 }
 
+/// Collects the value of every key `image`.
+pub fn images_in(value: &Value, found: &mut Vec<String>) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| images_in(item, found)),
+        Value::Object(map) => {
+            found.extend(map.get("image").and_then(Value::as_str).map(str::to_owned));
+            map.values().for_each(|inner| images_in(inner, found));
+        }
+        _ => {}
+    }
+}
+
 /// A merge patch in which lists of named things, such as containers, merge by name.
-pub(crate) fn overlay(target: &mut Value, patch: &Value) {
+pub fn overlay(target: &mut Value, patch: &Value) {
     let all_named =
         |items: &[Value]| !items.is_empty() && items.iter().all(|item| item["name"].is_string());
     match (target, patch) {
@@ -300,7 +316,11 @@ pub(crate) fn overlay(target: &mut Value, patch: &Value) {
                 }
             }
         }
-        (target, _) => merge_patch(target, patch),
+        (target, Value::Object(_)) => {
+            *target = Value::Object(Map::new());
+            overlay(target, patch);
+        }
+        (target, _) => *target = patch.clone(),
     }
 }
 

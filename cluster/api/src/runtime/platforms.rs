@@ -8,17 +8,17 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::matches_pattern;
-use crate::kubernetes::PROVIDER_LABEL;
+use crate::PROVIDER_LABEL;
 
 const FILE: &str = "runtimes/platforms.yaml";
 
 /// The service of a cluster that no rule names, and of runtimes that fit all.
-pub(crate) const ANY_SERVICE: &str = "any";
+pub const ANY_SERVICE: &str = "any";
 
 /// The rules. Those of a file beside the workflow come before the shipped ones.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Platforms {
+pub struct Platforms {
     /// The product names of each family.
     accelerators: IndexMap<String, Vec<String>>,
     /// The names of products that belong to no family.
@@ -37,7 +37,8 @@ struct Signs {
 }
 
 impl Platforms {
-    pub(crate) fn load(files: &Files) -> Result<Self, Problem> {
+    /// Reads the user's rules and the shipped ones.
+    pub fn load(files: &Files) -> Result<Self, Problem> {
         let mut all = Self::default();
         for source in [files.find(FILE)?, files.embedded(FILE)]
             .into_iter()
@@ -56,7 +57,7 @@ impl Platforms {
     }
 
     /// The family of a product.
-    pub(crate) fn accelerator(&self, product: &str) -> Option<&str> {
+    pub fn accelerator(&self, product: &str) -> Option<&str> {
         self.accelerators
             .iter()
             .find(|(_, patterns)| is_among(product, patterns))
@@ -64,12 +65,12 @@ impl Platforms {
     }
 
     /// Whether a product is known to belong to no family.
-    pub(crate) fn is_other(&self, product: &str) -> bool {
+    pub fn is_other(&self, product: &str) -> bool {
         is_among(product, &self.other_products)
     }
 
     /// The first service that a node with these labels shows.
-    pub(crate) fn service(&self, labels: &BTreeMap<String, String>) -> Option<&str> {
+    pub fn service(&self, labels: &BTreeMap<String, String>) -> Option<&str> {
         let shows = |signs: &Signs| {
             let provider = labels.get(PROVIDER_LABEL).map_or("", String::as_str);
             signs

@@ -8,14 +8,14 @@ use std::time::Duration;
 use flow_engine::Problem;
 
 pub use self::output::{CommandOutput, TaskOutput};
-pub(crate) use self::script::{Part, RUNNER, Script};
-use crate::Node;
+pub use self::script::{Part, RUNNER, Script};
+use crate::{Node, Volume};
 
 /// Stands for the server's address in the words of a client's commands.
 pub const SERVER: &str = "{server}";
 
 /// How long a server may go on after its client has ended.
-pub(crate) const SERVER_GRACE: Duration = Duration::from_secs(2);
+pub const SERVER_GRACE: Duration = Duration::from_secs(2);
 
 /// Where commands run, and what they may use there.
 #[derive(Clone, Debug, Default)]
@@ -37,6 +37,8 @@ pub struct Task {
     pub host_network: bool,
     /// A folder of the node that the commands read. Words that start with it are redirected.
     pub host_folder: Option<&'static str>,
+    /// A folder that the commands may write to. They find it in `$FLOW_VOLUME`.
+    pub volume: Option<Volume>,
     /// Environment variables for every command.
     pub env: Vec<(String, String)>,
 }
@@ -51,6 +53,18 @@ pub struct Command {
     with_previous: bool,
     retry_on: Vec<String>,
     unless: Option<String>,
+    rehearsal: Rehearsal,
+}
+
+/// Where a command's output comes from in a rehearsal.
+#[derive(Clone, Debug)]
+enum Rehearsal {
+    /// The hardware model knows the program.
+    Modelled,
+    /// It is the user's own program, so the model knows it only if `flow` runs it too.
+    Unknown,
+    /// The user said what it prints.
+    Text(String),
 }
 
 /// What one node does in a task.
@@ -90,13 +104,13 @@ impl Task {
     }
 
     /// The name of the evidence file for what `node` printed.
-    pub(crate) fn evidence(&self, node: &Node, part: Part) -> String {
+    pub fn evidence(&self, node: &Node, part: Part) -> String {
         let end = if part == Part::Server { "-server" } else { "" };
         format!("{}-{}{end}.txt", self.name, node.name)
     }
 
     /// What a plan says of it.
-    pub(crate) fn action(work: &[Work<'_>], each: &str) -> String {
+    pub fn action(work: &[Work<'_>], each: &str) -> String {
         let commands = work.first().map_or(&[][..], |work| &work.commands);
         let names = flow_engine::text::some_of(commands.iter().map(|command| &command.name), 6);
         format!(
@@ -117,6 +131,7 @@ impl Command {
             with_previous: false,
             retry_on: Vec::new(),
             unless: None,
+            rehearsal: Rehearsal::Modelled,
         }
     }
 
@@ -131,6 +146,16 @@ impl Command {
     pub fn on_host(self) -> Self {
         Self {
             on_host: true,
+            ..self
+        }
+    }
+
+    /// Marks it as the user's own program. In a rehearsal it prints `text`. Without one, a program
+    /// that the hardware model does not know is `unsupported`.
+    #[must_use]
+    pub fn rehearsed_as(self, text: Option<String>) -> Self {
+        Self {
+            rehearsal: text.map_or(Rehearsal::Unknown, Rehearsal::Text),
             ..self
         }
     }
@@ -176,18 +201,25 @@ impl<'a> Work<'a> {
             .collect()
     }
 
-    pub(crate) fn enters_host(&self) -> bool {
+    /// Whether any command runs in the node's own root.
+    pub fn enters_host(&self) -> bool {
         self.commands.iter().any(|command| command.on_host)
     }
 }
 
 impl PairOutput {
     /// The end of a pair whose server never ran.
-    pub(crate) fn without_server(server: &Node, problem: Problem) -> Self {
+    pub fn without_server(server: &Node, problem: Problem) -> Self {
         let message = format!("the server on {} did not start: {problem}", server.name);
         Self {
             server: Err(problem),
             client: Err(Problem::error("peer_not_started", message)),
         }
     }
+}
+
+/// Whether a shell accepts `name` for an environment variable.
+pub fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

@@ -3,7 +3,7 @@
 use flow_engine::text::shorten;
 use flow_engine::{Problem, StepContext};
 
-use super::Part;
+use super::{Command, Part, Rehearsal};
 
 /// Starts every line that the script itself prints.
 const MARK: &str = "--- flow ";
@@ -47,7 +47,7 @@ impl TaskOutput {
     }
 
     /// Reads what a node printed in its part of a task.
-    pub(crate) fn read(output: &str, part: Part) -> Result<Self, Problem> {
+    pub fn read(output: &str, part: Part) -> Result<Self, Problem> {
         if part == Part::Server {
             Self::parse_so_far(output)
         } else {
@@ -56,7 +56,7 @@ impl TaskOutput {
     }
 
     /// Like [`Self::read`], and stores the text as the evidence file `name`, whole or not.
-    pub(crate) fn store(
+    pub fn store(
         output: &str,
         part: Part,
         name: String,
@@ -67,6 +67,19 @@ impl TaskOutput {
             evidence: name,
             ..Self::read(output, part)?
         })
+    }
+
+    /// Puts in what the user said that their own commands print in a rehearsal.
+    pub(crate) fn with_rehearsal_texts(mut self, commands: &[Command]) -> Result<Self, Problem> {
+        for (name, output) in &mut self.commands {
+            let command = commands.iter().find(|command| command.name == *name);
+            match command.map(|command| &command.rehearsal) {
+                Some(Rehearsal::Text(text)) => (output.text, output.code) = (text.clone(), 0),
+                Some(Rehearsal::Unknown) if output.not_found() => return Err(not_rehearsed()),
+                _ => {}
+            }
+        }
+        Ok(self)
     }
 
     /// Output that lacks its beginning or its end proves nothing.
@@ -130,6 +143,11 @@ fn command<'a>(
             },
         ));
     }
+}
+
+fn not_rehearsed() -> Problem {
+    Problem::unsupported("not_rehearsed", "a rehearsal does not know this command")
+        .with_fix("say what it would print, with the key `rehearsal`")
 }
 
 fn incomplete(output: &str) -> Problem {

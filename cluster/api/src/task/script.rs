@@ -7,7 +7,7 @@ use flow_engine::text::shell_line;
 use super::{Command, SERVER, Work};
 
 /// The script. It needs a POSIX shell, and coreutils or busybox.
-pub(crate) const RUNNER: &str = include_str!("run.sh");
+pub const RUNNER: &str = include_str!("run.sh");
 
 /// How long a client is started again, and how long it takes to give up on a command.
 const RETRIES: Duration = Duration::from_secs(20);
@@ -15,24 +15,28 @@ const SLACK: Duration = Duration::from_secs(3);
 
 /// A node's part in a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Part {
+pub enum Part {
+    /// It runs its commands by itself.
     Alone,
+    /// It listens for the other node of its pair.
     Server,
+    /// It connects to the other node of its pair.
     Client,
 }
 
 /// The arguments of [`RUNNER`] for one node.
 #[derive(Clone, Debug)]
-pub(crate) struct Script {
-    pub(crate) lines: Vec<String>,
+pub struct Script {
+    /// One line for each command, and `wait` between those that run in turn.
+    pub lines: Vec<String>,
     /// The longest that they can take.
-    pub(crate) limit: Duration,
+    pub limit: Duration,
 }
 
 impl Script {
     /// Runs the commands in order. `in_container` tells whether the node's root lies at `/host`,
     /// and `word` rewrites the words of those commands that do not enter it.
-    pub(crate) fn of(work: &Work<'_>, in_container: bool, word: impl Fn(&str) -> String) -> Self {
+    pub fn of(work: &Work<'_>, in_container: bool, word: impl Fn(&str) -> String) -> Self {
         let mut script = Self {
             lines: Vec::new(),
             limit: Duration::ZERO,
@@ -54,7 +58,7 @@ impl Script {
 
 impl<'a> Work<'a> {
     /// As a server: all commands at once, for as long as its client may need them.
-    pub(crate) fn serving(&self, client: &Work<'_>, client_start: Duration) -> Work<'a> {
+    pub fn serving(&self, client: &Work<'_>, client_start: Duration) -> Work<'a> {
         let limit = Script::of(client, false, str::to_owned).limit + client_start;
         let serve = |command: &Command| command.clone().with_previous().within(limit);
         Work {
@@ -64,7 +68,7 @@ impl<'a> Work<'a> {
     }
 
     /// As the client of the server at `address`.
-    pub(crate) fn calling(&self, address: &str) -> Work<'a> {
+    pub fn calling(&self, address: &str) -> Work<'a> {
         let mut work = self.clone();
         for word in work
             .commands

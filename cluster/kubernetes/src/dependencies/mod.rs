@@ -1,32 +1,36 @@
 //! What `cluster.deps` asks of an API server.
 
+mod addons;
+
+use flow_cluster::{Crd, Dependencies, Dependency, DependencyQuery, Node, Target, release_rank};
 use flow_engine::text::{count, some_of};
 use flow_engine::{Problem, Status, StepContext};
 use flow_kube_client::{Api, Json, Kind, Object};
 
-use super::Row;
-use super::addons::{Addons, Crd, judge_pods, release_rank};
-use crate::kubernetes::{Kubernetes, failed_to, rdma_resource};
-use crate::{Node, Target};
+use self::addons::{judge_crd, judge_pods};
+use crate::{Kubernetes, failed_to, rdma_resource};
 
 /// The DRA driver's chart was renamed when its numbering started again.
 const DRA_PODS: &str = "app.kubernetes.io/name in (nvidia-dra-driver-gpu,dra-driver-nvidia-gpu)";
 
 pub(super) async fn check(
     cluster: &Kubernetes,
-    target: &Target,
-    service: &str,
-    nodes: &[&Node],
-    addons: &Addons,
+    query: DependencyQuery<'_>,
     context: &StepContext,
-) -> Result<Vec<Row>, Problem> {
+) -> Result<Dependencies, Problem> {
+    let DependencyQuery {
+        service,
+        nodes,
+        addons,
+    } = query;
+    let target = &cluster.target;
     let api = &cluster.session().await?.api;
     let mut rows = vec![
-        Row::new("device_plugin", "rdma", rdma(api, target, nodes).await),
-        Row::new("operator", "trainer", trainer(api).await),
-        Row::new("operator", "dra-driver", dra(api, nodes).await),
-        Row::new("access", "permissions", cluster.check_rights().await),
-        Row::new(
+        Dependency::new("device_plugin", "rdma", rdma(api, target, nodes).await),
+        Dependency::new("operator", "trainer", trainer(api).await),
+        Dependency::new("operator", "dra-driver", dra(api, nodes).await),
+        Dependency::new("access", "permissions", cluster.check_rights().await),
+        Dependency::new(
             "access",
             if service == "openshift" {
                 "privileged-scc"
@@ -37,12 +41,24 @@ pub(super) async fn check(
         ),
     ];
     for crd in &addons.crds {
-        rows.push(Row::new("crd", crd.name(), installed(api, crd).await));
+        rows.push(Dependency::new(
+            "crd",
+            crd.name(),
+            installed(api, crd).await,
+        ));
     }
     for (name, namespaces) in &addons.operators {
-        rows.push(Row::new("operator", name, operator(api, namespaces).await));
+        rows.push(Dependency::new(
+            "operator",
+            name,
+            operator(api, namespaces).await,
+        ));
     }
-    Ok(rows)
+    let rdma = nodes.iter().find_map(|node| rdma_resource(node, target));
+    Ok(Dependencies {
+        checks: rows,
+        rdma_resource: rdma.map(|(resource, _)| resource.to_owned()),
+    })
 }
 
 async fn serves(api: &Api, kind: &Kind) -> Result<bool, Problem> {
@@ -167,7 +183,7 @@ fn dra_version(pod: &Object) -> Result<&str, Problem> {
 }
 
 async fn installed(api: &Api, crd: &Crd) -> Result<String, Problem> {
-    let mut verdict = crd.judge(None);
+    let mut verdict = judge_crd(crd, None);
     for name in crd.names() {
         if verdict.is_err()
             && let Some(found) = api
@@ -175,7 +191,7 @@ async fn installed(api: &Api, crd: &Crd) -> Result<String, Problem> {
                 .await
                 .map_err(failed_to(format!("read the CRD {name}")))?
         {
-            verdict = crd.judge(Some(&found));
+            verdict = judge_crd(crd, Some(&found));
         }
     }
     verdict

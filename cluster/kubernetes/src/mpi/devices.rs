@@ -1,12 +1,11 @@
 //! Finds what gives workers the fast network: an extended resource, or GKE's extra networks.
 
+use flow_cluster::{Fabric, FabricResource, Networks, Node};
 use flow_engine::text::{count, some_of};
 use flow_engine::{Component, Problem};
 use flow_kube_client::Kind;
 
-use crate::Node;
-use crate::kubernetes::{Session, failed_to};
-use crate::runtime::{Fabric, FabricResource, Networks};
+use crate::{Session, failed_to};
 
 /// The resource that every worker requests, and how many of it. `preferred` is the target's.
 ///

@@ -5,15 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use flow_cluster::{Candidate, Node};
 use flow_engine::Problem;
 use flow_kube_client::{Json, Kind, Object};
 use serde_json::{Value, json};
 
 use super::kueue;
-use crate::Node;
-use crate::kubernetes::nodes::{PRODUCT_LABELS, TYPE_LABELS};
-use crate::kubernetes::{Kubernetes, Session};
-use crate::node::Candidate;
+use crate::nodes::{PRODUCT_LABELS, TYPE_LABELS};
+use crate::{Kubernetes, Session};
 
 type Labels = BTreeMap<String, String>;
 
@@ -23,7 +22,7 @@ const LAUNCHER_CPU: &str = "100m";
 /// The labels of a cluster's nodes, and those that Kueue's flavors select. Both are empty where
 /// there is no queue, or where this user may not read them.
 #[derive(Default)]
-pub(in crate::kubernetes) struct ClusterLabels {
+pub(crate) struct ClusterLabels {
     of_nodes: HashMap<String, Labels>,
     of_flavors: BTreeSet<(String, String)>,
 }

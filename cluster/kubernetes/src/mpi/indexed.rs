@@ -1,12 +1,12 @@
 //! A job as a plain Indexed Job, with a Service for its host names and a Secret for its SSH keys.
 
+use flow_cluster::overlay;
 use flow_kube_client::Kind;
 use serde_json::json;
 
 use super::keys::KeyPair;
 use super::pods::{Blueprint, WORKER_LABEL, mount_keys};
 use super::{CONTAINER, Rendered};
-use crate::runtime::overlay;
 
 /// The annotation that holds a pod's index in its Job.
 pub(super) const INDEX: &str = "batch.kubernetes.io/job-completion-index";
@@ -26,7 +26,7 @@ pub(super) fn render(blueprint: &Blueprint<'_>, keys: &KeyPair) -> Rendered {
     let env = json!([
         {"name": "FLOW_JOB", "value": name},
         {"name": "FLOW_HOSTS", "value": job.hosts().to_string()},
-        {"name": "FLOW_SLOTS", "value": job.node().gpus.to_string()},
+        {"name": "FLOW_SLOTS", "value": job.ranks_per_node().to_string()},
     ]);
     overlay(
         &mut pod,

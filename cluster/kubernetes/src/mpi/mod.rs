@@ -11,16 +11,14 @@ mod submit;
 mod supervise;
 mod trainjob;
 
+use flow_cluster::{Claim, Cluster, Images, JobEnd, MpiJob, Runtime, Target, Workload};
 use flow_engine::text::{count, some_of};
-use flow_engine::{Plan, PlanContext, PlannedOutputs, Problem, StepContext};
+use flow_engine::{Files, Plan, PlanContext, PlannedOutputs, Problem, StepContext};
 use flow_kube_client::Kind;
-use flow_nccl::Launch;
 use serde_json::{Value, json};
 
 use super::session::{POD_RIGHTS, Rights};
-use super::{Kubernetes, Session};
-use crate::runtime::{Images, Runtime};
-use crate::seam::{Cluster, MpiJob, Workload};
+use super::{Kubernetes, Session, domain};
 pub(super) use hints::ClusterLabels;
 use keys::KeyPair;
 use pods::Blueprint;
@@ -46,54 +44,59 @@ struct Rendered {
     selector: String,
 }
 
-impl Workload {
-    fn kind(self) -> Kind {
-        match self {
-            Self::TrainJob => Kind::TRAIN_JOB,
-            Self::Job => Kind::JOB,
-        }
-    }
-
-    fn render(self, blueprint: &Blueprint<'_>, keys: &KeyPair) -> Rendered {
-        let mut rendered = match self {
-            Self::TrainJob => trainjob::render(blueprint),
-            Self::Job => indexed::render(blueprint, keys),
-        };
-        if let (Some(queue), Some((_, workload))) =
-            (&blueprint.stamp.target.queue, rendered.objects.last_mut())
-        {
-            workload["metadata"]["labels"][kueue::QUEUE_LABEL] = json!(queue);
-        }
-        rendered
-    }
-
-    pub(super) fn rights(self) -> Vec<Rights<'static>> {
-        const OWN: &[&str] = &["create", "get", "delete"];
-        let own: [Rights<'static>; 2] = match self {
-            Self::TrainJob => {
-                const {
-                    [
-                        (&Kind::TRAINING_RUNTIME, OWN),
-                        (
-                            &Kind::TRAIN_JOB,
-                            &["create", "get", "list", "watch", "delete"],
-                        ),
-                    ]
-                }
-            }
-            Self::Job => const { [(&Kind::SERVICE, OWN), (&Kind::SECRET, OWN)] },
-        };
-        [own, POD_RIGHTS].concat()
+fn kind_of(workload: Workload) -> Kind {
+    match workload {
+        Workload::TrainJob => Kind::TRAIN_JOB,
+        Workload::Job => Kind::JOB,
     }
 }
 
-/// Fails, and names the nodes, if some lack the NICs that the runtime's workers ask for.
-pub(crate) fn require_fabric(
-    runtime: &Runtime,
-    target: &crate::Target,
-    nodes: &[crate::Node],
-) -> Result<(), Problem> {
-    devices::fabric(&runtime.fabric, target.rdma_resource.as_deref(), nodes).map(drop)
+fn render(workload: Workload, blueprint: &Blueprint<'_>, keys: &KeyPair) -> Rendered {
+    let mut rendered = match workload {
+        Workload::TrainJob => trainjob::render(blueprint),
+        Workload::Job => indexed::render(blueprint, keys),
+    };
+    if let (Some(queue), Some((_, object))) =
+        (&blueprint.stamp.target.queue, rendered.objects.last_mut())
+    {
+        object["metadata"]["labels"][kueue::QUEUE_LABEL] = json!(queue);
+    }
+    rendered
+}
+
+pub(super) fn rights(workload: Workload) -> Vec<Rights<'static>> {
+    const OWN: &[&str] = &["create", "get", "delete"];
+    let own: [Rights<'static>; 2] = match workload {
+        Workload::TrainJob => {
+            const {
+                [
+                    (&Kind::TRAINING_RUNTIME, OWN),
+                    (
+                        &Kind::TRAIN_JOB,
+                        &["create", "get", "list", "watch", "delete"],
+                    ),
+                ]
+            }
+        }
+        Workload::Job => const { [(&Kind::SERVICE, OWN), (&Kind::SECRET, OWN)] },
+    };
+    [own, POD_RIGHTS].concat()
+}
+
+/// Whether a job's workers claim an IMEX channel.
+fn has_claim(job: &MpiJob) -> bool {
+    uses_own_domain(job) || matches!(job.kubernetes.claim, Claim::Template(_))
+}
+
+/// Whether that channel comes from a ComputeDomain that the job's own step creates.
+fn uses_own_domain(job: &MpiJob) -> bool {
+    job.kubernetes.claim == Claim::Automatic && job.is_nvls()
+}
+
+/// Refuses a job that has no runtime, or whose nodes lack the NICs that its workers request.
+pub(super) fn check(target: &Target, job: &MpiJob, files: &Files) -> Result<(), Problem> {
+    let fabric = Runtime::find(files, job)?.fabric;
+    devices::fabric(&fabric, target.rdma_resource.as_deref(), &job.nodes).map(drop)
 }
 
 pub(super) fn plan(
@@ -112,7 +115,7 @@ pub(super) fn plan(
         .target
         .queue
         .as_ref()
-        .and_then(|_| cluster.described_nodes());
+        .and_then(|_| cluster.described_nodes(context.files()));
     let labels = ClusterLabels::of_nodes(described.unwrap_or_default());
     let blueprint = Blueprint::new(
         &stamp,
@@ -130,15 +133,15 @@ pub(super) fn plan(
     };
     let action = format!(
         "run {} on {} of {} as {carrier}, from {}",
-        job.collective.name(),
-        count(job.ranks() as usize, "GPU"),
+        job.name,
+        count(job.nodes.len() * job.node().gpus as usize, "GPU"),
         some_of(job.nodes.iter().map(|node| &node.name), 4),
         runtime.path,
     );
     let mut manifests = vec![stamp.anchor_manifest(context.files())?];
+    manifests.extend(uses_own_domain(job).then(|| domain::manifest(&stamp)));
     manifests.extend(
-        workload
-            .render(&blueprint, &KeyPair::placeholder())
+        render(workload, &blueprint, &KeyPair::placeholder())
             .objects
             .into_iter()
             .map(|(_, object)| object),
@@ -154,13 +157,13 @@ pub(super) async fn run(
     cluster: &Kubernetes,
     job: &MpiJob,
     context: &StepContext,
-) -> Result<Launch, Problem> {
+) -> Result<JobEnd, Problem> {
     let runtime = Runtime::find(context.files(), job)?;
     let images = Images::load(context.files(), &cluster.target)?;
     let session = cluster.session().await?;
     let workload = choose_workload(session, job, context).await?;
     session
-        .require_rights(&workload.rights(), &session.namespace)
+        .require_rights(&rights(workload), &session.namespace)
         .await?;
     let networks = match &runtime.networks {
         Some(wanted) => devices::find_networks(session, wanted).await?,
@@ -180,7 +183,7 @@ pub(super) async fn run(
 
     let mut suffixes = RESUBMISSIONS.iter();
     let ended = loop {
-        let rendered = workload.render(&blueprint, &keys);
+        let rendered = render(workload, &blueprint, &keys);
         let ended = async {
             let created = submit::create(session, &stamp, &rendered, context).await?;
             context.ran_on("image", &image, job.nodes.iter().map(|node| &node.name));
@@ -199,7 +202,7 @@ pub(super) async fn run(
 
         if let Err(problem) = &ended {
             blueprint.hints.learn_from(problem);
-            if workload.render(&blueprint, &keys).templates != rendered.templates
+            if render(workload, &blueprint, &keys).templates != rendered.templates
                 && let Some(suffix) = suffixes.next()
             {
                 context.note(format!(
@@ -220,9 +223,9 @@ pub(super) async fn run(
     };
     match ended {
         Err(problem) => Err(session.blame_anchor(&stamp, problem).await),
-        Ok(launch) => Ok(Launch {
-            algorithm: blueprint.env.get("NCCL_ALGO").cloned(),
-            ..launch
+        Ok(end) => Ok(JobEnd {
+            env: blueprint.env,
+            ..end
         }),
     }
 }

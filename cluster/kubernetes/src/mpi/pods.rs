@@ -1,5 +1,8 @@
 //! The pods of an MPI job, whatever carries it.
 
+use flow_cluster::{
+    Claim, GPU_RESOURCES, Images, MpiJob, Node, Program, Runtime, Volume, VolumeSource, overlay,
+};
 use flow_engine::Problem;
 use flow_kube_client::{Json, merge_patch};
 use indexmap::IndexMap;
@@ -7,12 +10,9 @@ use serde_json::{Value, json};
 
 use super::hints::{ClusterLabels, Hints};
 use super::{CONTAINER, devices};
-use crate::Node;
-use crate::kubernetes::ObjectLabels;
-use crate::kubernetes::nodes::{CLIQUE_LABEL, GPU_RESOURCES, HOSTNAME_LABEL};
-use crate::kubernetes::object_labels::literal;
-use crate::runtime::{Images, Runtime, overlay};
-use crate::seam::MpiJob;
+use crate::nodes::{CLIQUE_LABEL, HOSTNAME_LABEL};
+use crate::object_labels::literal;
+use crate::{ObjectLabels, domain, volume};
 
 /// Marks a job's workers, and not its launcher.
 pub(super) const WORKER_LABEL: &str = "flow/worker-of";
@@ -33,6 +33,7 @@ pub(super) struct Blueprint<'a> {
     images: Images,
     fabric: Option<(String, u32)>,
     networks: Vec<String>,
+    volume: Option<VolumeSource<'a>>,
 }
 
 impl<'a> Blueprint<'a> {
@@ -46,6 +47,8 @@ impl<'a> Blueprint<'a> {
     ) -> Result<Self, Problem> {
         let mut env = runtime.environment();
         env.extend(job.env.clone());
+        let volume = job.volume.as_ref().map(Volume::source).transpose()?;
+        env.extend(volume.map(|source| (Volume::VARIABLE.to_owned(), source.path().to_owned())));
         Ok(Self {
             stamp,
             job,
@@ -60,6 +63,7 @@ impl<'a> Blueprint<'a> {
                 &job.nodes,
             )?,
             networks,
+            volume,
         })
     }
 
@@ -67,7 +71,7 @@ impl<'a> Blueprint<'a> {
     pub(super) fn mpirun(&self, own_flags: &[&str]) -> Vec<String> {
         let (ranks, per_node) = (
             self.job.ranks().to_string(),
-            self.job.node().gpus.to_string(),
+            self.job.ranks_per_node().to_string(),
         );
         let fixed = [
             &self.runtime.mpirun,
@@ -96,12 +100,14 @@ impl<'a> Blueprint<'a> {
         ) {
             argv.extend(["-x".to_owned(), setting]);
         }
-        argv.push(
-            self.runtime
+        argv.push(match &self.job.program {
+            Program::Benchmark(collective) => self
+                .runtime
                 .program
-                .replace("{collective}", self.job.collective.name()),
-        );
-        argv.extend(self.job.flags.iter().cloned());
+                .replace("{collective}", collective.name()),
+            Program::Path(path) => path.clone(),
+        });
+        argv.extend(self.job.args.iter().cloned());
         argv.iter().map(|word| literal(word)).collect()
     }
 
@@ -140,12 +146,19 @@ impl<'a> Blueprint<'a> {
             resources["limits"][resource] = json!(count);
         }
         pod["metadata"]["labels"][WORKER_LABEL] = json!(self.name);
-        if let Some(template) = &self.job.kubernetes.claim {
+        if let Some(source) = self.volume {
+            volume::mount(&mut pod, CONTAINER, source);
+        }
+        let claim = match &self.job.kubernetes.claim {
+            Claim::Template(name) => Some(name.clone()),
+            _ => super::uses_own_domain(self.job).then(|| domain::name(self.stamp)),
+        };
+        if let Some(template) = claim {
             resources["claims"] = json!([{"name": "imex"}]);
             pod["spec"]["resourceClaims"]
                 .append(json!({"name": "imex", "resourceClaimTemplateName": template}));
         }
-        if self.job.variant.as_deref() == Some(MpiJob::NVLS) {
+        if self.job.is_nvls() {
             let together = json!({"topologyKey": CLIQUE_LABEL, "labelSelector": {"matchLabels": {WORKER_LABEL: self.name}}});
             pod["spec"]["affinity"]["podAffinity"] =
                 json!({"requiredDuringSchedulingIgnoredDuringExecution": [together]});

@@ -7,7 +7,7 @@ use flow_engine::{Queued, StepContext};
 
 /// What the jobs of each running step wait for, by the step's token.
 #[derive(Default)]
-pub(in crate::kubernetes) struct StepJobs(RefCell<HashMap<String, Step>>);
+pub(crate) struct StepJobs(RefCell<HashMap<String, Step>>);
 
 #[derive(Default)]
 struct Step {

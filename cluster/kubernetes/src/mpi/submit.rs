@@ -7,7 +7,7 @@ use flow_kube_client::{Json, Kind, Object};
 use serde_json::{Value, json};
 
 use super::Rendered;
-use crate::kubernetes::{Dependents, ObjectLabels, Session};
+use crate::{Dependents, ObjectLabels, Session};
 
 /// How long a step waits for a job's pods to go, before it starts the next job.
 const VACATE_WITHIN: Duration = Duration::from_mins(2);

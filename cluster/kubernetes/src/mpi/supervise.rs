@@ -6,9 +6,10 @@ mod queue;
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
+use flow_cluster::{JobEnd, MpiJob, Workload};
 use flow_engine::{Problem, StepContext};
 use flow_kube_client::{Change, Kind, Mirror, Object};
-use flow_nccl::Launch;
+use indexmap::IndexMap;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -17,10 +18,9 @@ use super::kueue::WorkloadWatch;
 use super::step_jobs::JobProgress;
 use super::trainjob::{LAUNCHER, ROLE_LABEL};
 use super::{CONTAINER, indexed};
-use crate::kubernetes::log::{Follower, Stage};
-use crate::kubernetes::trouble::{self, Patience, Trouble, place};
-use crate::kubernetes::{Kubernetes, Session, failed_to};
-use crate::seam::{MpiJob, Workload};
+use crate::log::{Follower, Stage};
+use crate::trouble::{self, Patience, Trouble, place};
+use crate::{Kubernetes, Session, failed_to};
 
 /// Each look reads every pod. With more pods than this, changes are taken in batches, so that the
 /// work does not grow with the square of the nodes.
@@ -82,20 +82,17 @@ pub(super) async fn run(
     watched: &Watched<'_>,
     hints: &mut Hints<'_>,
     context: &StepContext,
-) -> Result<Launch, Problem> {
+) -> Result<JobEnd, Problem> {
     let mut supervisor = Supervisor::open(cluster, session, watched, hints, context).await?;
     let ended = follow(&mut supervisor).await;
-    if ended
-        .as_ref()
-        .is_ok_and(|launch| launch.exit_code == Some(0))
-    {
+    if ended.as_ref().is_ok_and(|end| end.exit_code == 0) {
         return ended;
     }
     let interruption = supervisor.interruption(ended.as_ref().err()).await;
     interruption.map_or(ended, Err)
 }
 
-async fn follow(supervisor: &mut Supervisor<'_, '_>) -> Result<Launch, Problem> {
+async fn follow(supervisor: &mut Supervisor<'_, '_>) -> Result<JobEnd, Problem> {
     let (session, watched, context) = (supervisor.session, supervisor.watched, supervisor.context);
     let launcher = loop {
         match supervisor.look().await? {
@@ -144,11 +141,11 @@ async fn follow(supervisor: &mut Supervisor<'_, '_>) -> Result<Launch, Problem> 
     if code == 0 {
         supervisor.confirm_success().await?;
     }
-    Ok(Launch {
+    Ok(JobEnd {
         log,
-        exit_code: Some(code),
+        exit_code: code,
         hostnames: std::mem::take(&mut supervisor.hostnames),
-        ..watched.job.launch()
+        env: IndexMap::new(),
     })
 }
 

@@ -25,7 +25,7 @@ pub(super) fn render(blueprint: &Blueprint<'_>) -> Rendered {
 
     // All goes in the runtime: the TrainJob's field for overrides has a new name in each release.
     let runtime = json!({"spec": {
-        "mlPolicy": {"mpi": {"numProcPerNode": job.node().gpus, "sshAuthMountPath": KEYS_PATH}},
+        "mlPolicy": {"mpi": {"numProcPerNode": job.ranks_per_node(), "sshAuthMountPath": KEYS_PATH}},
         "template": {"spec": {
             "successPolicy": {"operator": "All", "targetReplicatedJobs": [LAUNCHER]},
             "replicatedJobs": [

@@ -3,14 +3,14 @@
 use std::fmt;
 use std::rc::Rc;
 
+use flow_cluster::Site;
 use flow_engine::{Lifetime, Problem, Remover, StepContext};
 use flow_kube_client::{Json, Kind, Object};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Dependents, Made};
-use crate::Site;
-use crate::kubernetes::Session;
+use crate::Session;
 
 /// One applied object. A stored format.
 #[derive(Debug, Serialize, Deserialize)]

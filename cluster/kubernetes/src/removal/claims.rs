@@ -6,14 +6,14 @@
 use std::fmt;
 use std::rc::Rc;
 
+use flow_cluster::Site;
 use flow_engine::text::some_of;
 use flow_engine::{Lifetime, Problem, Remover, StepContext};
 use flow_kube_client::{ApiError, Backoff, Deletion, Endpoint, Kind, Object};
 use serde::{Deserialize, Serialize};
 
 use super::{POD_PATIENCE, reach, text, why_it_stays};
-use crate::Site;
-use crate::kubernetes::{ObjectLabels, Session};
+use crate::{ObjectLabels, Session};
 
 const CLAIM: Kind = Kind::local("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 

@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
+use flow_cluster::Site;
 use flow_engine::{
     Lifetime, Outcome, Plan, PlanContext, PlannedOutputs, Problem, StepContext, StepType,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Site;
-use crate::kubernetes::domain;
+use crate::{Kubernetes, domain};
 
 pub(crate) struct ComputeDomain(pub(crate) Rc<Site>);
 
@@ -32,11 +32,11 @@ impl StepType for ComputeDomain {
     type Outputs = Outputs;
 
     async fn prepare(&self) -> Result<(), Problem> {
-        self.0.require_kubernetes()
+        self.0.require_cluster()
     }
 
     fn plan(&self, Params {}: Params, context: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
-        let stamp = self.0.kubernetes()?.stamp(context);
+        let stamp = Kubernetes::of(&self.0)?.stamp(context);
         Ok(Plan {
             actions: vec![
                 "create a ComputeDomain, and wait for its ResourceClaimTemplate".to_owned(),
@@ -56,7 +56,8 @@ impl StepType for ComputeDomain {
         Params {}: Params,
         context: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
-        let claim_template = domain::create(self.0.kubernetes()?, context, Lifetime::Group).await?;
+        let claim_template =
+            domain::create(Kubernetes::of(&self.0)?, context, Lifetime::Group).await?;
         let message = format!("the claim template {claim_template} is ready");
         Ok(Outcome::pass(Outputs { claim_template }, message))
     }

@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
+use flow_cluster::{
+    GPU_RESOURCES, Images, Node, Part, RUNNER, Script, Target, Task, Volume, VolumeSource, Work,
+};
 use flow_engine::{Files, Problem};
 use flow_kube_client::{Json, Kind, merge_patch};
 use serde_json::{Value, json};
 
-use crate::kubernetes::ObjectLabels;
-use crate::kubernetes::nodes::GPU_RESOURCES;
-use crate::kubernetes::object_labels::literal;
-use crate::runtime::Images;
-use crate::task::{Part, RUNNER, Script};
-use crate::{Node, Target, Task, Work};
+use crate::object_labels::literal;
+use crate::{ObjectLabels, volume};
 
 pub(super) const CONTAINER: &str = "probe";
 
@@ -112,27 +111,22 @@ impl<'a> Pods<'a> {
             "metadata": {"labels": {TASK_LABEL: task.name}},
             "spec": {"nodeName": work.node.name, "containers": [container]},
         });
-        if self.are_queued {
-            self.enqueue(&mut pod, work.node);
+        let volume = task.volume.as_ref().map(Volume::source).transpose()?;
+        // A claim may be bound only once the scheduler has placed a pod that uses it.
+        if self.are_queued || matches!(volume, Some(VolumeSource::Claim(_))) {
+            place_through_scheduler(&mut pod, work.node);
+        }
+        if let Some(queue) = self.stamp.target.queue.as_ref().filter(|_| self.are_queued) {
+            pod["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = json!(queue);
         }
         self.add_site_settings(&mut pod, part);
         self.add_access(&mut pod["spec"], work)?;
+        if let Some(source) = volume {
+            add_volume(&mut pod, work, source)?;
+        }
         self.stamp.pod(&mut pod);
         let name = self.stamp.name(format!("{}-{index}", task.name));
         Ok((self.stamp.object(&Kind::POD, &name, &pod), script.limit))
-    }
-
-    /// Ties the pod to its node as a DaemonSet does, and puts it in the target's queue.
-    fn enqueue(&self, pod: &mut Value, node: &Node) {
-        let by_name = json!({"key": "metadata.name", "operator": "In", "values": [node.name]});
-        let terms = json!({"nodeSelectorTerms": [{"matchFields": [by_name]}]});
-        let affinity =
-            json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
-        let labels = json!({"kueue.x-k8s.io/queue-name": self.stamp.target.queue});
-        merge_patch(
-            pod,
-            &json!({"metadata": {"labels": labels}, "spec": {"nodeName": null, "affinity": affinity}}),
-        );
     }
 
     fn add_site_settings(&self, pod: &mut Value, part: Part) {
@@ -171,7 +165,12 @@ impl<'a> Pods<'a> {
         // With no device plugin, the devices and their addresses can only be had from the host.
         let rdma_from_host = task.rdma && !self.grant_rdma(container, work.node)?;
         // SELinux keeps other pods from the host's files.
-        let is_confined = task.host_folder.is_some() && work.node.service == "openshift";
+        let uses_host_files = task.host_folder.is_some()
+            || task
+                .volume
+                .as_ref()
+                .is_some_and(|volume| volume.host_folder().is_ok());
+        let is_confined = uses_host_files && work.node.service == "openshift";
         if task.privileged || enters_host || rdma_from_host || is_confined {
             container["securityContext"] = json!({"privileged": true, "runAsUser": 0});
         } else if task.rdma {
@@ -247,6 +246,34 @@ impl<'a> Pods<'a> {
         }
         Ok(found.is_some())
     }
+}
+
+/// Ties a pod to its node as a DaemonSet does, so that it still goes through the scheduler.
+fn place_through_scheduler(pod: &mut Value, node: &Node) {
+    let by_name = json!({"key": "metadata.name", "operator": "In", "values": [node.name]});
+    let terms = json!({"nodeSelectorTerms": [{"matchFields": [by_name]}]});
+    let affinity =
+        json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
+    merge_patch(
+        pod,
+        &json!({"spec": {"nodeName": null, "affinity": affinity}}),
+    );
+}
+
+fn add_volume(pod: &mut Value, work: &Work<'_>, source: VolumeSource<'_>) -> Result<(), Problem> {
+    if let VolumeSource::Claim(claim) = source
+        && work.enters_host()
+    {
+        let message = format!(
+            "a command that runs on the host cannot see the claim {claim}, which is mounted in its pod"
+        );
+        return Err(Problem::unsupported("claim_on_host", message)
+            .with_fix("leave out `host: true`, or name a folder in `volume.host`"));
+    }
+    volume::mount(pod, CONTAINER, source);
+    let variable = json!({"name": Volume::VARIABLE, "value": literal(source.path())});
+    pod["spec"]["containers"][0]["env"].append(variable);
+    Ok(())
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ mod watch;
 
 use std::time::Duration;
 
+use flow_cluster::{Pair, PairOutput, Part, SERVER_GRACE, Task, TaskOutput, Work};
 use flow_engine::{Lifetime, Plan, PlanContext, PlannedOutputs, Problem, StepContext};
 use flow_kube_client::{Backoff, Deletion, Json, Kind};
 use futures::future::join_all;
@@ -17,8 +18,6 @@ use self::watch::{Pod, Watch};
 use super::removal::{PodSet, PodSets};
 use super::session::POD_RIGHTS;
 use super::{Kubernetes, Session, failed_to, log};
-use crate::task::{Part, SERVER_GRACE};
-use crate::{Pair, PairOutput, Task, TaskOutput, Work};
 pub(crate) use manifest::rdma_resource;
 
 /// The most requests in flight for one task. More only earns 429s.

@@ -13,8 +13,8 @@ use tokio::sync::watch::{Receiver, Sender, channel};
 use tokio::time::{sleep, timeout_at};
 
 use super::manifest::CONTAINER;
-use crate::kubernetes::trouble::{self, Patience, Trouble};
-use crate::kubernetes::{Session, failed_to};
+use crate::trouble::{self, Patience, Trouble};
+use crate::{Session, failed_to};
 
 /// How long a kubelet may ignore a new pod, and how long a node may be out of touch.
 const UNHEARD: Duration = Duration::from_mins(2);

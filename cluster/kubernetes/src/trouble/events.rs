@@ -6,7 +6,7 @@ use flow_engine::Problem;
 use flow_kube_client::{Json, Mirror, Object};
 
 use super::{BRIEF, LONG, Trouble, WHILE, place};
-use crate::kubernetes::problem::refused_by_policy;
+use crate::problem::refused_by_policy;
 
 /// What only events tell: why pods that exist do not start.
 pub(crate) fn of_pod_events(events: &Mirror, pods: &Mirror) -> HashMap<String, Trouble> {

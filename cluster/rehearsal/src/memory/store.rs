@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use flow_kube_client::{
-    Address, ApiError, Change, Changes, Json, Object, Query, Selector, merge_patch,
-};
+use flow_cluster::Selector;
+use flow_kube_client::{Address, ApiError, Change, Changes, Json, Object, Query, merge_patch};
 use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedSender, unbounded};
 use serde_json::{Value, json};

@@ -6,6 +6,9 @@ mod tests;
 
 use std::rc::Rc;
 
+use flow_cluster::{
+    Command, CommandOutput, Node, Site, Task, TaskOutput, Volume, Work, is_variable_name,
+};
 use flow_engine::text::{count, shorten, some_of};
 use flow_engine::{
     Component, Duration, Files, Finding, Invalid, Outcome, Plan, PlanContext, PlannedOutputs,
@@ -17,7 +20,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::expect::Expectation;
-use crate::{Command, CommandOutput, Node, Site, Task, TaskOutput, Work};
 
 const COMMAND: &str = "check";
 
@@ -69,6 +71,8 @@ pub(crate) struct Params {
     /// Makes the pod privileged.
     #[serde(default)]
     privileged: bool,
+    /// A folder that the command may write to, such as `{ host: /scratch }` or `{ claim: data }`.
+    volume: Option<Volume>,
     /// How long the command may take on a node. Default: 5m.
     limit: Option<Duration>,
     /// Reads standard output as this format, into each result's `json`.
@@ -153,6 +157,7 @@ impl Params {
             gpus: self.gpus,
             rdma: self.rdma,
             privileged: self.privileged,
+            volume: self.volume.clone(),
             env: self
                 .env
                 .iter()
@@ -179,7 +184,9 @@ impl Params {
             .map(str::to_owned)
             .into_iter()
             .chain(own);
-        let command = Command::new(COMMAND, argv).within(self.limit().0);
+        let command = Command::new(COMMAND, argv)
+            .within(self.limit().0)
+            .rehearsed_as(self.rehearsal.clone());
         Work::everywhere(
             &self.nodes,
             &[if self.host {
@@ -293,11 +300,11 @@ impl StepType for Run {
             }
             _ => {}
         }
-        let is_name = |name: &str| {
-            name.starts_with(|c: char| !c.is_ascii_digit())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        };
-        if let Some(name) = params.env.keys().find(|name| !is_name(name)) {
+        params
+            .volume
+            .iter()
+            .try_for_each(|volume| volume.source().map(drop))?;
+        if let Some(name) = params.env.keys().find(|name| !is_variable_name(name)) {
             return Err(Invalid::new(
                 "env",
                 format!("`{name}` cannot name an environment variable"),
@@ -338,7 +345,7 @@ impl StepType for Run {
             .nodes
             .iter()
             .zip(answers)
-            .map(|(node, answer)| self.result(&params, node, answer))
+            .map(|(node, answer)| Self::result(&params, node, answer))
             .collect();
         for result in &results {
             match &result.problem {
@@ -353,12 +360,7 @@ impl StepType for Run {
 }
 
 impl Run {
-    fn result(
-        &self,
-        params: &Params,
-        node: &Node,
-        answer: Result<TaskOutput, Problem>,
-    ) -> NodeResult {
+    fn result(params: &Params, node: &Node, answer: Result<TaskOutput, Problem>) -> NodeResult {
         let mut result = NodeResult {
             node: node.name.clone(),
             status: Status::Pass,
@@ -372,33 +374,16 @@ impl Run {
                 .collect(),
             values: Vec::new(),
         };
-        let verdict = answer
-            .and_then(|output| self.output(params, &output))
-            .and_then(|output| params.judge(&output, &mut result));
+        let verdict = answer.and_then(|output| {
+            let missing = || Problem::error("incomplete_log", "the command left no output");
+            params.judge(output.of(COMMAND).ok_or_else(missing)?, &mut result)
+        });
         result.problem = verdict.err();
         result.status = result
             .problem
             .as_ref()
             .map_or(Status::Pass, |problem| problem.status);
         result
-    }
-
-    fn output(&self, params: &Params, output: &TaskOutput) -> Result<CommandOutput, Problem> {
-        let output = output
-            .of(COMMAND)
-            .ok_or_else(|| Problem::error("incomplete_log", "the command left no output"))?;
-        match (self.0.rehearsal(), &params.rehearsal) {
-            (Some(_), Some(text)) => Ok(CommandOutput {
-                text: text.clone(),
-                code: 0,
-            }),
-            (Some(_), None) if output.not_found() => Err(Problem::unsupported(
-                "not_rehearsed",
-                "a rehearsal does not know this command",
-            )
-            .with_fix("say what it would print, with the key `rehearsal`")),
-            _ => Ok(output.clone()),
-        }
     }
 }
 

@@ -3,10 +3,10 @@
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use flow_cluster::{Part, RUNNER, Script};
 use serde_json::json;
 
 use super::*;
-use crate::task::{Part, RUNNER, Script};
 
 fn installed(program: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH")?;
@@ -39,8 +39,7 @@ fn verdict(programs: &Path, mut with: Value) -> Result<(), Problem> {
         .output()
         .unwrap();
     let output = TaskOutput::read(&String::from_utf8_lossy(&printed.stdout), Part::Alone);
-    let step = Run(Rc::default());
-    step.result(&params, &params.nodes[0], output)
+    Run::result(&params, &params.nodes[0], output)
         .problem
         .map_or(Ok(()), Err)
 }

@@ -5,11 +5,12 @@ use std::fs::File;
 use std::ops::Range;
 use std::rc::Rc;
 
-use flow_cluster::{CUT_SHORT, Node, Site, Trial};
+use flow_cluster::{Node, Site};
 use flow_engine::text::count;
 use flow_engine::{
     Files, Invalid, Outcome, Plan, PlanContext, Problem, Status, StepContext, StepType,
 };
+use flow_nccl::{CUT_SHORT, Trial};
 use flow_nccl::{Concern, Launch, Wanted};
 use flow_rdma::pair::{Cause, Trouble};
 use futures::future::join_all;
@@ -123,7 +124,7 @@ impl StepType for Split {
             let clique = node.clique.as_ref().filter(|_| params.run.is_nvls());
             (&node.service, &node.accelerator, &node.hardware, clique)
         });
-        self.0.prepare_trials(&params.run, context).await?;
+        params.run.prepare(&self.0, context).await?;
         let mut campaigns: Vec<PairTestRun> = groups.into_iter().map(campaign).collect();
         let runner = Runner {
             site: &self.0,
@@ -215,8 +216,9 @@ impl Runner<'_> {
     async fn trial(&self, nodes: Vec<Node>) -> Result<Sample, Problem> {
         let index = self.started.replace(self.started.get() + 1);
         match self
-            .site
-            .run_trial(&self.params.run, &nodes, index, self.context)
+            .params
+            .run
+            .run(self.site, &nodes, index, self.context)
             .await
         {
             Ok(launch) => self.judge(&launch),

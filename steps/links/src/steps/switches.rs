@@ -107,13 +107,12 @@ impl FindSwitches {
         labels.retain(|name, _| names.contains(name));
         let by_node = |chosen| {
             switches::from_node_labels(&labels, chosen).map(|(key, leaves)| {
-                let is_slurms = key == flow_cluster::LEAF_LABEL && self.0.target().is_slurm();
+                let topology = self
+                    .0
+                    .topology_name()
+                    .filter(|_| key == flow_cluster::LEAF_LABEL);
                 (
-                    if is_slurms {
-                        "Slurm's topology".to_owned()
-                    } else {
-                        format!("the label {key}")
-                    },
+                    topology.map_or_else(|| format!("the label {key}"), str::to_owned),
                     leaves,
                 )
             })

@@ -1,20 +1,20 @@
 //! Runs a benchmark's jobs, and turns their ends into a step's outcome.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 
+use flow_cluster::{Cluster, MpiJob, Node, Program};
 use flow_engine::text::{count, some_of};
 use flow_engine::{
     Component, Finding, Outcome, Plan, PlanContext, PlannedOutputs, Problem, Status, StepContext,
 };
-use flow_nccl::{Job, Launch, Limits};
 use futures::future::join_all;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::benchmark_jobs::Jobs;
 use super::benchmark_params::Benchmark;
-use crate::Node;
-use crate::seam::Cluster;
+use crate::{Job, Launch, Limits};
 
 /// The reasons for which one bad node can end a job before it has measured anything.
 pub const CUT_SHORT: [&str; 5] = [
@@ -55,7 +55,7 @@ impl Benchmark<'_> {
         let ends = jobs
             .launched
             .iter()
-            .map(|job| cluster.run_mpi(job, context));
+            .map(|job| run_job(cluster, job, context));
         for result in join_all(ends).await {
             match result {
                 Ok(launch) if self.defer_verdict => {
@@ -139,7 +139,7 @@ impl Jobs {
         actions.extend(self.remark());
         let launches = self.launched.iter().map(|job| Launch {
             log: job.log_name().into(),
-            ..job.launch()
+            ..planned_launch(job)
         });
         Ok(Plan {
             actions,
@@ -155,6 +155,44 @@ impl Jobs {
             .map(|(node, reason)| format!("{node} ({})", reason.replace('_', " ")));
         (!self.left_out.is_empty()).then(|| format!("leaving out {}", some_of(nodes, 6)))
     }
+}
+
+/// Runs a job to its end, whatever its exit code.
+pub(super) async fn run_job(
+    cluster: &dyn Cluster,
+    job: &MpiJob,
+    context: &StepContext,
+) -> Result<Launch, Problem> {
+    let end = cluster.run_mpi(job, context).await?;
+    Ok(Launch {
+        log: end.log,
+        exit_code: Some(end.exit_code),
+        hostnames: end.hostnames,
+        algorithm: end.env.get("NCCL_ALGO").cloned(),
+        ..planned_launch(job)
+    })
+}
+
+/// What is known of a launch before it starts.
+fn planned_launch(job: &MpiJob) -> Launch {
+    let cliques: BTreeSet<_> = job
+        .nodes
+        .iter()
+        .filter_map(|node| node.clique.as_ref())
+        .collect();
+    let mut launch = Launch {
+        nodes: job.nodes.iter().map(|node| node.name.clone()).collect(),
+        ranks: job.ranks(),
+        hosts: job.hosts(),
+        algorithm: job.env.get("NCCL_ALGO").cloned(),
+        hardware: job.node().hardware.clone(),
+        nvlink_domains: u32::try_from(cliques.len()).ok().filter(|count| *count > 0),
+        ..Launch::default()
+    };
+    if let Program::Benchmark(collective) = job.program {
+        launch.collective = collective;
+    }
+    launch
 }
 
 /// How a job's problem is reported when the verdict is another job's.
@@ -174,7 +212,7 @@ fn failure(launch: &Launch) -> Option<Problem> {
         None => "was not seen to end".to_owned(),
     };
     let runs = File::open(&launch.log)
-        .map(|log| flow_nccl::judge(log, &Limits::default()).runs)
+        .map(|log| crate::judge(log, &Limits::default()).runs)
         .unwrap_or_default();
     let cause = runs
         .iter()

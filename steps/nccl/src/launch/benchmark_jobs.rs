@@ -2,15 +2,12 @@
 
 use std::collections::HashSet;
 
+use flow_cluster::{KubernetesOptions, MpiJob, Node, Program, Site, SlurmOptions};
 use flow_engine::text::{count, some_of};
 use flow_engine::{Component, Files, Problem, Status};
 use indexmap::IndexMap;
 
 use super::benchmark_params::Benchmark;
-use crate::runtime::Runtime;
-use crate::seam::{KubernetesOptions, MpiJob};
-use crate::slurm::SlurmOptions;
-use crate::{Node, Site, kubernetes};
 
 const NO_NVLINK: &str = "no_nvlink";
 const FAILED_EARLIER: &str = "failed_earlier_check";
@@ -85,8 +82,11 @@ impl Benchmark<'_> {
             let mut job = MpiJob {
                 index: all.launched.len(),
                 nodes,
-                collective: self.collective,
-                flags: flags.to_vec(),
+                name: self.collective.name().to_owned(),
+                program: Program::Benchmark(self.collective),
+                args: flags.to_vec(),
+                one_rank_per_node: false,
+                volume: None,
                 env: self
                     .env
                     .iter()
@@ -146,9 +146,11 @@ impl Benchmark<'_> {
             return Err(Problem::unsupported(NO_NVLINK, message)
                 .with_fix("leave out `nvls_min` or the `nvls` variant, or choose other nodes"));
         }
-        let runtime = (!site.is_slurm())
-            .then(|| Runtime::find(files, job))
-            .transpose()?;
+        // A node that lacks a NIC is reported last, as the checks below may explain it.
+        let has_devices = match site.cluster().check_mpi(job, files) {
+            Err(problem) if problem.status != Status::Fail => return Err(problem),
+            checked => checked,
+        };
         let (reason, message, fix) = if self.is_nvls() && node.clique.is_none() {
             let names = some_of(job.nodes.iter().map(|node| &node.name), 4);
             (
@@ -170,9 +172,7 @@ impl Benchmark<'_> {
             )
         } else {
             require_all_gpus(job, files)?;
-            return runtime.map_or(Ok(()), |runtime| {
-                kubernetes::require_fabric(&runtime, site.target(), &job.nodes)
-            });
+            return has_devices;
         };
         Err(Problem::unsupported(reason, message).with_fix(fix))
     }

@@ -1,11 +1,10 @@
 //! The parameters that `k8s.trainjob` and `nccl.run` share.
 
+use flow_cluster::{Node, Setting};
 use flow_engine::Invalid;
-use flow_nccl::Collective;
 use indexmap::IndexMap;
 
-use crate::Node;
-use crate::runtime::Setting;
+use crate::Collective;
 
 /// Declares a step's parameters: those of every benchmark, then its own. Flattening a shared
 /// struct would stop serde and the schema from refusing unknown keys.
@@ -17,7 +16,7 @@ macro_rules! benchmark_params {
         pub(crate) struct Params {
             /// `${{ steps.NAME.outputs.selected }}` of a `cluster.nodes` step. Each type of node
             /// gets a job of its own.
-            nodes: Vec<crate::Node>,
+            nodes: Vec<flow_cluster::Node>,
             /// The names of nodes that failed an earlier check, such as the `bad` of `gpu.nvreg`.
             /// They count as untested, and the others run without them.
             #[serde(default)]
@@ -27,16 +26,16 @@ macro_rules! benchmark_params {
             variant: Option<String>,
             /// The operation to measure.
             #[serde(default)]
-            collective: flow_nccl::Collective,
+            collective: crate::Collective,
             /// The smallest message, in bytes or with `K`, `M` or `G`. Default: 8.
-            min_bytes: Option<crate::runtime::Setting>,
+            min_bytes: Option<flow_cluster::Setting>,
             /// The largest message; sizes double up to it. Default: `16G`.
-            max_bytes: Option<crate::runtime::Setting>,
+            max_bytes: Option<flow_cluster::Setting>,
             /// How often each size is timed. Default: 20.
             iterations: Option<std::num::NonZeroU32>,
             /// More environment for the ranks, such as `NCCL_ALGO: Ring`. It wins over the runtime's.
             #[serde(default)]
-            env: indexmap::IndexMap<String, crate::runtime::Setting>,
+            env: indexmap::IndexMap<String, flow_cluster::Setting>,
             /// An image to use in place of the runtime's. On Slurm, it asks for a container.
             image: Option<String>,
             /// How long the running job may print nothing before it counts as hung. Default: 10m.
@@ -104,11 +103,11 @@ impl Benchmark<'_> {
         if self.stall.is_zero() {
             return Err(Invalid::new("stall", "`stall` must be above 0"));
         }
-        let is_name = |name: &str| {
-            name.starts_with(|c: char| !c.is_ascii_digit())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        };
-        match self.env.keys().find(|name| !is_name(name)) {
+        match self
+            .env
+            .keys()
+            .find(|name| !flow_cluster::is_variable_name(name))
+        {
             Some(name) => Err(Invalid::new(
                 "env",
                 format!("`{name}` is not the name of an environment variable"),

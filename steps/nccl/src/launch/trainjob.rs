@@ -2,14 +2,12 @@
 
 use std::rc::Rc;
 
+use flow_cluster::{Claim, KubernetesOptions, Site, SlurmOptions, Workload};
 use flow_engine::{Files, Invalid, Outcome, Plan, PlanContext, Problem, StepContext, StepType};
 
 use super::benchmark::Outputs;
 use super::benchmark_jobs::Jobs;
 use super::benchmark_params::benchmark_params;
-use crate::Site;
-use crate::seam::{KubernetesOptions, Workload};
-use crate::slurm::SlurmOptions;
 
 pub(crate) struct TrainJob(pub(crate) Rc<Site>);
 
@@ -24,10 +22,14 @@ benchmark_params! {
 
 impl TrainJob {
     fn jobs(&self, params: &Params, files: &Files) -> Result<Jobs, Problem> {
+        let cluster = self.0.capabilities();
+        if !cluster.train_jobs {
+            return Err(cluster.not_kubernetes());
+        }
         let claim = params.claim.clone().filter(|claim| !claim.is_empty());
         let options = KubernetesOptions {
             workload: Some(Workload::TrainJob),
-            claim,
+            claim: claim.map_or(Claim::None, Claim::Template),
             vacate: false,
         };
         params
@@ -47,11 +49,11 @@ impl StepType for TrainJob {
     }
 
     async fn prepare(&self) -> Result<(), Problem> {
-        self.0.require_kubernetes()
+        self.0.require_cluster()
     }
 
     fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
-        let cluster = self.0.kubernetes()?;
+        let cluster = self.0.cluster();
         self.jobs(&params, context.files())?.plan(cluster, context)
     }
 
@@ -60,7 +62,7 @@ impl StepType for TrainJob {
         params: Params,
         context: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
-        let cluster = self.0.kubernetes()?;
+        let cluster = self.0.cluster();
         let jobs = self.jobs(&params, context.files())?;
         Ok(params.benchmark().run(cluster, jobs, context).await)
     }

@@ -2,19 +2,15 @@
 
 use std::num::NonZeroU32;
 
-use flow_engine::{Duration, Invalid, Lifetime, Problem, StepContext};
-use flow_nccl::{Collective, Launch};
+use flow_cluster::{Carrier, Claim, KubernetesOptions, MpiJob, Node, Setting, Site, SlurmOptions};
+use flow_engine::{Duration, Files, Invalid, Plan, PlanContext, Problem, StepContext};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::benchmark::run_job;
 use super::benchmark_params::Benchmark;
-use super::nccl_run::Carrier;
-use crate::kubernetes::domain;
-use crate::runtime::Setting;
-use crate::seam::KubernetesOptions;
-use crate::slurm::SlurmOptions;
-use crate::{Node, Site};
+use crate::{Collective, Launch};
 
 /// How to run nccl-tests on a few large sizes.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -72,46 +68,54 @@ impl Trial {
             defer_verdict: true,
         }
     }
-}
 
-impl Site {
-    /// Makes what all of a step's trials share: on Kubernetes, the ComputeDomain that NVLink needs.
-    pub async fn prepare_trials(
-        &self,
-        trial: &Trial,
-        context: &StepContext,
-    ) -> Result<(), Problem> {
-        if let Some(cluster) = self.domain_host(trial.is_nvls()) {
-            domain::create(cluster, context, Lifetime::Step).await?;
+    /// Creates what all of a step's trials share: on Kubernetes, the ComputeDomain for NVLink.
+    pub async fn prepare(&self, site: &Site, context: &StepContext) -> Result<(), Problem> {
+        if self.is_nvls() {
+            site.cluster().prepare_nvlink(context).await?;
         }
         Ok(())
     }
 
-    /// Runs a trial on nodes of one type. No two runs of a step may share an `index`.
-    pub async fn run_trial(
+    /// Says what a trial on these nodes would do.
+    pub fn plan(
         &self,
-        trial: &Trial,
+        site: &Site,
+        nodes: &[Node],
+        context: &PlanContext<'_>,
+    ) -> Result<Plan<()>, Problem> {
+        site.cluster()
+            .plan_mpi(&self.job(site, nodes, context.files())?, context)
+    }
+
+    /// Runs a trial on nodes of one type. No two runs of a step may share an `index`.
+    pub async fn run(
+        &self,
+        site: &Site,
         nodes: &[Node],
         index: usize,
         context: &StepContext,
     ) -> Result<Launch, Problem> {
+        let job = MpiJob {
+            index,
+            ..self.job(site, nodes, context.files())?
+        };
+        run_job(site.cluster(), &job, context).await
+    }
+
+    fn job(&self, site: &Site, nodes: &[Node], files: &Files) -> Result<MpiJob, Problem> {
         let kubernetes = KubernetesOptions {
-            workload: trial.workload.into(),
-            claim: self
-                .domain_host(trial.is_nvls())
-                .map(|cluster| domain::name(&cluster.stamp(&context.identity()))),
+            workload: self.workload.into(),
+            claim: Claim::Automatic,
             vacate: true,
         };
-        let mut jobs =
-            trial
-                .benchmark(nodes)
-                .jobs(self, context.files(), &kubernetes, &trial.slurm)?;
-        // A run without some of the nodes would clear those too.
-        if let Some(fault) = jobs.faults.pop() {
-            return Err(fault);
+        let mut jobs = self
+            .benchmark(nodes)
+            .jobs(site, files, &kubernetes, &self.slurm)?;
+        // A trial that passed without some of its nodes would wrongly clear those nodes too.
+        match jobs.faults.pop() {
+            Some(fault) => Err(fault),
+            None => Ok(jobs.launched.swap_remove(0)),
         }
-        let mut job = jobs.launched.swap_remove(0);
-        job.index = index;
-        self.cluster()?.run_mpi(&job, context).await
     }
 }

@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use flow_cluster::{Candidate, Node, NodeFilter, Site, Unusable};
 use flow_engine::text::{count, some_of};
 use flow_engine::{Files, Problem, suggestion};
 
 use super::Params;
 use super::identify::{identify, keep_service};
-use crate::node::{Candidate, Unusable};
-use crate::{Node, NodeFilter, Site};
 
 /// What NVIDIA's driver calls a GPU that is newer than itself.
 const UNNAMED_PRODUCT: &str = "graphics-device";

@@ -2,14 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use flow_cluster::{ANY_SERVICE, Candidate, GPU_RESOURCES, Node, Platforms, Site, Unusable};
 use flow_engine::{Files, Problem};
 use flow_hardware::{Hardware, LookupError};
 
 use super::{Params, given};
-use crate::kubernetes::GPU_RESOURCES;
-use crate::node::{Candidate, Unusable};
-use crate::runtime::{ANY_SERVICE, Platforms};
-use crate::{Node, Site};
 
 /// GKE names the GPU even where nothing of NVIDIA's runs.
 const GKE_ACCELERATOR_LABEL: &str = "cloud.google.com/gke-accelerator";
@@ -84,7 +81,7 @@ pub(super) fn identify(
         let of_type = hardware.map(|hardware| hardware.gpus.accelerator.clone());
         let found = match &node.product {
             // Slurm's names for GPUs are the site's own, such as `h100`, so the type may speak too.
-            Some(product) if site.is_slurm() => named(product)
+            Some(product) if site.capabilities().admins_name_gpus => named(product)
                 .or_else(|| named(&format!("NVIDIA-{product}")))
                 .or(of_type),
             // A driver that is older than its GPUs gives them a name that says nothing. The node's
@@ -130,10 +127,10 @@ fn shown_service<'a>(
     platforms: &'a Platforms,
     labels: &BTreeMap<String, String>,
 ) -> Option<&'a str> {
-    if site.is_slurm() {
-        return Some("slurm");
-    }
-    let stated = site.target().service.as_deref();
+    let stated = site
+        .capabilities()
+        .service
+        .or(site.target().service.as_deref());
     stated.or_else(|| platforms.service(labels))
 }
 
@@ -203,11 +200,11 @@ pub(super) fn placeholders(params: &Params, site: &Site, files: &Files) -> Vec<N
         .as_ref()
         .map(|hardware| hardware.gpus.accelerator.clone()));
     let accelerator = accelerator.unwrap_or_else(|| "h100".to_owned());
-    let service = if site.is_slurm() {
-        Some("slurm".to_owned())
-    } else {
-        site.target().service.clone().or(params.service())
-    };
+    let service = site
+        .capabilities()
+        .service
+        .or(site.target().service.as_deref());
+    let service = service.map(str::to_owned).or(params.service());
     let hardware = stated.or_else(|| likely_type(files, &accelerator, service.as_deref()));
 
     let gpus = hardware

@@ -7,18 +7,15 @@ use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::rc::Rc;
 
+use flow_cluster::{ANY_SERVICE, Candidate, Node, Selector, Site};
 use flow_engine::text::{count, some_of};
 use flow_engine::{
     Files, Invalid, Outcome, Plan, PlanContext, PlannedOutputs, Problem, StepContext, StepType,
 };
 use flow_hardware::LookupError;
-use flow_kube_client::Selector;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::node::Candidate;
-use crate::runtime::ANY_SERVICE;
-use crate::{Node, Site};
 use choose::{Choice, choose};
 
 pub(crate) struct Nodes(pub(crate) Rc<Site>);
@@ -126,7 +123,7 @@ impl StepType for Nodes {
         params
             .selector()
             .map_err(|why| Invalid::new("selector", why))?;
-        crate::runtime::check_own_files(files)
+        flow_cluster::check_own_files(files)
             .map_err(|problem| Invalid::new("", problem.message))?;
         match given(params.hardware.as_ref()).map(|name| flow_hardware::find(files, name)) {
             Some(Err(ref error @ LookupError::Unknown { ref hint, .. })) => {
@@ -143,7 +140,7 @@ impl StepType for Nodes {
 
     fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
         let (site, files) = (&self.0, context.files());
-        let Some(candidates) = site.cluster()?.described_nodes() else {
+        let Some(candidates) = site.known_nodes(files) else {
             let nodes = identify::placeholders(&params, site, files);
             let family = params.accelerator().unwrap_or_else(|| "GPU".to_owned());
             let action = format!(
@@ -169,7 +166,7 @@ impl StepType for Nodes {
         params: Params,
         context: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
-        let cluster = self.0.cluster()?;
+        let cluster = self.0.cluster();
         context.waiting_for("the cluster to list its nodes");
         let name = cluster.connect().await?;
         let choice = choose(

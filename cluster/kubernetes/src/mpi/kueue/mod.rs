@@ -8,7 +8,8 @@ mod tests;
 
 use flow_kube_client::{Json, Kind, Mirror, Object};
 
-use crate::kubernetes::Session;
+use crate::Session;
+
 pub(super) use advice::{advice, device_class_advice};
 pub(super) use standing::{Record, Standing};
 

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
+use flow_cluster::Workload;
 use flow_engine::Problem;
 use flow_engine::text::{count, shorten};
 use flow_kube_client::{Kind, Object};
 
 use super::{Progress, Supervisor};
-use crate::kubernetes::log;
-use crate::kubernetes::mpi::CONTAINER;
-use crate::kubernetes::mpi::step_jobs::Wait;
-use crate::kubernetes::trouble::{self, Trouble, exit_code, place};
-use crate::seam::Workload;
+use crate::log;
+use crate::mpi::CONTAINER;
+use crate::mpi::step_jobs::Wait;
+use crate::trouble::{self, Trouble, exit_code, place};
 
 /// How long a pod may take to become ready. The images are over 10 GB.
 const START_DEADLINE: Duration = Duration::from_mins(20);
@@ -99,7 +99,7 @@ impl Supervisor<'_, '_> {
                     format!("{} to be ready", count(hosts - ready, "worker"))
                 }
                 None => "the launcher to start".to_owned(),
-                Some(_) => format!("{} to end", self.watched.job.collective.name()),
+                Some(_) => format!("{} to end", self.watched.job.name),
             }));
             let pods_are_due = workers.len() < hosts || (ready >= hosts && launcher.is_none());
             self.start_troubles(&pods, pods_are_due, all_running)

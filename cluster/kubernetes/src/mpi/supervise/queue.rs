@@ -6,9 +6,10 @@ use flow_kube_client::{Json, Kind, Object};
 use tokio::time::{Instant, timeout_at};
 
 use super::{LAG, Supervisor};
-use crate::kubernetes::failed_to;
-use crate::kubernetes::mpi::kueue::{Standing, advice, device_class_advice};
-use crate::kubernetes::trouble::{Trouble, place};
+use crate::failed_to;
+use crate::mpi::kueue::{Standing, advice, device_class_advice};
+use crate::mpi::{has_claim, kind_of};
+use crate::trouble::{Trouble, place};
 
 const TURN: &str = "its turn in the cluster's queue";
 const UNREADABLE: &str = "this user may not watch Kueue's Workloads, which say why";
@@ -58,7 +59,7 @@ impl Supervisor<'_, '_> {
             Some(Standing::Silent) if self.workload.is_denied() => {
                 let mut cause = UNREADABLE.to_owned();
                 let mut fix = "ask for the roles that `flow rbac WORKFLOW` prints".to_owned();
-                if self.watched.job.kubernetes.claim.is_some() {
+                if has_claim(self.watched.job) {
                     cause += "; a job with an IMEX claim waits for ever unless Kueue has deviceClassMappings";
                     fix = format!(
                         "{fix}; if the mapping is missing, {}",
@@ -105,7 +106,7 @@ impl Supervisor<'_, '_> {
         }
         // The watch on the job may be behind the one on its pods.
         let api = self.session.api.with_patience(LAG);
-        let address = self.watched.workload.kind().of(&self.job);
+        let address = kind_of(self.watched.workload).of(&self.job);
         let Some(job) = api
             .get(&address)
             .await

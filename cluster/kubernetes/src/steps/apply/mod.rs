@@ -7,6 +7,7 @@ mod wait;
 
 use std::rc::Rc;
 
+use flow_cluster::Site;
 use flow_engine::text::some_of;
 use flow_engine::{
     Files, Invalid, Outcome, Plan, PlanContext, PlannedOutputs, Problem, StepContext, StepType,
@@ -16,11 +17,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::Site;
-use crate::kubernetes::{ObjectLabels, Session, failed_to};
 pub(crate) use manifests::assumed_kind;
 use secrets::Secrets;
 use wait::Wait;
+
+use crate::{Kubernetes, ObjectLabels, Session, failed_to};
 
 pub(crate) struct Apply(pub(crate) Rc<Site>);
 
@@ -121,11 +122,11 @@ impl StepType for Apply {
     }
 
     async fn prepare(&self) -> Result<(), Problem> {
-        self.0.require_kubernetes()
+        self.0.require_cluster()
     }
 
     fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
-        let stamp = self.0.kubernetes()?.stamp(context);
+        let stamp = Kubernetes::of(&self.0)?.stamp(context);
         let mut objects = manifests::read(&params, context.files())?;
         let secrets = Secrets::of(&objects);
         for (index, object) in objects.iter_mut().enumerate() {
@@ -171,9 +172,9 @@ impl Apply {
         mut objects: Vec<Value>,
         context: &StepContext,
     ) -> Result<(Vec<Object>, Result<String, Problem>), Problem> {
-        let cluster = self.0.kubernetes()?;
+        let cluster = Kubernetes::of(&self.0)?;
         let session = cluster.session().await?;
-        let rehearsed = self.0.rehearsal().is_some();
+        let rehearsed = cluster.is_simulated();
         let planned = cluster.stamp(&context.identity());
 
         // All is checked before anything is made.

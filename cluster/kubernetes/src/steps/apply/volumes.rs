@@ -4,7 +4,7 @@ use flow_engine::text::some_of;
 use flow_kube_client::{Api, Json, Kind, Object};
 use serde_json::Value;
 
-use crate::kubernetes::ObjectLabels;
+use crate::ObjectLabels;
 
 const STORAGE_CLASS: Kind = Kind::global("storage.k8s.io/v1", "StorageClass", "storageclasses");
 const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";

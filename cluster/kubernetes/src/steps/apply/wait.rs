@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use crate::kubernetes::trouble::{self, Patience};
-use crate::kubernetes::{Session, failed_to};
+use crate::trouble::{self, Patience};
+use crate::{Session, failed_to};
 
 /// What the objects must reach. One that fails first, or is deleted, ends the wait at once.
 #[derive(Debug, Deserialize, JsonSchema)]

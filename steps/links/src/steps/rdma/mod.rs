@@ -169,12 +169,12 @@ impl Params {
 
     fn campaigns<'a>(
         &'a self,
+        site: &Site,
         roll: &mut Participants<'a>,
         switches: &'a Switches,
     ) -> Vec<(PairTestRun<'a>, Perftest<'a>)> {
         // The pinned images have no libefa, so their perftest lacks SRD. Slurm runs the nodes' own.
-        let is_slurm = self.nodes.iter().all(|node| node.service == "slurm");
-        let lacks_efa = super::given(self.image.as_ref()).is_none() && !is_slurm;
+        let lacks_efa = super::given(self.image.as_ref()).is_none() && site.always_uses_images();
         let has_figures = self.figures().iter().all(|(pass, _)| pass.is_some());
         let obstacle = |rail: &Rail| match (&rail.gpu, rail.gbps) {
             _ if lacks_efa && rail.link_layer == LinkLayer::Efa => Some("image_lacks_efa"),
@@ -461,7 +461,7 @@ impl StepType for Rdma {
         );
         pair_test::plan(
             &self.0,
-            &mut params.campaigns(&mut roll, &switches),
+            &mut params.campaigns(&self.0, &mut roll, &switches),
             action,
             context,
         )
@@ -486,7 +486,7 @@ impl StepType for Rdma {
             }
         };
         let switches = Switches::new(&params.switches);
-        let mut campaigns = params.campaigns(&mut roll, &switches);
+        let mut campaigns = params.campaigns(&self.0, &mut roll, &switches);
         pair_test::run_all(&self.0, &mut campaigns, context).await;
         let mut pairs = Vec::new();
         for (campaign, perftest) in &campaigns {

@@ -1,0 +1,29 @@
+//! Steps that choose the nodes to test, check what the cluster has installed, and take bad nodes
+//! out of service.
+
+mod cordon;
+mod deps;
+mod nodes;
+
+use std::rc::Rc;
+
+use flow_cluster::Site;
+use flow_engine::{Files, Problem, Registry};
+
+/// Adds this crate's step types.
+pub fn register(registry: &mut Registry, site: &Rc<Site>) {
+    registry.add(nodes::Nodes(Rc::clone(site)));
+    registry.add(deps::Deps(Rc::clone(site)));
+    registry.add(cordon::Cordon(Rc::clone(site)));
+    registry.add(cordon::Uncordon(Rc::clone(site)));
+}
+
+/// A site's platform, as `cluster.nodes` would name it, for callers outside a run.
+pub async fn service(site: &Site, files: &Files) -> Result<String, Problem> {
+    let stated = site.target().service.as_deref();
+    if let Some(service) = site.capabilities().service.or(stated) {
+        return Ok(service.to_owned());
+    }
+    let listed = site.cluster().nodes_outside_run().await?;
+    Ok(nodes::gpu_nodes(site, files, listed.unwrap_or_default())?.0)
+}
