@@ -8,7 +8,9 @@ mod cluster;
 mod cordons;
 mod dependencies;
 mod job;
+mod needed_images;
 mod node;
+mod requirement;
 mod runtime;
 mod selector;
 mod site;
@@ -23,7 +25,9 @@ pub use dependencies::{
     Addons, Crd, Dependencies, Dependency, DependencyQuery, api_rank, release_rank,
 };
 pub use job::{Carrier, Claim, JobEnd, KubernetesOptions, MpiJob, Program, SlurmOptions, Workload};
+pub use needed_images::NeededImages;
 pub use node::{Candidate, GPU_RESOURCES, LEAF_LABEL, Node, PROVIDER_LABEL, Unusable};
+pub use requirement::{GivenImage, ImageChoice, Requirement};
 pub use runtime::{
     ANY_SERVICE, Fabric, FabricResource, Images, Networks, Platforms, Runtime, Setting,
     check_own_files, images_in, overlay,

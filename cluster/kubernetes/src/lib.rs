@@ -15,7 +15,6 @@ mod nodes;
 mod object_labels;
 mod problem;
 mod removal;
-mod review;
 mod rights;
 mod session;
 mod steps;
@@ -42,7 +41,7 @@ use tokio::sync::OnceCell;
 use object_labels::ObjectLabels;
 pub use problem::failed_to;
 use removal::Dependents;
-pub use review::{images, roles};
+pub use rights::roles;
 use session::Session;
 use tasks::rdma_resource;
 

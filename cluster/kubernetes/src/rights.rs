@@ -3,14 +3,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flow_cluster::Workload;
-use flow_engine::PlannedStep;
+use flow_cluster::{Requirement, Site, Workload};
+use flow_engine::{PlannedStep, Problem};
 use flow_kube_client::{Json, Kind};
 use serde_json::{Value, json};
 
 use super::domain::{DOMAIN_VERBS, TEMPLATE_VERBS};
 use super::session::{ANCHOR_RIGHTS, POD_RIGHTS, Rights};
+use crate::Kubernetes;
 use crate::steps::assumed_kind;
+
+/// The requirement of a step that creates Kubernetes objects directly.
+pub(crate) enum Creates {
+    ComputeDomain,
+    /// The objects in the step's key `manifest` or `file`.
+    Manifests,
+}
 
 /// One verb on one kind.
 #[derive(Clone, Debug)]
@@ -94,35 +102,47 @@ impl Wanted<'_> {
     }
 
     fn step(&mut self, step: &PlannedStep) {
-        let with = step.with();
-        match step.uses.as_deref().unwrap_or_default() {
-            "cluster.nodes" => {
+        for requirement in step.requirements.all() {
+            self.requirement(requirement, step);
+        }
+        for creates in step.requirements.all() {
+            match creates {
+                Creates::ComputeDomain => self.domain(Need::Always),
+                Creates::Manifests => self.applied(step),
+            }
+        }
+    }
+
+    fn requirement(&mut self, requirement: &Requirement, step: &PlannedStep) {
+        match requirement {
+            Requirement::ListNodes => {
                 self.everywhere(&[(&Kind::NODE, &["list"])], Need::Always);
                 self.everywhere(&[(&Kind::POD, &["list"])], Need::Perhaps);
             }
-            "cluster.deps" => {
+            Requirement::CheckDependencies => {
                 self.own(&POD_RIGHTS, Need::Perhaps);
                 for kind in [Kind::NODE, Kind::POD, Kind::GKE_NETWORK] {
                     self.everywhere(&[(&kind, &["list"])], Need::Perhaps);
                 }
                 self.everywhere(&[(&Kind::CRD, &["get"])], Need::Perhaps);
             }
-            "cluster.cordon" | "cluster.uncordon" => {
+            Requirement::Cordon => {
                 self.everywhere(&[(&Kind::NODE, &["get", "list", "patch"])], Need::Always);
-                if with.get("drain").is_some_and(|drain| *drain != false) {
-                    self.everywhere(&[(&Kind::POD, &["list", "create eviction"])], Need::Always);
+            }
+            Requirement::Evict => {
+                self.everywhere(&[(&Kind::POD, &["list", "create eviction"])], Need::Always);
+            }
+            Requirement::Tasks(_) => self.own(&POD_RIGHTS, Need::Always),
+            Requirement::Jobs {
+                workload,
+                prepares_nvlink,
+                ..
+            } => {
+                self.launch(step, *workload);
+                if *prepares_nvlink {
+                    self.domain(Need::Perhaps);
                 }
             }
-            "k8s.compute_domain" => self.domain(Need::Always),
-            "k8s.apply" => self.applied(step),
-            "k8s.trainjob" => self.launch(step, Some(Workload::TrainJob)),
-            _ if launches_nccl(step) => match launch_settings(step)["workload"].text() {
-                "trainjob" => self.launch(step, Some(Workload::TrainJob)),
-                "job" => self.launch(step, Some(Workload::Job)),
-                _ => self.launch(step, None),
-            },
-            _ if runs_tasks(step) => self.own(&POD_RIGHTS, Need::Always),
-            _ => {}
         }
     }
 
@@ -154,12 +174,6 @@ impl Wanted<'_> {
                 &[(&Kind::TRAINING_RUNTIME, &["update finalizers"])],
                 Need::Perhaps,
             );
-        }
-        let variant = launch_settings(step)["variant"].text();
-        if step.uses.as_deref() != Some("k8s.trainjob")
-            && (variant == "nvls" || variant.contains("${{"))
-        {
-            self.domain(Need::Perhaps);
         }
         let joins_networks = |manifest: &Value| {
             manifest
@@ -211,47 +225,20 @@ impl Wanted<'_> {
     }
 }
 
-/// Whether the step starts nccl-tests from a runtime.
-pub(crate) fn launches_nccl(step: &PlannedStep) -> bool {
-    runs_tasks(step)
-        && step
-            .uses
-            .as_deref()
-            .is_some_and(|uses| uses.starts_with("nccl.") || uses == "k8s.trainjob")
-}
-
-/// How a step starts nccl-tests. `nccl.split` keeps these keys under `run`.
-pub(crate) fn launch_settings(step: &PlannedStep) -> &Value {
-    step.with().get("run").unwrap_or(step.with())
-}
-
-/// A step that is given nodes to work on runs pods there.
-pub(crate) fn runs_tasks(step: &PlannedStep) -> bool {
-    let on_nodes = [
-        "cluster.run",
-        "k8s.trainjob",
-        "gpu.",
-        "rdma.",
-        "fabric.",
-        "nccl.",
-    ];
-    step.uses.as_deref().is_some_and(|uses| {
-        // Without an inventory of NICs, switches are found by the nodes' labels alone.
-        let only_reads_labels = uses == "fabric.switches" && step.with().get("inventory").is_none();
-        !["nccl.verify", "fabric.roster"].contains(&uses)
-            && !only_reads_labels
-            && on_nodes.iter().any(|start| uses.starts_with(start))
-            && !step.calls_a_workflow()
-    })
+/// The least roles, called `name`, that a plan needs. With an `account`, also that ServiceAccount
+/// and its bindings.
+pub fn roles(
+    site: &Site,
+    plan: &[PlannedStep],
+    name: &str,
+    account: Option<&str>,
+) -> Result<Vec<Value>, Problem> {
+    let namespace = Kubernetes::of(site)?.namespace();
+    Ok(manifests(&of_plan(plan), name, namespace, account))
 }
 
 /// Roles that grant `rights` to runs in `namespace` and, for an `account`, its bindings.
-pub(crate) fn manifests(
-    rights: &[Right],
-    name: &str,
-    namespace: &str,
-    account: Option<&str>,
-) -> Vec<Value> {
+fn manifests(rights: &[Right], name: &str, namespace: &str, account: Option<&str>) -> Vec<Value> {
     const RBAC: &str = "rbac.authorization.k8s.io";
     // By namespace; `None` is the whole cluster.
     let mut roles: BTreeMap<Option<&str>, Rules<'_>> = BTreeMap::new();

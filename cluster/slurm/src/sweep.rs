@@ -98,8 +98,8 @@ impl LeftoverFinder for Jobs {
 
     fn heartbeats<'a>(&'a self, runs: &'a [RunLeftovers]) -> Answer<'a, Vec<Heartbeats>> {
         async {
-            let runs = self.by_run().await?;
-            let of = |run: &RunLeftovers| heartbeats(runs.get(&run.id).map_or(&[], Vec::as_slice));
+            let jobs = self.by_run().await?;
+            let of = |run: &RunLeftovers| heartbeats(jobs.get(&run.id).map_or(&[], Vec::as_slice));
             Ok(runs.iter().map(of).collect())
         }
         .boxed_local()

@@ -27,7 +27,7 @@ pub(super) struct Walker<'a> {
     secrets: Secrets,
     instances: usize,
     outermost: &'a Workflow,
-    /// Those of its inputs that are used by steps which will run.
+    /// The inputs of the workflow being walked that are used by steps which will run.
     inputs_used: HashSet<String>,
     /// The latest value that a step has provided for each parameter, such as the chosen nodes.
     provided: HashMap<&'static str, PlannedOutputs<Value>>,
@@ -73,9 +73,31 @@ impl<'a> Walker<'a> {
             .map(|(name, value)| (name.clone(), foresee(value)))
             .collect();
         let _ = self.call(workflow, &foreseen, "");
-        self.found
-            .0
-            .extend(workflow.unused_thresholds(inputs, &self.inputs_used));
+        let unused = workflow.unused_thresholds(|name| inputs.given(name), &self.inputs_used);
+        self.found.0.extend(unused);
+    }
+
+    /// Walks a workflow that a step calls, and refuses a threshold that it was given in vain.
+    fn called(
+        &mut self,
+        workflow: &Workflow,
+        inputs: &HashMap<String, PlannedOutputs<Value>>,
+        path: &str,
+    ) -> Prospect {
+        let callers = std::mem::take(&mut self.inputs_used);
+        let prospect = self.call(workflow, inputs, path);
+        let used = std::mem::replace(&mut self.inputs_used, callers);
+        let given = |name: &str| match inputs.get(name)? {
+            PlannedOutputs::Known(value) => Some(value),
+            _ => None,
+        };
+        // `--only` may pick steps from a call whose `with` was written for all of them.
+        if self.selection.takes_all_of(path) {
+            self.found
+                .0
+                .extend(workflow.unused_thresholds(given, &used));
+        }
+        prospect
     }
 
     fn call(
@@ -252,9 +274,7 @@ impl<'a> Walker<'a> {
         path: &str,
         entry: &mut PlannedStep,
     ) -> Prospect {
-        if std::ptr::eq(scope.workflow, self.outermost) {
-            self.inputs_used.extend(step.inputs_used().cloned());
-        }
+        self.inputs_used.extend(step.inputs_used().cloned());
         step.requires.iter().try_for_each(|condition| {
             self.gate(Some(condition), "requires", Status::Unsupported, scope)
         })?;
@@ -283,7 +303,7 @@ impl<'a> Walker<'a> {
                     inputs.clear();
                 }
                 inputs.extend(self.parameters(with, &workflow.parameters(false), scope));
-                self.call(workflow, &inputs, path)
+                self.called(workflow, &inputs, path)
             }
             Body::Group(group) => self.group(
                 group,
@@ -315,6 +335,10 @@ impl<'a> Walker<'a> {
                 &entry.value.span,
                 scope,
             );
+            if matches!(&foreseen, Some(PlannedOutputs::Known(value)) if with.omits(&entry.value, value))
+            {
+                continue;
+            }
             let mismatch = match (&foreseen, wanted) {
                 (Some(PlannedOutputs::Known(value)), Type::Record(record)) => record
                     .field(&entry.key)
@@ -350,6 +374,10 @@ impl<'a> Walker<'a> {
             self.used.push(Rc::clone(action));
         }
         let files = &scope.workflow.files;
+        if self.planned.is_some() {
+            let with = self.with_provided_names(action.as_ref(), entry.with());
+            entry.requirements = action.requirements(&with, files);
+        }
         let written = scope.foresee(|values| with.render(values));
         let (value, exact) = match written.map(|with| self.filled(action.as_ref(), with)) {
             Ok(PlannedOutputs::Known(value)) => (value, true),
@@ -394,6 +422,20 @@ impl<'a> Walker<'a> {
             PlannedOutputs::Known(outputs) if !exact => PlannedOutputs::Placeholder(outputs),
             outputs => outputs,
         })
+    }
+
+    /// Adds a stand-in for each parameter that an earlier step will provide.
+    fn with_provided_names(&self, action: &dyn Action, with: &Value) -> Value {
+        let mut with = with.as_object().cloned().unwrap_or_default();
+        for name in self
+            .provided
+            .keys()
+            .filter(|name| action.has_parameter(name))
+        {
+            with.entry(*name)
+                .or_insert_with(|| format!("${{{{ {name} }}}}").into());
+        }
+        with.into()
     }
 
     /// Adds the roster's defaults to the parameters, as far as a plan can tell them.
@@ -481,7 +523,7 @@ impl<'a> Walker<'a> {
     fn refuse(&mut self, span: &Span, message: String, hint: Option<String>, scope: Scope<'_>) {
         self.found.push(Diagnostic {
             hint,
-            ..Diagnostic::new(message).at(&scope.workflow.source, span.clone())
+            ..scope.workflow.mistake(span, message)
         });
     }
 }

@@ -3,11 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use flow_cluster::{CordonedBy, Cordons, Site};
+use flow_cluster::{CordonedBy, Cordons, Requirement, Site};
 use flow_engine::text::{count, some_of};
-use flow_engine::{Files, Invalid, Outcome, Plan, PlanContext, Problem, StepContext, StepType};
+use flow_engine::{
+    Files, Invalid, Outcome, Plan, PlanContext, Problem, Requirements, StepContext, StepType,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 pub(crate) struct Cordon(pub(crate) Rc<Site>);
 pub(crate) struct Uncordon(pub(crate) Rc<Site>);
@@ -70,8 +73,17 @@ impl StepType for Cordon {
         Ok(())
     }
 
+    fn requirements(&self, with: &Value, _: &Files) -> Requirements {
+        let cordon = Requirements::of(Requirement::Cordon);
+        if with.get("drain").is_some_and(|drain| *drain != false) {
+            cordon.and(Requirements::of(Requirement::Evict))
+        } else {
+            cordon
+        }
+    }
+
     async fn prepare(&self) -> Result<(), Problem> {
-        self.0.require_cluster();
+        self.0.require_cluster()?;
         if self.0.filter().may_cordon {
             return Ok(());
         }
@@ -151,6 +163,10 @@ impl StepType for Uncordon {
     const NAME: &'static str = "cluster.uncordon";
     type Params = UncordonParams;
     type Outputs = Outputs;
+
+    fn requirements(&self, _: &Value, _: &Files) -> Requirements {
+        Requirements::of(Requirement::Cordon)
+    }
 
     async fn prepare(&self) -> Result<(), Problem> {
         self.0.require_cluster()

@@ -2,16 +2,17 @@
 
 use std::rc::Rc;
 
-use flow_cluster::{Addons, Candidate, Crd, DependencyQuery, Node, Site, Unusable};
+use flow_cluster::{Addons, Candidate, Crd, DependencyQuery, Node, Requirement, Site, Unusable};
 use flow_engine::text::{count, some_of};
 use flow_engine::{
-    Check, Component, Files, Finding, Invalid, Outcome, Plan, PlanContext, Problem, Status,
-    StepContext, StepType,
+    Check, Component, Files, Finding, Invalid, Outcome, Plan, PlanContext, Problem, Requirements,
+    Status, StepContext, StepType,
 };
 use flow_hardware::Vendor;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::nodes::gpu_nodes;
 
@@ -106,6 +107,10 @@ impl StepType for Deps {
             Invalid::new("preset", problem.message).with_hint(problem.fix.unwrap_or_default())
         })?;
         addons.validate()
+    }
+
+    fn requirements(&self, _: &Value, _: &Files) -> Requirements {
+        Requirements::of(Requirement::CheckDependencies)
     }
 
     async fn prepare(&self) -> Result<(), Problem> {

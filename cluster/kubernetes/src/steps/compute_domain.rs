@@ -4,11 +4,14 @@ use std::rc::Rc;
 
 use flow_cluster::Site;
 use flow_engine::{
-    Lifetime, Outcome, Plan, PlanContext, PlannedOutputs, Problem, StepContext, StepType,
+    Files, Lifetime, Outcome, Plan, PlanContext, PlannedOutputs, Problem, Requirements,
+    StepContext, StepType,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use crate::rights::Creates;
 use crate::{Kubernetes, domain};
 
 pub(crate) struct ComputeDomain(pub(crate) Rc<Site>);
@@ -30,6 +33,10 @@ impl StepType for ComputeDomain {
     const NAME: &'static str = "k8s.compute_domain";
     type Params = Params;
     type Outputs = Outputs;
+
+    fn requirements(&self, _: &Value, _: &Files) -> Requirements {
+        Requirements::of(Creates::ComputeDomain)
+    }
 
     async fn prepare(&self) -> Result<(), Problem> {
         self.0.require_cluster()

@@ -7,12 +7,13 @@ mod tests;
 use std::rc::Rc;
 
 use flow_cluster::{
-    Command, CommandOutput, Node, Site, Task, TaskOutput, Volume, Work, is_variable_name,
+    Command, CommandOutput, ImageChoice, Node, Requirement, Site, Task, TaskOutput, Volume, Work,
+    is_variable_name,
 };
 use flow_engine::text::{count, shorten, some_of};
 use flow_engine::{
     Component, Duration, Files, Finding, Invalid, Outcome, Plan, PlanContext, PlannedOutputs,
-    Problem, Status, StepContext, StepType,
+    Problem, Requirements, Status, StepContext, StepType,
 };
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -315,6 +316,10 @@ impl StepType for Run {
             .iter()
             .try_for_each(|expectation| expectation.validate(params.parse.is_some()))
             .map_err(|why| Invalid::new("expect", why))
+    }
+
+    fn requirements(&self, with: &Value, _: &Files) -> Requirements {
+        Requirement::tasks([ImageChoice::new("probe").unless_given(&with["image"])])
     }
 
     async fn prepare(&self) -> Result<(), Problem> {

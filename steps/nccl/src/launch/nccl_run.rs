@@ -2,8 +2,11 @@
 
 use std::rc::Rc;
 
-use flow_cluster::{Carrier, KubernetesOptions, Site, SlurmOptions};
-use flow_engine::{Files, Invalid, Outcome, Plan, PlanContext, Problem, StepContext, StepType};
+use flow_cluster::{Carrier, KubernetesOptions, Requirement, Site, SlurmOptions};
+use flow_engine::{
+    Files, Invalid, Outcome, Plan, PlanContext, Problem, Requirements, StepContext, StepType,
+};
+use serde_json::Value;
 
 use super::benchmark::Outputs;
 use super::benchmark_jobs::Jobs;
@@ -45,6 +48,10 @@ impl StepType for NcclRun {
 
     fn validate(&self, params: &Params, _: &Files) -> Result<(), Invalid> {
         params.benchmark().validate()
+    }
+
+    fn requirements(&self, with: &Value, _: &Files) -> Requirements {
+        Requirement::jobs(with)
     }
 
     async fn prepare(&self) -> Result<(), Problem> {

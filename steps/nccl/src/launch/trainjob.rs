@@ -2,8 +2,13 @@
 
 use std::rc::Rc;
 
-use flow_cluster::{Claim, KubernetesOptions, Site, SlurmOptions, Workload};
-use flow_engine::{Files, Invalid, Outcome, Plan, PlanContext, Problem, StepContext, StepType};
+use flow_cluster::{
+    Claim, GivenImage, KubernetesOptions, Requirement, Site, SlurmOptions, Workload,
+};
+use flow_engine::{
+    Files, Invalid, Outcome, Plan, PlanContext, Problem, Requirements, StepContext, StepType,
+};
+use serde_json::Value;
 
 use super::benchmark::Outputs;
 use super::benchmark_jobs::Jobs;
@@ -46,6 +51,14 @@ impl StepType for TrainJob {
 
     fn validate(&self, params: &Params, _: &Files) -> Result<(), Invalid> {
         params.benchmark().validate()
+    }
+
+    fn requirements(&self, with: &Value, _: &Files) -> Requirements {
+        Requirements::of(Requirement::Jobs {
+            workload: Some(Workload::TrainJob),
+            prepares_nvlink: false,
+            image: GivenImage::of(&with["image"]),
+        })
     }
 
     async fn prepare(&self) -> Result<(), Problem> {

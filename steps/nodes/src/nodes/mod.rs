@@ -7,14 +7,16 @@ use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::rc::Rc;
 
-use flow_cluster::{ANY_SERVICE, Candidate, Node, Selector, Site};
+use flow_cluster::{ANY_SERVICE, Candidate, Node, Requirement, Selector, Site};
 use flow_engine::text::{count, some_of};
 use flow_engine::{
-    Files, Invalid, Outcome, Plan, PlanContext, PlannedOutputs, Problem, StepContext, StepType,
+    Files, Invalid, Outcome, Plan, PlanContext, PlannedOutputs, Problem, Requirements, StepContext,
+    StepType,
 };
 use flow_hardware::LookupError;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use choose::{Choice, choose};
 
@@ -116,6 +118,7 @@ impl Params {
 
 impl StepType for Nodes {
     const NAME: &'static str = "cluster.nodes";
+    const PROVIDES: &'static [(&'static str, &'static str)] = &[("nodes", "selected")];
     type Params = Params;
     type Outputs = Outputs;
 
@@ -132,6 +135,10 @@ impl StepType for Nodes {
             Some(Err(error)) => Err(Invalid::new("hardware", error.to_string())),
             _ => Ok(()),
         }
+    }
+
+    fn requirements(&self, _: &Value, _: &Files) -> Requirements {
+        Requirements::of(Requirement::ListNodes)
     }
 
     async fn prepare(&self) -> Result<(), Problem> {

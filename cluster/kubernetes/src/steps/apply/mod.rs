@@ -10,7 +10,8 @@ use std::rc::Rc;
 use flow_cluster::Site;
 use flow_engine::text::some_of;
 use flow_engine::{
-    Files, Invalid, Outcome, Plan, PlanContext, PlannedOutputs, Problem, StepContext, StepType,
+    Files, Invalid, Outcome, Plan, PlanContext, PlannedOutputs, Problem, Requirements, StepContext,
+    StepType,
 };
 use flow_kube_client::{Json, Kind, Object};
 use schemars::JsonSchema;
@@ -21,6 +22,7 @@ pub(crate) use manifests::assumed_kind;
 use secrets::Secrets;
 use wait::Wait;
 
+use crate::rights::Creates;
 use crate::{Kubernetes, ObjectLabels, Session, failed_to};
 
 pub(crate) struct Apply(pub(crate) Rc<Site>);
@@ -119,6 +121,10 @@ impl StepType for Apply {
             .wait
             .as_ref()
             .map_or(Ok(()), |wait| wait.validate(&objects))
+    }
+
+    fn requirements(&self, _: &Value, _: &Files) -> Requirements {
+        Requirements::of(Creates::Manifests)
     }
 
     async fn prepare(&self) -> Result<(), Problem> {
