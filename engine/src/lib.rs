@@ -17,6 +17,7 @@ mod outcome;
 mod plan;
 mod registry;
 mod report;
+mod requirements;
 mod resource;
 mod roster;
 mod run;
@@ -41,6 +42,7 @@ pub use self::outcome::{Check, Component, Finding, Outcome, Problem};
 pub use self::plan::{PlannedStep, Preflight, plan, preflight};
 pub use self::registry::{Registry, StepSchema};
 pub use self::report::{Cleanup, Coverage, Leftover, RanOn, Report, StepReport, Untested};
+pub use self::requirements::Requirements;
 pub use self::resource::{Kept, Lifetime, Remover};
 pub use self::roster::{FailedPart, Load, NodeVerdicts, Roster, Standing};
 pub use self::run::{

@@ -16,7 +16,7 @@ use crate::run::NODES;
 use crate::shape::{Mismatch, Type, schema_of};
 use crate::{
     Files, Invalid, Kept, Load, NodeVerdicts, Outcome, Plan, PlanContext, Problem, Remover,
-    StepContext, StepType,
+    Requirements, StepContext, StepType,
 };
 
 /// Step types by name, and removers by kind.
@@ -100,6 +100,7 @@ pub(crate) trait Action {
     fn has_parameter(&self, name: &str) -> bool {
         matches!(self.params(), Type::Record(params) if params.fields.contains_key(name))
     }
+    fn requirements(&self, with: &Value, files: &Files) -> Requirements;
     fn schema(&self) -> StepSchema;
     fn params(&self) -> &Type;
     fn outputs(&self) -> &Type;
@@ -167,6 +168,10 @@ impl<S: StepType> Action for Typed<S> {
 
     fn provides(&self) -> &'static [(&'static str, &'static str)] {
         S::PROVIDES
+    }
+
+    fn requirements(&self, with: &Value, files: &Files) -> Requirements {
+        self.step.requirements(with, files)
     }
 
     fn schema(&self) -> StepSchema {

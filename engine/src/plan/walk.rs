@@ -374,6 +374,10 @@ impl<'a> Walker<'a> {
             self.used.push(Rc::clone(action));
         }
         let files = &scope.workflow.files;
+        if self.planned.is_some() {
+            let with = self.with_provided_names(action.as_ref(), entry.with());
+            entry.requirements = action.requirements(&with, files);
+        }
         let written = scope.foresee(|values| with.render(values));
         let (value, exact) = match written.map(|with| self.filled(action.as_ref(), with)) {
             Ok(PlannedOutputs::Known(value)) => (value, true),
@@ -418,6 +422,20 @@ impl<'a> Walker<'a> {
             PlannedOutputs::Known(outputs) if !exact => PlannedOutputs::Placeholder(outputs),
             outputs => outputs,
         })
+    }
+
+    /// Adds a stand-in for each parameter that an earlier step will provide.
+    fn with_provided_names(&self, action: &dyn Action, with: &Value) -> Value {
+        let mut with = with.as_object().cloned().unwrap_or_default();
+        for name in self
+            .provided
+            .keys()
+            .filter(|name| action.has_parameter(name))
+        {
+            with.entry(*name)
+                .or_insert_with(|| format!("${{{{ {name} }}}}").into());
+        }
+        with.into()
     }
 
     /// Adds the roster's defaults to the parameters, as far as a plan can tell them.

@@ -1,0 +1,43 @@
+//! The interface through which steps reach a cluster's nodes.
+//!
+//! A step holds a [`Site`], and asks it to run a [`Task`] on each node or an [`MpiJob`] over many.
+//! Behind the site is a back end, which implements [`Cluster`]. The binary chooses the back end,
+//! so a step works on every kind of cluster without knowing which one it has.
+
+mod cluster;
+mod cordons;
+mod dependencies;
+mod job;
+mod needed_images;
+mod node;
+mod requirement;
+mod runtime;
+mod selector;
+mod site;
+mod sweep;
+mod target;
+mod task;
+mod volume;
+
+pub use cluster::{Answer, Capabilities, Cluster};
+pub use cordons::{CordonedBy, Cordons};
+pub use dependencies::{
+    Addons, Crd, Dependencies, Dependency, DependencyQuery, api_rank, release_rank,
+};
+pub use job::{Carrier, Claim, JobEnd, KubernetesOptions, MpiJob, Program, SlurmOptions, Workload};
+pub use needed_images::NeededImages;
+pub use node::{Candidate, GPU_RESOURCES, LEAF_LABEL, Node, PROVIDER_LABEL, Unusable};
+pub use requirement::{GivenImage, ImageChoice, Requirement};
+pub use runtime::{
+    ANY_SERVICE, Fabric, FabricResource, Images, Networks, Platforms, Runtime, Setting,
+    check_own_files, images_in, overlay,
+};
+pub use selector::Selector;
+pub use site::{NodeFilter, Site};
+pub use sweep::{Heartbeats, LeftoverFinder, RunLeftovers, Sweep, is_run_id};
+pub use target::{PodSettings, Target, Toleration};
+pub use task::{
+    Command, CommandOutput, Pair, PairOutput, Part, RUNNER, SERVER, SERVER_GRACE, Script, Task,
+    TaskOutput, Work, is_variable_name,
+};
+pub use volume::{Volume, VolumeSource};

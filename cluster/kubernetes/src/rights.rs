@@ -1,0 +1,292 @@
+//! The rights that a workflow needs, read from its plan: for `flow rbac`, and so that a run finds
+//! out before it makes anything. The lab runs every playbook with just these.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use flow_cluster::{Requirement, Site, Workload};
+use flow_engine::{PlannedStep, Problem};
+use flow_kube_client::{Json, Kind};
+use serde_json::{Value, json};
+
+use super::domain::{DOMAIN_VERBS, TEMPLATE_VERBS};
+use super::session::{ANCHOR_RIGHTS, POD_RIGHTS, Rights};
+use crate::Kubernetes;
+use crate::steps::assumed_kind;
+
+/// The requirement of a step that creates Kubernetes objects directly.
+pub(crate) enum Creates {
+    ComputeDomain,
+    /// The objects in the step's key `manifest` or `file`.
+    Manifests,
+}
+
+/// One verb on one kind.
+#[derive(Clone, Debug)]
+pub(crate) struct Right {
+    pub(super) kind: Kind,
+    /// With its subresource, as in `get log`.
+    pub(super) verb: String,
+    pub(super) reach: Reach,
+    pub(super) need: Need,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Reach {
+    /// The run's namespace.
+    Own,
+    Namespace(String),
+    Cluster,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Need {
+    Always,
+    /// If this is what will carry the jobs, which depends on whether Trainer is installed.
+    With(Workload),
+    /// It depends on what the run finds, or the step can do without. The step itself will ask.
+    Perhaps,
+}
+
+/// The verbs on each resource, by API group and resource.
+type Rules<'a> = BTreeMap<(&'a str, String), BTreeSet<&'a str>>;
+
+/// Collects the rights of one step.
+struct Wanted<'a> {
+    rights: &'a mut Vec<Right>,
+    /// Whether the step runs whatever the steps before it find.
+    is_certain: bool,
+}
+
+pub(crate) fn of_plan(plan: &[PlannedStep]) -> Vec<Right> {
+    let mut rights = Vec::new();
+    let conditional: Vec<&PlannedStep> = plan
+        .iter()
+        .filter(|step| step.keys.contains_key("when") || step.keys.contains_key("requires"))
+        .collect();
+    for step in plan.iter().filter(|step| step.ends.is_none()) {
+        let is_certain = !conditional.iter().any(|outer| step.is_within(outer));
+        Wanted {
+            rights: &mut rights,
+            is_certain,
+        }
+        .step(step);
+    }
+    rights
+}
+
+impl Wanted<'_> {
+    fn add(&mut self, rights: &[Rights<'_>], reach: &Reach, need: Need) {
+        for (kind, verbs) in rights {
+            let reach = if kind.namespaced {
+                reach
+            } else {
+                &Reach::Cluster
+            };
+            let need = if self.is_certain { need } else { Need::Perhaps };
+            self.rights.extend(verbs.iter().map(|verb| Right {
+                kind: (*kind).clone(),
+                verb: (*verb).to_owned(),
+                reach: reach.clone(),
+                need,
+            }));
+        }
+    }
+
+    fn own(&mut self, rights: &[Rights<'_>], need: Need) {
+        self.add(&ANCHOR_RIGHTS, &Reach::Own, need);
+        self.add(rights, &Reach::Own, need);
+    }
+
+    fn everywhere(&mut self, rights: &[Rights<'_>], need: Need) {
+        self.add(rights, &Reach::Cluster, need);
+    }
+
+    fn step(&mut self, step: &PlannedStep) {
+        for requirement in step.requirements.all() {
+            self.requirement(requirement, step);
+        }
+        for creates in step.requirements.all() {
+            match creates {
+                Creates::ComputeDomain => self.domain(Need::Always),
+                Creates::Manifests => self.applied(step),
+            }
+        }
+    }
+
+    fn requirement(&mut self, requirement: &Requirement, step: &PlannedStep) {
+        match requirement {
+            Requirement::ListNodes => {
+                self.everywhere(&[(&Kind::NODE, &["list"])], Need::Always);
+                self.everywhere(&[(&Kind::POD, &["list"])], Need::Perhaps);
+            }
+            Requirement::CheckDependencies => {
+                self.own(&POD_RIGHTS, Need::Perhaps);
+                for kind in [Kind::NODE, Kind::POD, Kind::GKE_NETWORK] {
+                    self.everywhere(&[(&kind, &["list"])], Need::Perhaps);
+                }
+                self.everywhere(&[(&Kind::CRD, &["get"])], Need::Perhaps);
+            }
+            Requirement::Cordon => {
+                self.everywhere(&[(&Kind::NODE, &["get", "list", "patch"])], Need::Always);
+            }
+            Requirement::Evict => {
+                self.everywhere(&[(&Kind::POD, &["list", "create eviction"])], Need::Always);
+            }
+            Requirement::Tasks(_) => self.own(&POD_RIGHTS, Need::Always),
+            Requirement::Jobs {
+                workload,
+                prepares_nvlink,
+                ..
+            } => {
+                self.launch(step, *workload);
+                if *prepares_nvlink {
+                    self.domain(Need::Perhaps);
+                }
+            }
+        }
+    }
+
+    fn domain(&mut self, need: Need) {
+        self.own(
+            &[
+                (&Kind::COMPUTE_DOMAIN, DOMAIN_VERBS),
+                (&Kind::CLAIM_TEMPLATE, TEMPLATE_VERBS),
+            ],
+            need,
+        );
+    }
+
+    fn launch(&mut self, step: &PlannedStep, chosen: Option<Workload>) {
+        for workload in chosen.map_or(vec![Workload::TrainJob, Workload::Job], |chosen| {
+            vec![chosen]
+        }) {
+            self.own(
+                &crate::mpi::rights(workload),
+                chosen.map_or(Need::With(workload), |_| Need::Always),
+            );
+        }
+        // Without these a job still runs under Kueue, and says less about why it waits.
+        self.own(&[(&Kind::WORKLOAD, &["list", "watch"])], Need::Perhaps);
+        self.everywhere(&[(&Kind::RESOURCE_FLAVOR, &["list"])], Need::Perhaps);
+        if chosen != Some(Workload::Job) {
+            // OpenShift asks this of whoever makes the runtime its TrainJob's blocking owner.
+            self.own(
+                &[(&Kind::TRAINING_RUNTIME, &["update finalizers"])],
+                Need::Perhaps,
+            );
+        }
+        let joins_networks = |manifest: &Value| {
+            manifest
+                .to_string()
+                .contains("networking.gke.io/interfaces")
+        };
+        if step.manifests.is_empty() || step.manifests.iter().any(joins_networks) {
+            self.everywhere(&[(&Kind::GKE_NETWORK, &["list"])], Need::Perhaps);
+        }
+    }
+
+    /// Without a server, the names of these kinds are only a good guess.
+    fn applied(&mut self, step: &PlannedStep) {
+        self.own(&[], Need::Always);
+        let verbs: &[&str] = if step.with()["wait"].is_null() {
+            &["create", "get", "delete"]
+        } else {
+            &["create", "get", "delete", "list", "watch"]
+        };
+        // The first manifest is the anchor's, in the run's namespace. What only a run can render
+        // still has its kind in plain text.
+        let home = step
+            .manifests
+            .first()
+            .map(|anchor| &anchor["metadata"]["namespace"]);
+        let written = step.with()["manifest"].as_array().map_or(
+            std::slice::from_ref(&step.with()["manifest"]),
+            Vec::as_slice,
+        );
+        for object in step
+            .manifests
+            .get(1..)
+            .unwrap_or(written)
+            .iter()
+            .filter(|object| object["kind"].is_string())
+        {
+            let namespace = Some(&object["metadata"]["namespace"])
+                .filter(|own| Some(*own) != home)
+                .and_then(Value::as_str);
+            let reach = namespace.map_or(Reach::Own, |name| Reach::Namespace(name.to_owned()));
+            self.add(&[(&assumed_kind(object), verbs)], &reach, Need::Perhaps);
+            if object["kind"] == "StatefulSet"
+                && !object["spec"]["volumeClaimTemplates"].items().is_empty()
+            {
+                let claims = Kind::local("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
+                self.add(&[(&claims, &["list", "delete"])], &reach, Need::Perhaps);
+            }
+        }
+    }
+}
+
+/// The least roles, called `name`, that a plan needs. With an `account`, also that ServiceAccount
+/// and its bindings.
+pub fn roles(
+    site: &Site,
+    plan: &[PlannedStep],
+    name: &str,
+    account: Option<&str>,
+) -> Result<Vec<Value>, Problem> {
+    let namespace = Kubernetes::of(site)?.namespace();
+    Ok(manifests(&of_plan(plan), name, namespace, account))
+}
+
+/// Roles that grant `rights` to runs in `namespace` and, for an `account`, its bindings.
+fn manifests(rights: &[Right], name: &str, namespace: &str, account: Option<&str>) -> Vec<Value> {
+    const RBAC: &str = "rbac.authorization.k8s.io";
+    // By namespace; `None` is the whole cluster.
+    let mut roles: BTreeMap<Option<&str>, Rules<'_>> = BTreeMap::new();
+    for right in rights {
+        let (verb, subresource) = right.verb.split_once(' ').unwrap_or((&right.verb, ""));
+        let resource = format!("{}/{subresource}", right.kind.plural)
+            .trim_end_matches('/')
+            .to_owned();
+        let place = match &right.reach {
+            Reach::Own => Some(namespace),
+            Reach::Namespace(other) => Some(other.as_str()),
+            Reach::Cluster => None,
+        };
+        roles
+            .entry(place)
+            .or_default()
+            .entry((right.kind.group(), resource))
+            .or_default()
+            .insert(verb);
+    }
+    let mut objects = Vec::from_iter(account.map(|account| json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account, "namespace": namespace}})));
+    for (place, mut rules) in roles.into_iter().rev() {
+        if rules.contains_key(&("batch", "jobs".to_owned())) {
+            // OpenShift asks this of whoever makes the anchor an object's blocking owner.
+            rules
+                .entry(("batch", "jobs/finalizers".to_owned()))
+                .or_default()
+                .insert("update");
+        }
+        let rules: Vec<Value> = rules.into_iter().map(|((group, resource), verbs)| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs})).collect();
+        // Two namespaces' runs must not share the name of what belongs to the whole cluster.
+        let (kind, metadata) = match place {
+            Some(place) => ("Role", json!({"name": name, "namespace": place})),
+            None => (
+                "ClusterRole",
+                json!({"name": format!("{name}-{namespace}")}),
+            ),
+        };
+        objects.push(json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata, "rules": rules}));
+        objects.extend(account.map(|account| {
+            json!({
+                "apiVersion": format!("{RBAC}/v1"),
+                "kind": format!("{kind}Binding"),
+                "metadata": metadata,
+                "roleRef": {"apiGroup": RBAC, "kind": kind, "name": metadata["name"]},
+                "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
+            })
+        }));
+    }
+    objects
+}

@@ -1,0 +1,231 @@
+//! Runs a benchmark's jobs, and turns their ends into a step's outcome.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+
+use flow_cluster::{Cluster, MpiJob, Node, Program};
+use flow_engine::text::{count, some_of};
+use flow_engine::{
+    Component, Finding, Outcome, Plan, PlanContext, PlannedOutputs, Problem, Status, StepContext,
+};
+use futures::future::join_all;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::benchmark_jobs::Jobs;
+use super::benchmark_params::Benchmark;
+use crate::{Job, Launch, Limits};
+
+/// The reasons for which one bad node can end a job before it has measured anything.
+pub const CUT_SHORT: [&str; 5] = [
+    "hang",
+    "node_lost",
+    "worker_failed",
+    "pod_evicted",
+    "pod_deleted",
+];
+
+/// What was launched.
+#[derive(Debug, Serialize, JsonSchema)]
+pub(crate) struct Outputs {
+    /// The launches and their logs, for `nccl.verify`.
+    job: Job,
+    /// How many nodes took part.
+    workers: u32,
+    /// How many GPUs took part.
+    gpus: u32,
+    /// The nodes on which a job was started, for the `nodes` of `nccl.split`.
+    nodes: Vec<Node>,
+    /// Whether a job hung or lost a worker, as one bad node can make it do.
+    cut_short: bool,
+}
+
+impl Benchmark<'_> {
+    pub(super) async fn run(
+        &self,
+        cluster: &dyn Cluster,
+        jobs: Jobs,
+        context: &StepContext,
+    ) -> Outcome<Outputs> {
+        for (node, reason) in &jobs.left_out {
+            context.untested_node(node, reason);
+        }
+        let (mut launches, mut problems) = (Vec::new(), jobs.faults.clone());
+        let mut cut_short = false;
+        let ends = jobs
+            .launched
+            .iter()
+            .map(|job| run_job(cluster, job, context));
+        for result in join_all(ends).await {
+            match result {
+                Ok(launch) if self.defer_verdict => {
+                    context.unjudged_nodes(&launch.nodes);
+                    launches.push(launch);
+                }
+                Ok(launch) => {
+                    problems.extend(failure(&launch));
+                    launches.push(launch);
+                }
+                Err(problem) => {
+                    cut_short |= CUT_SHORT.contains(&problem.reason.as_str());
+                    problems.push(problem);
+                }
+            }
+        }
+        problems.sort_by_key(|problem| std::cmp::Reverse(problem.status));
+        problems.dedup();
+        let mut problems = problems.into_iter();
+
+        let exit = launches
+            .iter()
+            .filter_map(|launch| launch.exit_code)
+            .find(|code| *code != 0);
+        let outputs = Outputs {
+            cut_short,
+            ..Outputs::of(launches, &jobs)
+        };
+        let parts = [
+            Some(format!(
+                "{} ran on {} with {}",
+                self.collective.name(),
+                count(outputs.workers as usize, "worker"),
+                count(outputs.gpus as usize, "GPU")
+            )),
+            (jobs.launched.len() > 1).then(|| format!("in {}", count(jobs.launched.len(), "job"))),
+            exit.map(|code| format!("and exited with code {code}")),
+            jobs.remark(),
+        ];
+        let verdict = problems.next().map_or_else(
+            || Ok(parts.into_iter().flatten().collect::<Vec<_>>().join(", ")),
+            Err,
+        );
+        Outcome::new(outputs, verdict).with_findings(problems.flat_map(findings))
+    }
+}
+
+impl Outputs {
+    fn of(launches: Vec<Launch>, jobs: &Jobs) -> Self {
+        let sum = |of: fn(&Launch) -> u32| launches.iter().map(of).fold(0, u32::saturating_add);
+        Self {
+            workers: sum(|launch| launch.hosts),
+            gpus: sum(|launch| launch.ranks),
+            job: Job { launches },
+            nodes: jobs
+                .launched
+                .iter()
+                .flat_map(|job| job.nodes.clone())
+                .collect(),
+            cut_short: false,
+        }
+    }
+}
+
+impl Jobs {
+    pub(super) fn plan(
+        &self,
+        cluster: &dyn Cluster,
+        context: &PlanContext<'_>,
+    ) -> Result<Plan<Outputs>, Problem> {
+        let (mut actions, mut manifests) = (Vec::new(), Vec::new());
+        for job in &self.launched {
+            let plan = cluster.plan_mpi(job, context)?;
+            actions.extend(plan.actions);
+            for manifest in plan.manifests {
+                if !manifests.contains(&manifest) {
+                    manifests.push(manifest);
+                }
+            }
+        }
+        actions.extend(self.remark());
+        let launches = self.launched.iter().map(|job| Launch {
+            log: job.log_name().into(),
+            ..planned_launch(job)
+        });
+        Ok(Plan {
+            actions,
+            manifests,
+            outputs: PlannedOutputs::Placeholder(Outputs::of(launches.collect(), self)),
+        })
+    }
+
+    fn remark(&self) -> Option<String> {
+        let nodes = self
+            .left_out
+            .iter()
+            .map(|(node, reason)| format!("{node} ({})", reason.replace('_', " ")));
+        (!self.left_out.is_empty()).then(|| format!("leaving out {}", some_of(nodes, 6)))
+    }
+}
+
+/// Runs a job to its end, whatever its exit code.
+pub(super) async fn run_job(
+    cluster: &dyn Cluster,
+    job: &MpiJob,
+    context: &StepContext,
+) -> Result<Launch, Problem> {
+    let end = cluster.run_mpi(job, context).await?;
+    Ok(Launch {
+        log: end.log,
+        exit_code: Some(end.exit_code),
+        hostnames: end.hostnames,
+        algorithm: end.env.get("NCCL_ALGO").cloned(),
+        ..planned_launch(job)
+    })
+}
+
+/// What is known of a launch before it starts.
+fn planned_launch(job: &MpiJob) -> Launch {
+    let cliques: BTreeSet<_> = job
+        .nodes
+        .iter()
+        .filter_map(|node| node.clique.as_ref())
+        .collect();
+    let mut launch = Launch {
+        nodes: job.nodes.iter().map(|node| node.name.clone()).collect(),
+        ranks: job.ranks(),
+        hosts: job.hosts(),
+        algorithm: job.env.get("NCCL_ALGO").cloned(),
+        hardware: job.node().hardware.clone(),
+        nvlink_domains: u32::try_from(cliques.len()).ok().filter(|count| *count > 0),
+        ..Launch::default()
+    };
+    if let Program::Benchmark(collective) = job.program {
+        launch.collective = collective;
+    }
+    launch
+}
+
+/// How a job's problem is reported when the verdict is another job's.
+fn findings(problem: Problem) -> Vec<Finding> {
+    if problem.findings.is_empty() {
+        vec![Finding::of(&problem, Component::Node)]
+    } else {
+        problem.findings
+    }
+}
+
+/// A benchmark that exited with an error, and the cause if its log shows one.
+fn failure(launch: &Launch) -> Option<Problem> {
+    let ending = match launch.exit_code {
+        Some(0) => return None,
+        Some(code) => format!("exited with code {code}"),
+        None => "was not seen to end".to_owned(),
+    };
+    let runs = File::open(&launch.log)
+        .map(|log| crate::judge(log, &Limits::default()).runs)
+        .unwrap_or_default();
+    let cause = runs
+        .iter()
+        .flat_map(|run| &run.findings)
+        .find(|concern| concern.status >= Status::Error && concern.reason != "incomplete");
+    let mut problem = cause.map_or_else(
+        || Problem::fail("benchmark_failed", "its log shows no known cause"),
+        Problem::from,
+    );
+    problem.message = format!(
+        "the benchmark {ending}: {}; see {}",
+        problem.message,
+        launch.log.display()
+    );
+    Some(problem)
+}
