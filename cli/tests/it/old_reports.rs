@@ -81,7 +81,10 @@ fn an_old_report_matches_the_same_cluster_today() {
         let old: Value = fixture(file).parse().unwrap();
         for moved in drift["moved"].as_array().unwrap() {
             let mut old_steps = old["steps"].as_array().unwrap().iter();
-            assert!(old_steps.all(|step| step["path"] != moved["step"]), "{moved}");
+            assert!(
+                old_steps.all(|step| step["path"] != moved["step"]),
+                "{moved}"
+            );
         }
         assert!(
             drift["compared"].as_u64().unwrap() >= least_compared,

@@ -26,7 +26,14 @@ const COMMON_WORDS: &str = "true false yes no on off none null auto default enab
     trace debug info warn warning error critical version all";
 
 /// The fields of a report whose values are fixed words, and never users' text.
-const FIXED_WORDS: [&str; 6] = ["status", "better", "component", "cleanup", "direction", "kind"];
+const FIXED_WORDS: [&str; 6] = [
+    "status",
+    "better",
+    "component",
+    "cleanup",
+    "direction",
+    "kind",
+];
 
 /// What may follow a name: a separator, perhaps a scheme, and the value in or without quotes.
 static ASSIGNED: LazyLock<Regex> = LazyLock::new(|| {
