@@ -97,8 +97,13 @@ pub(crate) trait Action {
     fn takes(&self, with: &Value) -> Option<Load>;
     fn wants(&self, with: &Value, node: &str, roster: &NodeVerdicts) -> bool;
     fn provides(&self) -> &'static [(&'static str, &'static str)];
+    fn without_default(&self) -> &'static [&'static str] {
+        &[]
+    }
+    /// Whether it has a parameter of this name that an earlier step may provide.
     fn has_parameter(&self, name: &str) -> bool {
         matches!(self.params(), Type::Record(params) if params.fields.contains_key(name))
+            && !self.without_default().contains(&name)
     }
     fn requirements(&self, with: &Value, files: &Files) -> Requirements;
     fn schema(&self) -> StepSchema;
@@ -168,6 +173,10 @@ impl<S: StepType> Action for Typed<S> {
 
     fn provides(&self) -> &'static [(&'static str, &'static str)] {
         S::PROVIDES
+    }
+
+    fn without_default(&self) -> &'static [&'static str] {
+        S::WITHOUT_DEFAULT
     }
 
     fn requirements(&self, with: &Value, files: &Files) -> Requirements {

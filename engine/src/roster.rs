@@ -247,6 +247,11 @@ impl NodeVerdicts {
         roster
     }
 
+    /// Whether any step has said anything about `node`.
+    pub fn mentions(&self, node: &str) -> bool {
+        self.proved.contains(node) || self.questions(node)
+    }
+
     /// Whether anything speaks against `node`.
     pub(crate) fn questions(&self, node: &str) -> bool {
         self.failed.contains_key(node)

@@ -40,6 +40,9 @@ pub trait StepType: 'static {
     /// What later steps can read.
     type Outputs: Serialize + JsonSchema;
 
+    /// Its parameters that get no default from earlier steps, although one of that name is provided.
+    const WITHOUT_DEFAULT: &'static [&'static str] = &[];
+
     /// The load, for a type whose parameters decide it. `with` is as the workflow wrote it, before
     /// it is checked. This must be `Some` exactly if [`Self::TAKES`] is.
     fn load(&self, _with: &Value) -> Option<Load> {

@@ -9,7 +9,7 @@ use anstyle::Style;
 use flow_engine::text::{count, printable};
 use flow_engine::{Diagnostic, Exit, Problem, Registry, Source, Status};
 use flow_hardware::{Hardware, LookupError};
-use flow_nccl::{Limits, Report, Run, Verify, Wanted};
+use flow_nccl::{Criteria, Report, Run, Verify, Wanted};
 
 use crate::embedded;
 use crate::failure::Failure;
@@ -68,7 +68,7 @@ pub(crate) fn register(registry: &mut Registry) {
 }
 
 pub(crate) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
-    let limits = Limits {
+    let limits = Criteria {
         transport: args.transport.map(|transport| match transport {
             Transport::Net => Wanted::Net,
             Transport::Nvls => Wanted::Nvls,
@@ -76,7 +76,7 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
         hardware: args.hardware.as_deref().map(hardware).transpose()?,
         min_busbw: args.min_busbw,
         expected_busbw: args.expected_busbw,
-        ..Limits::default()
+        ..Criteria::default()
     };
     let report = flow_nccl::judge(open(&args.log)?, &limits);
     match global.format {

@@ -110,10 +110,13 @@ impl Tally {
             .chain(self.untested.keys())
             .filter(|node| !verdicts.questions(node));
         verdicts.doubt(unsettled.collect::<Vec<_>>());
-        verdicts.suspect(DEFERRED, deferred);
         if given.is_empty() {
-            verdicts.clear(DEFERRED, &self.tested);
+            // Suspecting a node is a verdict too, and leaves the rest to the step that may clear it.
+            let is_suspect = |node: &&String| verdicts.suspicions(node).next().is_some();
+            let suspects: Vec<String> = verdicts.nodes().filter(is_suspect).cloned().collect();
+            verdicts.clear(DEFERRED, self.tested.iter().chain(&suspects));
         }
+        verdicts.suspect(DEFERRED, deferred);
         verdicts
     }
 

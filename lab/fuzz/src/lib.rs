@@ -1,7 +1,7 @@
 //! Each parser as a function of bytes, which must neither panic nor hang.
 
 use flow_engine::{Origin, Registry, Selection, Snapshot, Source, Status, Workflow};
-use flow_nccl::{Limits, Wanted};
+use flow_nccl::{Criteria, Wanted};
 use flow_slurm_client::{Indices, JobId, Mib, Minutes, hostlist, sacct};
 use serde_json::json;
 
@@ -46,10 +46,10 @@ fn workflow(name: &str, text: &str) {
 
 fn nccl(log: &[u8]) {
     for transport in [None, Some(Wanted::Net), Some(Wanted::Nvls)] {
-        let limits = Limits {
+        let limits = Criteria {
             transport,
             min_busbw: Some(1.0),
-            ..Limits::default()
+            ..Criteria::default()
         };
         for run in flow_nccl::judge(log, &limits).runs {
             let is_sound = run.complete

@@ -1,4 +1,4 @@
-//! What a launching step tells `nccl.verify`, so that the log can be held against it.
+//! What a launching step tells `nccl.verify`, so that the log can be compared with it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -38,11 +38,23 @@ pub struct Launch {
     pub hardware: Option<String>,
     /// How many NVLink cliques the nodes belong to. Null if NVLink does not join them.
     pub nvlink_domains: Option<u32>,
+    /// The clique whose NVLink it was to test. Left out for a test of the network.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clique: Option<String>,
+    /// The family of the nodes' GPUs, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accelerator: Option<String>,
     /// The launcher's exit code. Null if it was not seen to end.
     pub exit_code: Option<i32>,
 }
 
 impl Launch {
+    /// A name for its nodes that stays the same when some of them are left out.
+    pub(crate) fn group(&self) -> Option<&str> {
+        let names = [&self.clique, &self.hardware, &self.accelerator];
+        names.into_iter().find_map(Option::as_deref)
+    }
+
     /// The node behind a host name of the log, which is cut at its first dot.
     pub(crate) fn node_of(&self, host: &str) -> Option<&str> {
         let is_it = |name: &&String| name.split('.').next() == Some(host);

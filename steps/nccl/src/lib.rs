@@ -1,7 +1,8 @@
-//! Reads and judges the output of nccl-tests.
+//! Runs nccl-tests, and reads and judges its output.
 //!
-//! `read` turns a stream into the `facts` of each run, `judge` holds them against [`Limits`],
-//! and the result is a [`Report`]. [`Verify`] is the step that does this for a launched [`Job`].
+//! `launch` starts a [`Job`] on the cluster. `read` turns its log into the `facts` of each run, and
+//! `judge` compares those with the [`Criteria`] to give a [`Report`]. [`Verify`] is the step that
+//! does this in a workflow.
 
 mod facts;
 mod job;
@@ -15,7 +16,7 @@ mod verify;
 
 pub use flow_hardware::Collective;
 pub use job::{Job, Launch};
-pub use judge::{Limits, Wanted, judge, judge_against};
+pub use judge::{Criteria, Criteria as Limits, Wanted, judge, judge_against};
 pub use launch::{CUT_SHORT, Trial, register};
 pub use report::{Concern, Evidence, Report, Run, Transport};
 pub use verify::Verify;

@@ -34,7 +34,7 @@ pub struct Run {
     pub ranks: Option<u32>,
     /// How many hosts they ran on.
     pub hosts: Option<u32>,
-    /// How many whole rows the table has.
+    /// How many complete rows the table has.
     pub rows: u64,
     /// The largest message, in bytes.
     pub max_bytes: Option<u64>,
@@ -60,7 +60,7 @@ pub struct Run {
     pub findings: Vec<Concern>,
     /// Remarks that do not change the verdict.
     pub notes: Vec<String>,
-    /// Each measurement beside its limit.
+    /// Each measurement with its limit.
     pub checks: Vec<Check>,
     /// Whether the log says that the hardware model wrote it.
     pub simulated: bool,
@@ -76,9 +76,12 @@ pub struct Run {
     /// The bus bandwidth by message size, for a chart.
     #[serde(skip)]
     pub(crate) curve: Vec<(u64, f64)>,
-    /// Whether its bandwidth was held against a floor.
+    /// Whether its bandwidth was compared with a lower limit.
     #[serde(skip)]
     pub(crate) speed_judged: bool,
+    /// Whether it was shown to reach the user's `min_busbw`.
+    #[serde(skip)]
+    pub(crate) met_minimum: bool,
 }
 
 impl Run {

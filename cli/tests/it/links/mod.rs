@@ -2,6 +2,7 @@
 
 mod bandwidth;
 mod captures;
+mod one_visit;
 mod ping;
 mod together;
 

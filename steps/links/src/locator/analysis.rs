@@ -2,47 +2,52 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use flow_engine::Status;
+use flow_engine::{Limits, Status};
 
-use super::{FaultLocator, Observation, Part, Path, Piece};
+use super::{FaultLocator, Observation, Part, Path, Role};
 
 /// A part is blamed once it has been the only suspect this often.
 pub(super) const CONFIRMATIONS: usize = 2;
 
-/// A part that has done this many times better is not what held a result back.
+/// A part that once carried this many times more than a bad result did not cause that result.
 const CLEARLY_BETTER: f64 = 1.25;
 
 /// A result within this share of a good one differs from it by noise alone.
 const NOISE: f64 = 0.05;
 
-/// A median of fewer results says nothing of a fleet.
+/// With fewer results than this, none is compared with the median.
 const FEWEST_FOR_MEDIAN: usize = 4;
 
-/// An outlier lies at least this many median deviations below the median.
+/// On a noisy fabric, the outlier share is widened to this many median absolute deviations.
 const DEVIATIONS: f64 = 5.0;
 
 /// A bad result, by its position among the observations.
 #[derive(Debug)]
-pub(super) struct Complaint {
+pub(super) struct BadResult {
     pub(super) observation: usize,
     pub(super) status: Status,
     /// The parts that may have caused it. None, if each has done well on another path.
-    pub(super) suspects: Vec<Part>,
+    pub(super) suspects: Vec<Role>,
+}
+
+/// The limits of one kind of measurement, and the median of its results.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Peers {
+    pub(crate) limits: Limits,
+    pub(crate) median: Option<f64>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Analysis {
-    /// For each kind, the median score.
-    pub(super) medians: Vec<Option<f64>>,
-    /// For each kind, the score below which a result is an outlier.
-    floors: Vec<f64>,
-    pub(super) cleared: HashSet<Part>,
+    /// For each kind, how its results are compared with each other.
+    pub(super) peers: Vec<Peers>,
+    pub(super) cleared: HashSet<Role>,
     /// The best score of each part that was tested.
-    pub(super) best: HashMap<Part, f64>,
-    pub(super) complaints: Vec<Complaint>,
-    /// The complaints, by position, in which a part is the only suspect.
-    pub(super) alone: BTreeMap<Part, Vec<usize>>,
-    pub(super) blamed: HashSet<Piece>,
+    pub(super) best: HashMap<Role, f64>,
+    pub(super) bad_results: Vec<BadResult>,
+    /// For each role, the positions of the bad results in which it is the only suspect.
+    pub(super) alone: BTreeMap<Role, Vec<usize>>,
+    pub(super) blamed: HashSet<Part>,
     /// How often each path was measured, and whether it ever did well.
     pub(super) tried: HashMap<Path, (usize, bool)>,
     /// For each kind, whether anything did well.
@@ -50,113 +55,106 @@ pub(super) struct Analysis {
 }
 
 impl Analysis {
-    pub(super) fn of(survey: &FaultLocator) -> Self {
-        let (medians, floors) = (0..survey.kinds.len())
-            .map(|kind| spread(survey, kind))
-            .unzip();
-        let works = vec![false; survey.kinds.len()];
+    pub(super) fn of(locator: &FaultLocator) -> Self {
+        let kinds = 0..locator.kinds.len();
         let mut analysis = Self {
-            medians,
-            floors,
-            works,
+            works: vec![false; kinds.len()],
+            peers: kinds.map(|kind| Peers::of(locator, kind)).collect(),
             ..Self::default()
         };
         let counted = || {
-            let all = survey.observations.iter().enumerate();
-            all.filter(|(_, seen)| !survey.abandoned[survey.lane(seen.path).kind])
+            let all = locator.observations.iter().enumerate();
+            all.filter(|(_, seen)| !locator.abandoned[locator.lane(seen.path).kind])
         };
         for (_, seen) in counted() {
-            analysis.credit(survey, seen);
+            analysis.credit(locator, seen);
         }
         for (index, seen) in counted() {
-            analysis.complain(survey, index, seen);
+            analysis.note_if_bad(locator, index, seen);
         }
         analysis
     }
 
-    /// A result's status, once outliers count.
-    pub(super) fn grade(&self, survey: &FaultLocator, seen: &Observation) -> Status {
-        let is_outlier = survey.score(seen) < self.floors[survey.lane(seen.path).kind];
-        seen.status.max(if is_outlier {
-            Status::Warn
-        } else {
-            Status::Pass
-        })
+    /// A result's status by its limits and by comparison with the other results.
+    pub(super) fn grade(&self, locator: &FaultLocator, seen: &Observation) -> Status {
+        let Peers { limits, median } = &self.peers[locator.lane(seen.path).kind];
+        seen.judged(limits, *median)
     }
 
-    /// Whether a piece that is blamed accounts for a complaint.
-    pub(super) fn explains(&self, complaint: &Complaint) -> bool {
-        complaint
-            .suspects
+    /// Whether a part that is already blamed explains a bad result.
+    pub(super) fn explains(&self, bad: &BadResult) -> bool {
+        bad.suspects
             .iter()
-            .any(|part| self.blamed.contains(&part.piece))
+            .any(|role| self.blamed.contains(&role.part))
     }
 
-    /// Whether more tests should be aimed at `part`.
-    pub(super) fn is_open(&self, part: Part) -> bool {
-        !self.cleared.contains(&part) && !self.blamed.contains(&part.piece)
+    /// Whether more tests should be aimed at `role`.
+    pub(super) fn is_open(&self, role: Role) -> bool {
+        !self.cleared.contains(&role) && !self.blamed.contains(&role.part)
     }
 
-    /// The complaints about paths whose parts are all cleared, and that never did well.
-    pub(super) fn lone_paths<'a>(
+    /// The bad results on paths that never did well, although all their parts did on other paths.
+    pub(super) fn unexplained_paths<'a>(
         &'a self,
-        survey: &'a FaultLocator,
-    ) -> impl Iterator<Item = (Path, &'a Complaint)> {
-        let lone = self
-            .complaints
+        locator: &'a FaultLocator,
+    ) -> impl Iterator<Item = (Path, &'a BadResult)> {
+        let unexplained = self
+            .bad_results
             .iter()
-            .filter(|complaint| complaint.suspects.is_empty());
-        let placed =
-            lone.map(|complaint| (survey.observations[complaint.observation].path, complaint));
+            .filter(|bad| bad.suspects.is_empty());
+        let placed = unexplained.map(|bad| (locator.observations[bad.observation].path, bad));
         placed.filter(|(path, _)| !self.tried[path].1)
     }
 
-    fn credit(&mut self, survey: &FaultLocator, seen: &Observation) {
-        let (good, score) = (self.grade(survey, seen) == Status::Pass, survey.score(seen));
+    fn credit(&mut self, locator: &FaultLocator, seen: &Observation) {
+        let (good, score) = (
+            self.grade(locator, seen) == Status::Pass,
+            locator.score(seen),
+        );
         let tried = self.tried.entry(seen.path).or_default();
         *tried = (tried.0 + 1, tried.1 || good);
-        self.works[survey.lane(seen.path).kind] |= good;
-        for part in survey.crossed(seen.path) {
-            let best = self.best.entry(part).or_default();
+        self.works[locator.lane(seen.path).kind] |= good;
+        for role in locator.crossed(seen.path) {
+            let best = self.best.entry(role).or_default();
             *best = best.max(score);
             if good {
-                self.cleared.insert(part);
+                self.cleared.insert(role);
             }
         }
     }
 
-    fn complain(&mut self, survey: &FaultLocator, observation: usize, seen: &Observation) {
-        let (status, score) = (self.grade(survey, seen), survey.score(seen));
+    fn note_if_bad(&mut self, locator: &FaultLocator, observation: usize, seen: &Observation) {
+        let (status, score) = (self.grade(locator, seen), locator.score(seen));
         if status == Status::Pass {
             return;
         }
-        // Where nothing works, a device that cannot be opened is the set-up's fault, not its own.
-        let confessed = seen
-            .confessed
-            .filter(|_| self.works[survey.lane(seen.path).kind]);
-        let mut suspects: Vec<Part> = match confessed {
-            Some(way) => vec![survey.nic_on(seen.path, way)],
-            None => survey.crossed(seen.path).collect(),
+        // If no test works anywhere, a device that cannot be opened points to the set-up instead.
+        let own_fault = seen
+            .own_fault
+            .filter(|_| self.works[locator.lane(seen.path).kind]);
+        let mut suspects: Vec<Role> = match own_fault {
+            Some(direction) => vec![locator.nic_on(seen.path, direction)],
+            None => locator.crossed(seen.path).collect(),
         };
         let is_noise = suspects
             .iter()
-            .any(|part| score >= self.best[part] * (1.0 - NOISE));
-        suspects.retain(|part| !self.cleared.contains(part));
+            .any(|role| score >= self.best[role] * (1.0 - NOISE));
+        suspects.retain(|role| !self.cleared.contains(role));
         if suspects.is_empty() && is_noise {
             return;
         }
-        let may_be_bottleneck = |part: &Part| self.best[part] <= score * CLEARLY_BETTER;
+        let may_be_bottleneck = |role: &Role| self.best[role] <= score * CLEARLY_BETTER;
         if suspects.iter().any(may_be_bottleneck) {
             suspects.retain(may_be_bottleneck);
         }
-        if let [part] = suspects[..] {
-            let alone = self.alone.entry(part).or_default();
-            alone.push(self.complaints.len());
+        if let [role] = suspects[..] {
+            let alone = self.alone.entry(role).or_default();
+            alone.push(self.bad_results.len());
             if alone.len() >= CONFIRMATIONS {
-                self.blamed.insert(part.piece);
+                self.blamed.insert(role.part);
             }
         }
-        self.complaints.push(Complaint {
+        self.bad_results.push(BadResult {
             observation,
             status,
             suspects,
@@ -164,26 +162,22 @@ impl Analysis {
     }
 }
 
-/// The median score of a kind, and the score below which a result is an outlier.
-fn spread(survey: &FaultLocator, kind: usize) -> (Option<f64>, f64) {
-    let of_kind = survey
-        .observations
-        .iter()
-        .filter(|seen| survey.lane(seen.path).kind == kind);
-    let scores: Vec<f64> = of_kind
-        .map(|seen| survey.score(seen))
-        .filter(|score| *score > 0.0)
-        .collect();
-    if scores.len() < FEWEST_FOR_MEDIAN {
-        return (None, 0.0);
+impl Peers {
+    fn of(locator: &FaultLocator, kind: usize) -> Self {
+        let mut limits = locator.kinds[kind].limits;
+        let all = locator.observations.iter();
+        let of_kind = all.filter(|seen| locator.lane(seen.path).kind == kind);
+        let values: Vec<f64> = of_kind
+            .filter_map(|seen| seen.value.filter(|value| *value > 0.0))
+            .collect();
+        let median = limits
+            .median(values.iter().copied())
+            .filter(|_| values.len() >= FEWEST_FOR_MEDIAN);
+        if let Some((median, share)) = median.zip(limits.outlier) {
+            let deviations = values.iter().map(|value| (value - median).abs() / median);
+            let noise = limits.median(deviations).unwrap_or(0.0);
+            limits.outlier = Some(share.max(noise * DEVIATIONS));
+        }
+        Self { limits, median }
     }
-    let middle = median(scores.clone());
-    let deviation = median(scores.iter().map(|score| (score - middle).abs()).collect());
-    let floor = |share: f64| middle - (middle * share).max(deviation * DEVIATIONS);
-    (Some(middle), survey.kinds[kind].outlier.map_or(0.0, floor))
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    let middle = values.len() / 2;
-    *values.select_nth_unstable_by(middle, f64::total_cmp).1
 }

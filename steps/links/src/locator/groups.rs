@@ -1,4 +1,4 @@
-//! Stands in for a map of the switches where there is none.
+//! Infers which nodes share a switch from the results, when the cabling is unknown.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,15 +8,16 @@ use petgraph::unionfind::UnionFind;
 use super::{Analysis, FaultLocator, Port};
 
 impl FaultLocator {
-    /// Where bad paths between good NICs cut a rail into groups that do well inside, treats each
-    /// group as a leaf, so that retests can tell which of them is cut off. True if it did.
+    /// If nodes 0 to 7 do well with each other, and so do 8 to 15, but 7 to 8 is bad, each set
+    /// probably shares a switch. This treats each such set as a leaf, so that retests can tell
+    /// which of them is cut off. It returns whether it found any.
     pub(super) fn infer_groups(&mut self) -> bool {
         if self.first_group.is_some() {
             return false;
         }
         let analysis = Analysis::of(self);
         let mut cut_lanes = BTreeMap::new();
-        for (path, _) in analysis.lone_paths(self) {
+        for (path, _) in analysis.unexplained_paths(self) {
             let lane = self.lane(path);
             if lane.from == lane.to
                 && self.leaf(path.from, lane.from).is_none()

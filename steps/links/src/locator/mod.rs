@@ -1,9 +1,12 @@
 //! Decides which pairs to test, and which part is at fault. It has no clock and no I/O.
 //!
-//! A test crosses a few [`Part`]s: a NIC at each end and, between two leaf switches, the uplinks
-//! of both. A good result clears every part that it crossed. A bad one blames a part only when
-//! all the others are cleared, and only once that has happened twice. Retests are chosen to get
-//! there, so the healthy end of a bad pair is never blamed.
+//! Say that A to B is slow on rail 3. The cause may be A's NIC or B's. If B then does well with C,
+//! and A is slow with C too, the NIC of A is blamed.
+//!
+//! In general, a test crosses a few [`Part`]s: a NIC at each end and, between two leaf switches,
+//! the uplinks of both. A good result clears every part that it crossed. A bad result blames a part
+//! only when all the others are cleared, and only once that has happened twice. Retests are chosen
+//! to reach that point, so the healthy end of a bad pair is never blamed.
 
 mod analysis;
 mod groups;
@@ -15,7 +18,7 @@ mod verdict;
 
 use std::collections::{HashMap, VecDeque};
 
-use flow_engine::Status;
+use flow_engine::{Better, Limits, Status};
 
 use self::analysis::Analysis;
 pub(crate) use self::pattern::Pattern;
@@ -24,17 +27,15 @@ pub(crate) use self::verdict::{Fault, Place, Verdict};
 /// The most rounds of retests. Five faults at once need about half as many.
 const MOST_RETESTS: usize = 12;
 
-/// One sort of measurement. A part is cleared for each by itself.
+/// One kind of measurement, such as latency. A good result clears parts only for its own kind.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Kind {
-    /// Whether one result speaks for both directions.
+    /// Whether one result covers both directions, as a round trip does.
     pub(crate) symmetric: bool,
-    pub(crate) lower_is_better: bool,
-    /// The share by which a result must miss the fleet's median to be an outlier.
-    pub(crate) outlier: Option<f64>,
+    pub(crate) limits: Limits,
 }
 
-/// One measurement that any pair can make: of a kind, from one rail to one rail.
+/// One measurement that any pair of nodes can make: its kind, the sender's rail and the receiver's.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Lane {
     pub(crate) kind: usize,
@@ -67,7 +68,7 @@ pub(crate) struct Path {
 
 /// The direction of traffic through a part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Way {
+pub(crate) enum Direction {
     Out,
     In,
 }
@@ -80,20 +81,20 @@ pub(crate) struct Observation {
     pub(crate) round: usize,
     /// `None` if the test failed outright.
     pub(crate) value: Option<f64>,
-    /// `pass`, `warn` or `fail`, by the thresholds alone.
+    /// The verdict before any limits apply: `fail` if the test gave no result.
     pub(crate) status: Status,
-    /// The end that said that the fault is its own.
-    pub(crate) confessed: Option<Way>,
+    /// The end whose tool reported a local cause, such as a device that it cannot open.
+    pub(crate) own_fault: Option<Direction>,
 }
 
 /// Something that can be replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Piece {
+pub(crate) enum Part {
     Nic { node: usize, rail: usize },
     Uplinks { leaf: usize },
 }
 
-impl Piece {
+impl Part {
     pub(crate) fn node(&self) -> Option<usize> {
         match self {
             Self::Nic { node, .. } => Some(*node),
@@ -109,22 +110,23 @@ impl Piece {
     }
 }
 
-/// A piece in one of its roles: a cable can be slow one way, or only under load.
+/// A part in one direction and one kind of test. Each role is cleared by itself, because a cable
+/// can be slow in one direction only, or only under load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Part {
-    piece: Piece,
+struct Role {
+    part: Part,
     kind: usize,
-    way: Way,
+    direction: Direction,
 }
 
-/// The tests of one group of like nodes.
+/// Plans the tests of one group of nodes of the same type, and draws conclusions from the results.
 #[derive(Debug)]
 pub(crate) struct FaultLocator {
     kinds: Vec<Kind>,
     lanes: Vec<Lane>,
     /// Each node's NICs by rail. Neighbours here should be neighbours in the fabric.
     ports: Vec<Vec<Option<Port>>>,
-    /// Leaves from this number on are no known switches, but groups that the results suggest.
+    /// Leaves from this number on are not known switches, but groups inferred from the results.
     first_group: Option<usize>,
     planned: VecDeque<Vec<(usize, usize)>>,
     /// Whether parts that the pattern does not reach are tested too.
@@ -132,7 +134,7 @@ pub(crate) struct FaultLocator {
     withdrawn: Vec<bool>,
     abandoned: Vec<bool>,
     observations: Vec<Observation>,
-    attempts: HashMap<Part, usize>,
+    attempts: HashMap<Role, usize>,
     retests: usize,
 }
 
@@ -209,6 +211,20 @@ impl FaultLocator {
         self.abandoned[kind] = true;
     }
 
+    /// Replaces the limits of a kind, also for the results so far.
+    pub(crate) fn set_limits(&mut self, kind: usize, limits: Limits) {
+        self.kinds[kind].limits = limits;
+    }
+
+    pub(crate) fn kind(&self, kind: usize) -> &Kind {
+        &self.kinds[kind]
+    }
+
+    /// The status of a result by its limits alone, without comparing it with the others.
+    pub(crate) fn status(&self, observation: &Observation) -> Status {
+        observation.judged(&self.kinds[self.lane(observation.path).kind].limits, None)
+    }
+
     pub(crate) fn observations(&self) -> &[Observation] {
         &self.observations
     }
@@ -217,7 +233,7 @@ impl FaultLocator {
         self.lanes[path.lane]
     }
 
-    /// The nodes and rails that hang on a leaf.
+    /// The NICs that are cabled to a leaf, each as its node and rail.
     pub(crate) fn members(&self, leaf: usize) -> impl Iterator<Item = (usize, usize)> {
         self.nics()
             .filter(move |(node, rail)| self.leaf(*node, *rail) == Some(leaf))
@@ -250,50 +266,62 @@ impl FaultLocator {
             && ready(path.to, lane.to)
     }
 
-    fn part(&self, piece: Piece, kind: usize, way: Way) -> Part {
-        let way = if self.kinds[kind].symmetric {
-            Way::Out
+    fn role(&self, part: Part, kind: usize, direction: Direction) -> Role {
+        let direction = if self.kinds[kind].symmetric {
+            Direction::Out
         } else {
-            way
+            direction
         };
-        Part { piece, kind, way }
+        Role {
+            part,
+            kind,
+            direction,
+        }
     }
 
-    fn nic_on(&self, path: Path, way: Way) -> Part {
+    fn nic_on(&self, path: Path, direction: Direction) -> Role {
         let lane = self.lane(path);
-        let (node, rail) = match way {
-            Way::Out => (path.from, lane.from),
-            Way::In => (path.to, lane.to),
+        let (node, rail) = match direction {
+            Direction::Out => (path.from, lane.from),
+            Direction::In => (path.to, lane.to),
         };
-        self.part(Piece::Nic { node, rail }, lane.kind, way)
+        self.role(Part::Nic { node, rail }, lane.kind, direction)
     }
 
-    /// The parts that traffic on `path` crosses.
-    fn crossed(&self, path: Path) -> impl Iterator<Item = Part> + use<> {
+    /// The parts that traffic on `path` crosses, each in its role.
+    fn crossed(&self, path: Path) -> impl Iterator<Item = Role> + use<> {
         let lane = self.lane(path);
         let (from, to) = (self.leaf(path.from, lane.from), self.leaf(path.to, lane.to));
-        let uplinks = |leaf: Option<usize>, way| {
+        let uplinks = |leaf: Option<usize>, direction| {
             let leaf = leaf.filter(|_| from != to)?;
-            Some(self.part(Piece::Uplinks { leaf }, lane.kind, way))
+            Some(self.role(Part::Uplinks { leaf }, lane.kind, direction))
         };
-        let nic = |way| Some(self.nic_on(path, way));
+        let nic = |direction| Some(self.nic_on(path, direction));
         [
-            nic(Way::Out),
-            uplinks(from, Way::Out),
-            uplinks(to, Way::In),
-            nic(Way::In),
+            nic(Direction::Out),
+            uplinks(from, Direction::Out),
+            uplinks(to, Direction::In),
+            nic(Direction::In),
         ]
         .into_iter()
         .flatten()
     }
 
-    /// A result as a figure of which more is better, and 0 is a failure.
+    /// A result as a number that is higher for a better result, and 0 for a failed test.
     pub(crate) fn score(&self, observation: &Observation) -> f64 {
+        let limits = &self.kinds[self.lane(observation.path).kind].limits;
         match observation.value {
-            Some(value) if self.kinds[self.lane(observation.path).kind].lower_is_better => {
-                1.0 / value.max(1e-9)
-            }
+            Some(value) if limits.better == Some(Better::Lower) => 1.0 / value.max(1e-9),
             value => value.unwrap_or(0.0),
+        }
+    }
+}
+
+impl Observation {
+    fn judged(&self, limits: &Limits, median: Option<f64>) -> Status {
+        match self.value {
+            None => self.status,
+            value => self.status.max(limits.judge(value, median).status),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Who meets whom before any result is known.
+//! Which pairs of nodes are tested first, before any retest.
 
 use schemars::JsonSchema;
 use serde::Deserialize;

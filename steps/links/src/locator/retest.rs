@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::analysis::CONFIRMATIONS;
-use super::{Analysis, FaultLocator, Part, Path, Piece, Test, Way};
+use super::{Analysis, Direction, FaultLocator, Part, Path, Role, Test};
 
 /// The most retests that are aimed at one part.
 const MOST_ATTEMPTS: usize = 4;
@@ -14,10 +14,10 @@ const HOPELESS_AFTER: usize = 2;
 /// How many of a NIC's nearest neighbours are considered as its partner.
 const NEIGHBOURS: usize = 64;
 
-/// What speaks against a test. Less is better, and the first field weighs most.
+/// How poor a choice a retest is. The lowest cost wins, and the fields are compared in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Cost {
-    /// How unsure the path's other parts are.
+    /// How much doubt there is about the other parts on the path.
     doubt: usize,
     /// How often the path was measured before.
     repeats: usize,
@@ -25,33 +25,33 @@ struct Cost {
     roundabout: bool,
 }
 
-/// A round in the making.
+/// Builds one round of retests.
 struct Planner<'a> {
-    survey: &'a FaultLocator,
+    locator: &'a FaultLocator,
     analysis: Analysis,
     tests: Vec<Test>,
     /// The test that each node is in.
-    seats: Vec<Option<usize>>,
-    aimed_at: Vec<Part>,
+    test_of_node: Vec<Option<usize>>,
+    aimed_at: Vec<Role>,
     /// Parts that were suspects of one result. Another test of both would tell nothing new.
-    failed_together: HashSet<(Part, Part)>,
+    failed_together: HashSet<(Role, Role)>,
     /// Suspects, each with whether its partner came later in the order of nodes.
-    failed_towards: HashSet<(Part, bool)>,
+    failed_towards: HashSet<(Role, bool)>,
 }
 
 impl FaultLocator {
     pub(super) fn retest(&mut self) -> Option<Vec<Test>> {
         let mut planner = Planner::new(self);
-        for part in planner.open_parts() {
-            planner.aim_at(part);
+        for role in planner.open_roles() {
+            planner.aim_at(role);
         }
-        planner.repeat_lone_paths();
+        planner.repeat_unexplained_paths();
         planner.pair_the_blamed();
         let Planner {
             tests, aimed_at, ..
         } = planner;
-        for part in aimed_at {
-            *self.attempts.entry(part).or_default() += 1;
+        for role in aimed_at {
+            *self.attempts.entry(role).or_default() += 1;
         }
         (!tests.is_empty()).then_some(tests)
     }
@@ -66,98 +66,98 @@ impl FaultLocator {
             .any(|(node, rail)| reached.contains(&rail) && self.leaf(node, rail) != Some(leaf))
     }
 
-    /// Every part that the survey is to clear, NICs first.
-    pub(super) fn wanted(&self, analysis: &Analysis) -> BTreeSet<Part> {
+    /// Every role that the tests must clear, those of NICs first.
+    pub(super) fn wanted(&self, analysis: &Analysis) -> BTreeSet<Role> {
         if !self.thorough {
             let lanes = |from| (0..self.lanes.len()).map(move |lane| Path { from, to: 0, lane });
             let exists = |path: &Path| self.ports[path.from][self.lane(*path).from].is_some();
             let clients = (1..self.ports.len())
                 .flat_map(lanes)
                 .filter(exists)
-                .map(|path| self.nic_on(path, Way::Out));
+                .map(|path| self.nic_on(path, Direction::Out));
             let server = lanes(0)
                 .filter(|path| self.ports[0][self.lane(*path).to].is_some())
-                .map(|path| self.nic_on(path, Way::In));
+                .map(|path| self.nic_on(path, Direction::In));
             let suspects = analysis
-                .complaints
+                .bad_results
                 .iter()
-                .flat_map(|complaint| complaint.suspects.clone());
-            let live = |part: &Part| !self.abandoned[part.kind];
+                .flat_map(|bad| bad.suspects.clone());
+            let live = |role: &Role| !self.abandoned[role.kind];
             return clients.chain(server).chain(suspects).filter(live).collect();
         }
-        let mut parts = BTreeSet::new();
+        let mut roles = BTreeSet::new();
         for lane in self.lanes.iter().filter(|lane| !self.abandoned[lane.kind]) {
-            for (way, rail) in [(Way::Out, lane.from), (Way::In, lane.to)] {
+            for (direction, rail) in [(Direction::Out, lane.from), (Direction::In, lane.to)] {
                 for (node, ports) in self.ports.iter().enumerate() {
                     let Some(port) = ports[rail] else { continue };
-                    parts.insert(self.part(Piece::Nic { node, rail }, lane.kind, way));
-                    parts.extend(
+                    roles.insert(self.role(Part::Nic { node, rail }, lane.kind, direction));
+                    roles.extend(
                         port.leaf
-                            .map(|leaf| self.part(Piece::Uplinks { leaf }, lane.kind, way)),
+                            .map(|leaf| self.role(Part::Uplinks { leaf }, lane.kind, direction)),
                     );
                 }
             }
         }
-        parts
+        roles
     }
 }
 
 impl<'a> Planner<'a> {
-    fn new(survey: &'a FaultLocator) -> Self {
-        let analysis = Analysis::of(survey);
+    fn new(locator: &'a FaultLocator) -> Self {
+        let analysis = Analysis::of(locator);
         let (mut failed_together, mut failed_towards) = (HashSet::new(), HashSet::new());
-        for complaint in &analysis.complaints {
-            let path = survey.observations[complaint.observation].path;
-            failed_towards.insert((survey.nic_on(path, Way::Out), path.to > path.from));
-            failed_towards.insert((survey.nic_on(path, Way::In), path.from > path.to));
-            for part in &complaint.suspects {
-                failed_together.extend(complaint.suspects.iter().map(|other| (*part, *other)));
+        for bad in &analysis.bad_results {
+            let path = locator.observations[bad.observation].path;
+            failed_towards.insert((locator.nic_on(path, Direction::Out), path.to > path.from));
+            failed_towards.insert((locator.nic_on(path, Direction::In), path.from > path.to));
+            for role in &bad.suspects {
+                failed_together.extend(bad.suspects.iter().map(|other| (*role, *other)));
             }
         }
         Self {
-            survey,
+            locator,
             analysis,
             tests: Vec::new(),
-            seats: vec![None; survey.ports.len()],
+            test_of_node: vec![None; locator.ports.len()],
             aimed_at: Vec::new(),
             failed_together,
             failed_towards,
         }
     }
 
-    fn has_attempts(&self, part: Part) -> bool {
-        self.survey
+    fn has_attempts(&self, role: Role) -> bool {
+        self.locator
             .attempts
-            .get(&part)
+            .get(&role)
             .is_none_or(|attempts| *attempts < MOST_ATTEMPTS)
     }
 
-    fn open_parts(&self) -> Vec<Part> {
+    fn open_roles(&self) -> Vec<Role> {
         let hopeful =
-            |part: &Part| self.analysis.works[part.kind] || self.survey.retests <= HOPELESS_AFTER;
+            |role: &Role| self.analysis.works[role.kind] || self.locator.retests <= HOPELESS_AFTER;
         let open =
-            |part: &Part| self.analysis.is_open(*part) && self.has_attempts(*part) && hopeful(part);
-        self.survey
+            |role: &Role| self.analysis.is_open(*role) && self.has_attempts(*role) && hopeful(role);
+        self.locator
             .wanted(&self.analysis)
             .into_iter()
             .filter(open)
             .collect()
     }
 
-    fn aim_at(&mut self, part: Part) {
-        let (nics, reach) = match part.piece {
-            Piece::Nic { node, rail } => (vec![(node, rail)], NEIGHBOURS),
-            Piece::Uplinks { leaf } if self.survey.has_far_side(leaf, part.kind) => {
-                (self.survey.members(leaf).collect(), usize::MAX)
+    fn aim_at(&mut self, role: Role) {
+        let (nics, reach) = match role.part {
+            Part::Nic { node, rail } => (vec![(node, rail)], NEIGHBOURS),
+            Part::Uplinks { leaf } if self.locator.has_far_side(leaf, role.kind) => {
+                (self.locator.members(leaf).collect(), usize::MAX)
             }
-            Piece::Uplinks { .. } => return,
+            Part::Uplinks { .. } => return,
         };
         let mut best: Option<(Cost, Path)> = None;
         let paths = nics
             .into_iter()
-            .flat_map(|(node, rail)| self.paths_of(part, node, rail, reach));
+            .flat_map(|(node, rail)| self.paths_of(role, node, rail, reach));
         for (cost, path) in paths
-            .filter_map(|path| Some((self.cost(part, path)?, path)))
+            .filter_map(|path| Some((self.cost(role, path)?, path)))
             .take(NEIGHBOURS * NEIGHBOURS)
         {
             if best.is_none_or(|(lowest, _)| cost < lowest) {
@@ -169,37 +169,41 @@ impl<'a> Planner<'a> {
         }
         if let Some((_, path)) = best {
             self.add(path);
-            self.aimed_at.push(part);
+            self.aimed_at.push(role);
         }
     }
 
     /// The paths through one NIC that this round has room for, nearest partner first.
     fn paths_of(
         &self,
-        part: Part,
+        role: Role,
         node: usize,
         rail: usize,
         reach: usize,
     ) -> impl Iterator<Item = Path> {
-        let survey = self.survey;
-        let lanes = survey
+        let locator = self.locator;
+        let lanes = locator
             .lanes
             .iter()
             .enumerate()
-            .filter(move |(_, lane)| lane.kind == part.kind);
-        let roles = lanes
-            .flat_map(|(index, lane)| [(index, Way::Out, lane.from), (index, Way::In, lane.to)]);
-        let fitting = roles.filter(move |(_, way, at)| {
-            *at == rail && survey.part(part.piece, part.kind, *way) == part
+            .filter(move |(_, lane)| lane.kind == role.kind);
+        let roles = lanes.flat_map(|(index, lane)| {
+            [
+                (index, Direction::Out, lane.from),
+                (index, Direction::In, lane.to),
+            ]
         });
-        fitting.flat_map(move |(lane, way, _)| {
-            let path = move |partner| match way {
-                Way::Out => Path {
+        let fitting = roles.filter(move |(_, direction, at)| {
+            *at == rail && locator.role(role.part, role.kind, *direction) == role
+        });
+        fitting.flat_map(move |(lane, direction, _)| {
+            let path = move |partner| match direction {
+                Direction::Out => Path {
                     from: node,
                     to: partner,
                     lane,
                 },
-                Way::In => Path {
+                Direction::In => Path {
                     from: partner,
                     to: node,
                     lane,
@@ -214,30 +218,30 @@ impl<'a> Planner<'a> {
 
     /// A node's partner in this round or, if it has none, all nodes from the nearest on.
     fn partners(&self, node: usize) -> impl Iterator<Item = usize> + use<> {
-        let nodes = self.seats.len();
-        let seated =
-            self.seats[node].map(|test| self.tests[test].from + self.tests[test].to - node);
-        let distances = 1..if seated.is_some() { 0 } else { nodes };
+        let nodes = self.test_of_node.len();
+        let partner =
+            self.test_of_node[node].map(|test| self.tests[test].from + self.tests[test].to - node);
+        let distances = 1..if partner.is_some() { 0 } else { nodes };
         let around =
             distances.flat_map(move |distance| [Some(node + distance), node.checked_sub(distance)]);
-        seated
+        partner
             .into_iter()
             .chain(around.flatten().filter(move |other| *other < nodes))
     }
 
     fn has_room(&self, path: Path) -> bool {
-        let fits = match (self.seats[path.from], self.seats[path.to]) {
+        let fits = match (self.test_of_node[path.from], self.test_of_node[path.to]) {
             (None, None) => true,
             (Some(one), Some(other)) => one == other && self.tests[one].from == path.from,
             _ => false,
         };
-        fits && self.survey.can_test(path)
+        fits && self.locator.can_test(path)
     }
 
-    /// `None` if the result could say nothing of `target`.
-    fn cost(&self, target: Part, path: Path) -> Option<Cost> {
-        let survey = self.survey;
-        survey.crossed(path).find(|part| *part == target)?;
+    /// `None` if a result on `path` could neither clear nor blame `target`.
+    fn cost(&self, target: Role, path: Path) -> Option<Cost> {
+        let locator = self.locator;
+        locator.crossed(path).find(|role| *role == target)?;
         let repeats = self
             .analysis
             .tried
@@ -247,22 +251,22 @@ impl<'a> Planner<'a> {
             repeats,
             ..Cost::default()
         };
-        for part in survey
+        for role in locator
             .crossed(path)
-            .filter(|part| *part != target && !self.analysis.cleared.contains(part))
+            .filter(|role| *role != target && !self.analysis.cleared.contains(role))
         {
-            if self.analysis.blamed.contains(&part.piece) {
+            if self.analysis.blamed.contains(&role.part) {
                 return None;
             }
-            let is_suspect = self.failed_together.contains(&(part, part));
+            let is_suspect = self.failed_together.contains(&(role, role));
             cost.doubt += 1
                 + usize::from(is_suspect)
-                + 4 * usize::from(self.failed_together.contains(&(target, part)));
+                + 4 * usize::from(self.failed_together.contains(&(target, role)));
         }
-        if let Piece::Nic { node, rail } = target.piece {
+        if let Part::Nic { node, rail } = target.part {
             // Where the cabling is unknown, the neighbour on one side may be behind another switch.
-            cost.roundabout = match survey.leaf(node, rail) {
-                Some(_) => survey.crossed(path).count() > 2,
+            cost.roundabout = match locator.leaf(node, rail) {
+                Some(_) => locator.crossed(path).count() > 2,
                 None => self
                     .failed_towards
                     .contains(&(target, path.from + path.to - node > node)),
@@ -271,10 +275,13 @@ impl<'a> Planner<'a> {
         (repeats < CONFIRMATIONS).then_some(cost)
     }
 
-    /// Measures again a bad path between good parts: it may have been a passing thing.
-    fn repeat_lone_paths(&mut self) {
-        let lone = self.analysis.lone_paths(self.survey).map(|(path, _)| path);
-        let paths: Vec<Path> = lone
+    /// Repeats each bad path whose parts are all good, since the cause may have been temporary.
+    fn repeat_unexplained_paths(&mut self) {
+        let unexplained = self
+            .analysis
+            .unexplained_paths(self.locator)
+            .map(|(path, _)| path);
+        let paths: Vec<Path> = unexplained
             .filter(|path| self.analysis.tried[path].0 < CONFIRMATIONS)
             .collect();
         for path in paths {
@@ -284,21 +291,21 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// NICs behind one slow switch that nobody has named fail with every good partner, and do
-    /// well with each other.
+    /// Tests blamed NICs against each other. If they do well together, they are not at fault, but
+    /// share a slow switch that is missing from the map.
     fn pair_the_blamed(&mut self) {
-        let survey = self.survey;
+        let locator = self.locator;
         let mut by_lane: BTreeMap<usize, BTreeSet<usize>> = BTreeMap::new();
-        for part in self
+        for role in self
             .analysis
             .alone
             .keys()
-            .filter(|part| self.analysis.blamed.contains(&part.piece))
+            .filter(|role| self.analysis.blamed.contains(&role.part))
         {
-            if let Piece::Nic { node, rail } = part.piece
-                && survey.leaf(node, rail).is_none()
-                && let Some(lane) = (survey.lanes.iter())
-                    .position(|lane| (lane.kind, lane.from, lane.to) == (part.kind, rail, rail))
+            if let Part::Nic { node, rail } = role.part
+                && locator.leaf(node, rail).is_none()
+                && let Some(lane) = (locator.lanes.iter())
+                    .position(|lane| (lane.kind, lane.from, lane.to) == (role.kind, rail, rail))
             {
                 by_lane.entry(lane).or_default().insert(node);
             }
@@ -317,7 +324,7 @@ impl<'a> Planner<'a> {
     }
 
     fn add(&mut self, Path { from, to, lane }: Path) {
-        let test = self.seats[from].unwrap_or_else(|| {
+        let test = self.test_of_node[from].unwrap_or_else(|| {
             self.tests.push(Test {
                 from,
                 to,
@@ -325,7 +332,7 @@ impl<'a> Planner<'a> {
             });
             self.tests.len() - 1
         });
-        (self.seats[from], self.seats[to]) = (Some(test), Some(test));
+        (self.test_of_node[from], self.test_of_node[to]) = (Some(test), Some(test));
         let lanes = &mut self.tests[test].lanes;
         if let Err(place) = lanes.binary_search(&lane) {
             lanes.insert(place, lane);

@@ -1,19 +1,18 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::*;
-use crate::limits::Limits;
 
 const RAILS: usize = 2;
 
-/// A fabric whose truth the survey has to find.
+/// A fabric whose truth the locator has to find.
 #[derive(Default)]
 struct World {
     nodes: usize,
     per_leaf: usize,
-    /// Whether the survey is told of the leaves.
+    /// Whether the locator is told of the leaves.
     mapped: bool,
-    /// Pieces with the share of the rate that they keep, one way or both.
-    slow: Vec<(Piece, Option<Way>, f64)>,
+    /// Parts with the share of the rate that they keep, one way or both.
+    slow: Vec<(Part, Option<Direction>, f64)>,
     /// Pairs of nodes between which nothing passes.
     cut: Vec<(usize, usize)>,
     /// Whether the first result is bad for no lasting reason.
@@ -30,34 +29,39 @@ impl World {
         }
     }
 
-    fn with(mut self, piece: Piece, share: f64) -> Self {
-        self.slow.push((piece, None, share));
+    fn with(mut self, part: Part, share: f64) -> Self {
+        self.slow.push((part, None, share));
         self
     }
 
     fn share(&self, Path { from, to, lane }: Path) -> f64 {
         let crosses = from / self.per_leaf != to / self.per_leaf;
-        let on_path = |piece: Piece, way: Option<Way>| {
-            let ends = [(from, Way::Out), (to, Way::In)]
+        let on_path = |part: Part, direction: Option<Direction>| {
+            let ends = [(from, Direction::Out), (to, Direction::In)]
                 .into_iter()
-                .filter(|(_, end)| way.is_none_or(|way| way == *end));
+                .filter(|(_, end)| direction.is_none_or(|direction| direction == *end));
             ends.map(|(node, _)| node).any(|node| {
-                piece == nic(node, lane) || (crosses && piece == leaf(node / self.per_leaf))
+                part == nic(node, lane) || (crosses && part == leaf(node / self.per_leaf))
             })
         };
         let shares = self
             .slow
             .iter()
-            .filter(|(piece, way, _)| on_path(*piece, *way))
+            .filter(|(part, direction, _)| on_path(*part, *direction))
             .map(|(.., share)| *share);
         let is_cut = self.cut.contains(&(from.min(to), from.max(to)));
         shares.fold(if is_cut { 0.0 } else { 1.0 }, f64::min)
     }
 
-    fn survey(&self, pattern: Pattern) -> (FaultLocator, usize) {
+    fn locate(&self, pattern: Pattern) -> (FaultLocator, usize) {
         let kind = Kind {
-            outlier: Some(0.05),
-            ..Kind::default()
+            symmetric: false,
+            limits: Limits {
+                warn_at_least: Some(0.8),
+                outlier: Some(0.05),
+                outlier_only_warns: true,
+                ..Limits::at_least(0.9)
+            },
         };
         let lanes = (0..RAILS)
             .map(|rail| Lane {
@@ -74,9 +78,9 @@ impl World {
                 RAILS
             ]
         });
-        let mut survey = FaultLocator::new(vec![kind], lanes, ports.collect(), pattern);
+        let mut locator = FaultLocator::new(vec![kind], lanes, ports.collect(), pattern);
         let (mut noise, mut round, mut hiccup) = (fastrand::Rng::with_seed(1), 0, self.hiccup);
-        while let Some(tests) = survey.next_round() {
+        while let Some(tests) = locator.next_round() {
             round += 1;
             let mut busy = HashSet::new();
             for Test { from, to, lanes } in tests {
@@ -92,22 +96,22 @@ impl World {
                     };
                     let value =
                         Some(share * (0.955 + 0.04 * noise.f64())).filter(|value| *value > 0.0);
-                    let status = Limits::at_least(0.9, 0.8).judge(value);
-                    survey.record(Observation {
+                    let status = value.map_or(Status::Fail, |_| Status::Pass);
+                    locator.record(Observation {
                         path,
                         round,
                         value,
                         status,
-                        confessed: None,
+                        own_fault: None,
                     });
                 }
             }
         }
-        (survey, round)
+        (locator, round)
     }
 
     fn places(&self) -> Vec<Place> {
-        self.survey(Pattern::Ring)
+        self.locate(Pattern::Ring)
             .0
             .verdict()
             .faults
@@ -117,18 +121,18 @@ impl World {
     }
 }
 
-fn nic(node: usize, rail: usize) -> Piece {
-    Piece::Nic { node, rail }
+fn nic(node: usize, rail: usize) -> Part {
+    Part::Nic { node, rail }
 }
 
-fn leaf(leaf: usize) -> Piece {
-    Piece::Uplinks { leaf }
+fn leaf(leaf: usize) -> Part {
+    Part::Uplinks { leaf }
 }
 
 #[test]
 fn a_healthy_ring_takes_two_rounds_and_one_slow_nic_a_third() {
-    let (survey, rounds) = World::new(1000, 16).survey(Pattern::Ring);
-    let verdict = survey.verdict();
+    let (locator, rounds) = World::new(1000, 16).locate(Pattern::Ring);
+    let verdict = locator.verdict();
     assert_eq!(
         (rounds, verdict.faults.len(), verdict.unproven.len()),
         (2, 0, 0)
@@ -136,7 +140,7 @@ fn a_healthy_ring_takes_two_rounds_and_one_slow_nic_a_third() {
     assert_eq!(
         World::new(1000, 16)
             .with(nic(500, 1), 0.5)
-            .survey(Pattern::Ring)
+            .locate(Pattern::Ring)
             .1,
         3
     );
@@ -153,7 +157,7 @@ fn every_pattern_names_a_slow_nic_wherever_it_is() {
         for (nodes, bad) in (3..10).flat_map(|nodes| (0..nodes).map(move |bad| (nodes, bad))) {
             let verdict = World::new(nodes, 16)
                 .with(nic(bad, 1), 0.5)
-                .survey(pattern)
+                .locate(pattern)
                 .0
                 .verdict();
             let places: Vec<_> = verdict
@@ -188,9 +192,9 @@ fn the_mesh_has_every_pair_once() {
 
 #[test]
 fn a_nic_that_is_slow_one_way_is_named() {
-    for way in [Way::Out, Way::In] {
+    for direction in [Direction::Out, Direction::In] {
         let world = World {
-            slow: vec![(nic(2, 0), Some(way), 0.5)],
+            slow: vec![(nic(2, 0), Some(direction), 0.5)],
             ..World::new(6, 16)
         };
         assert_eq!(world.places(), [Place::In(nic(2, 0))]);
@@ -203,7 +207,7 @@ fn an_outlier_above_the_threshold_warns() {
         slow: vec![(nic(2, 0), None, 0.92)],
         ..World::new(32, 16)
     }
-    .survey(Pattern::Ring)
+    .locate(Pattern::Ring)
     .0
     .verdict();
     assert_eq!(
@@ -220,11 +224,11 @@ fn an_outlier_above_the_threshold_warns() {
 fn two_nodes_or_two_leaves_cannot_be_told_apart() {
     assert_eq!(
         World::new(2, 16).with(nic(0, 1), 0.5).places(),
-        [Place::Among([nic(0, 1), nic(1, 1)].into())]
+        [Place::Undecided([nic(0, 1), nic(1, 1)].into())]
     );
     assert_eq!(
         World::new(8, 4).with(leaf(0), 0.5).places(),
-        [Place::Among([leaf(0), leaf(1)].into())]
+        [Place::Undecided([leaf(0), leaf(1)].into())]
     );
 }
 
@@ -234,11 +238,11 @@ fn a_result_that_does_not_come_back_blames_nothing() {
         hiccup: true,
         ..World::new(8, 4)
     }
-    .survey(Pattern::Ring)
+    .locate(Pattern::Ring)
     .0
     .verdict();
-    assert_eq!((verdict.faults.len(), verdict.passing), (0, 1));
-    assert!(verdict.lapse.is_some());
+    assert_eq!((verdict.faults.len(), verdict.transient), (0, 1));
+    assert!(verdict.intermittent.is_some());
 }
 
 #[test]
@@ -261,8 +265,8 @@ fn a_fleet_that_is_slow_throughout_is_one_fault_and_soon_given_up() {
     let world = (0..40)
         .flat_map(|node| [nic(node, 0), nic(node, 1)])
         .fold(World::new(40, 8), |world, nic| world.with(nic, 0.5));
-    assert!(matches!(world.places()[..], [Place::Among(_)]));
-    assert_eq!(world.survey(Pattern::Ring).1, 4);
+    assert!(matches!(world.places()[..], [Place::Undecided(_)]));
+    assert_eq!(world.locate(Pattern::Ring).1, 4);
 }
 
 #[test]
@@ -275,14 +279,14 @@ fn without_a_map_a_slow_switch_shows_as_a_group() {
             },
             |world, slow| world.with(leaf(*slow), 0.5),
         );
-        let (survey, _) = world.survey(Pattern::Ring);
-        let faults = survey.verdict().faults;
+        let (locator, _) = world.locate(Pattern::Ring);
+        let faults = locator.verdict().faults;
         let groups = faults
             .iter()
-            .flat_map(|fault| fault.place.pieces())
-            .map(|piece| piece.leaf().expect("no NIC is blamed"));
+            .flat_map(|fault| fault.place.parts())
+            .map(|part| part.leaf().expect("no NIC is blamed"));
         let groups = groups.map(|group| {
-            survey
+            locator
                 .members(group)
                 .map(|(node, _)| node)
                 .collect::<BTreeSet<_>>()
@@ -305,17 +309,17 @@ fn random_faults_are_all_named_and_nothing_else() {
         let (per_leaf, leaves) = (random.usize(7..12), random.usize(7..10));
         let mut world = World::new(per_leaf * leaves, per_leaf);
         for _ in 0..random.usize(0..=5) {
-            let piece = if random.bool() {
+            let part = if random.bool() {
                 nic(random.usize(..world.nodes), random.usize(..RAILS))
             } else {
                 leaf(random.usize(..leaves))
             };
-            world = world.with(piece, 0.85 * random.f64());
+            world = world.with(part, 0.85 * random.f64());
         }
         let planted: BTreeSet<Place> = world
             .slow
             .iter()
-            .map(|(piece, ..)| Place::In(*piece))
+            .map(|(part, ..)| Place::In(*part))
             .collect();
         assert_eq!(
             world.places().into_iter().collect::<BTreeSet<_>>(),

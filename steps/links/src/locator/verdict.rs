@@ -1,20 +1,20 @@
-//! What a survey has found in the end.
+//! The conclusions once all tests have run: the faults, and the NICs that were not proved good.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use flow_engine::Status;
 use petgraph::unionfind::UnionFind;
 
-use super::analysis::{CONFIRMATIONS, Complaint};
-use super::{Analysis, FaultLocator, Piece};
+use super::analysis::{BadResult, CONFIRMATIONS, Peers};
+use super::{Analysis, FaultLocator, Part};
 
 /// Where a fault lies.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Place {
-    /// In this piece, which failed where all else on the path was good.
-    In(Piece),
+    /// In this part, which failed while everything else on the path was known to be good.
+    In(Part),
     /// In one or more of these. No test that could be made tells which.
-    Among(BTreeSet<Piece>),
+    Undecided(BTreeSet<Part>),
     /// Between two nodes that both do well with others.
     Between(usize, usize),
 }
@@ -33,14 +33,14 @@ pub(crate) struct Verdict {
     pub(crate) faults: Vec<Fault>,
     /// The NICs, as node and rail, that are neither cleared nor part of a fault.
     pub(crate) unproven: BTreeSet<(usize, usize)>,
-    /// For each kind, the fleet's median.
-    pub(crate) medians: Vec<Option<f64>>,
-    /// Each observation's status, once outliers count.
+    /// For each kind, the limits that applied and the median of the results.
+    pub(crate) peers: Vec<Peers>,
+    /// Each observation's status, by its limits and by comparison with the others.
     pub(crate) grades: Vec<Status>,
     /// How many bad results did not come back when their path was measured again.
-    pub(crate) passing: usize,
+    pub(crate) transient: usize,
     /// The first of those that was a failure, by its position among the observations.
-    pub(crate) lapse: Option<usize>,
+    pub(crate) intermittent: Option<usize>,
 }
 
 impl FaultLocator {
@@ -48,88 +48,73 @@ impl FaultLocator {
         let analysis = Analysis::of(self);
         let mut faults = self.blamed(&analysis);
         faults.extend(self.undecided(&analysis));
-        let mut by_pair: BTreeMap<_, Vec<&Complaint>> = BTreeMap::new();
-        for (path, complaint) in analysis.lone_paths(self) {
+        let mut by_pair: BTreeMap<_, Vec<&BadResult>> = BTreeMap::new();
+        for (path, bad) in analysis.unexplained_paths(self) {
             by_pair
                 .entry((path.from.min(path.to), path.from.max(path.to)))
                 .or_default()
-                .push(complaint);
+                .push(bad);
         }
-        let lone: usize = by_pair.values().map(Vec::len).sum();
+        let unexplained: usize = by_pair.values().map(Vec::len).sum();
         faults.extend(
             by_pair
                 .into_iter()
-                .map(|((a, b), complaints)| Fault::of(Place::Between(a, b), complaints)),
+                .map(|((a, b), bad_results)| Fault::of(Place::Between(a, b), bad_results)),
         );
 
-        let suspects: BTreeSet<&Piece> = faults
+        let suspects: BTreeSet<&Part> = faults
             .iter()
-            .flat_map(|fault| fault.place.pieces())
+            .flat_map(|fault| fault.place.parts())
             .collect();
         let open = self
             .wanted(&analysis)
             .into_iter()
-            .filter(|part| analysis.is_open(*part) && !suspects.contains(&part.piece));
-        let unproven = open.filter_map(|part| match part.piece {
-            Piece::Nic { node, rail } => Some((node, rail)),
-            Piece::Uplinks { .. } => None,
+            .filter(|role| analysis.is_open(*role) && !suspects.contains(&role.part));
+        let unproven = open.filter_map(|role| match role.part {
+            Part::Nic { node, rail } => Some((node, rail)),
+            Part::Uplinks { .. } => None,
         });
-        let as_value = |(kind, median): (&super::Kind, &Option<f64>)| {
-            median.map(|score| {
-                if kind.lower_is_better {
-                    1.0 / score
-                } else {
-                    score
-                }
-            })
-        };
-        let is_lapse = |complaint: &&Complaint| {
-            let (_, did_well) = analysis.tried[&self.observations[complaint.observation].path];
-            complaint.status == Status::Fail && complaint.suspects.is_empty() && did_well
+        let is_intermittent = |bad: &&BadResult| {
+            let (_, did_well) = analysis.tried[&self.observations[bad.observation].path];
+            bad.status == Status::Fail && bad.suspects.is_empty() && did_well
         };
         Verdict {
-            lapse: (analysis.complaints.iter().find(is_lapse))
-                .map(|complaint| complaint.observation),
+            intermittent: (analysis.bad_results.iter().find(is_intermittent))
+                .map(|bad| bad.observation),
             unproven: unproven.collect(),
-            medians: self
-                .kinds
-                .iter()
-                .zip(&analysis.medians)
-                .map(as_value)
-                .collect(),
+            peers: analysis.peers.clone(),
             grades: self
                 .observations
                 .iter()
                 .map(|seen| analysis.grade(self, seen))
                 .collect(),
-            passing: analysis
-                .complaints
+            transient: analysis
+                .bad_results
                 .iter()
-                .filter(|complaint| complaint.suspects.is_empty())
+                .filter(|bad| bad.suspects.is_empty())
                 .count()
-                - lone,
+                - unexplained,
             faults,
         }
     }
 
     fn blamed(&self, analysis: &Analysis) -> Vec<Fault> {
-        let mut by_piece: BTreeMap<Piece, (Vec<&Complaint>, Vec<usize>)> = BTreeMap::new();
-        for (part, alone) in analysis
+        let mut by_part: BTreeMap<Part, (Vec<&BadResult>, Vec<usize>)> = BTreeMap::new();
+        for (role, alone) in analysis
             .alone
             .iter()
-            .filter(|(part, _)| analysis.blamed.contains(&part.piece))
+            .filter(|(role, _)| analysis.blamed.contains(&role.part))
         {
-            let complaints = alone.iter().map(|index| &analysis.complaints[*index]);
-            let (verdicts, evidence) = by_piece.entry(part.piece).or_default();
-            evidence.extend(complaints.clone().map(|complaint| complaint.observation));
-            // A part is as good as its best result: a worse one had another cause too.
-            let score =
-                |complaint: &Complaint| self.score(&self.observations[complaint.observation]);
-            let best = complaints.max_by(|a, b| score(a).total_cmp(&score(b)));
+            let bad_results = alone.iter().map(|index| &analysis.bad_results[*index]);
+            let (verdicts, evidence) = by_part.entry(role.part).or_default();
+            evidence.extend(bad_results.clone().map(|bad| bad.observation));
+            // Judge the part by its best result, since a worse one had a second cause as well.
+            let score = |bad: &BadResult| self.score(&self.observations[bad.observation]);
+            let best = bad_results.max_by(|a, b| score(a).total_cmp(&score(b)));
             verdicts.extend(best.filter(|_| alone.len() >= CONFIRMATIONS));
         }
-        let fault = |(piece, (verdicts, evidence)): (_, (_, Vec<usize>))| {
-            let mut fault = Fault::of(Place::In(piece), verdicts);
+        let fault = |(part, (verdicts, evidence)): (_, (_, Vec<usize>))| {
+            let mut fault = Fault::of(Place::In(part), verdicts);
             let more: Vec<usize> = evidence
                 .into_iter()
                 .filter(|index| !fault.evidence.contains(index))
@@ -137,61 +122,56 @@ impl FaultLocator {
             fault.evidence.extend(more);
             fault
         };
-        by_piece.into_iter().map(fault).collect()
+        by_part.into_iter().map(fault).collect()
     }
 
-    /// One fault for each set of suspects that bad results tie together.
+    /// The faults that could not be placed. Bad results that share a suspect form one fault.
     fn undecided(&self, analysis: &Analysis) -> Vec<Fault> {
-        let open = |complaint: &&Complaint| {
-            !complaint.suspects.is_empty() && !analysis.explains(complaint)
-        };
-        let complaints: Vec<&Complaint> = analysis.complaints.iter().filter(open).collect();
-        let mut joined = UnionFind::new(complaints.len());
-        let (mut by_piece, mut by_pair) = (BTreeMap::new(), BTreeMap::new());
-        for (index, complaint) in complaints.iter().enumerate() {
-            let path = self.observations[complaint.observation].path;
+        let open = |bad: &&BadResult| !bad.suspects.is_empty() && !analysis.explains(bad);
+        let bad_results: Vec<&BadResult> = analysis.bad_results.iter().filter(open).collect();
+        let mut joined = UnionFind::new(bad_results.len());
+        let (mut by_part, mut by_pair) = (BTreeMap::new(), BTreeMap::new());
+        for (index, bad) in bad_results.iter().enumerate() {
+            let path = self.observations[bad.observation].path;
             joined.union(index, *by_pair.entry((path.from, path.to)).or_insert(index));
-            for part in &complaint.suspects {
-                joined.union(index, *by_piece.entry(part.piece).or_insert(index));
+            for role in &bad.suspects {
+                joined.union(index, *by_part.entry(role.part).or_insert(index));
             }
         }
-        let mut sets: BTreeMap<usize, Vec<&Complaint>> = BTreeMap::new();
-        for (index, complaint) in complaints.into_iter().enumerate() {
-            sets.entry(joined.find(index)).or_default().push(complaint);
+        let mut sets: BTreeMap<usize, Vec<&BadResult>> = BTreeMap::new();
+        for (index, bad) in bad_results.into_iter().enumerate() {
+            sets.entry(joined.find(index)).or_default().push(bad);
         }
-        let fault = |complaints: Vec<&Complaint>| {
-            let pieces = complaints
+        let fault = |bad_results: Vec<&BadResult>| {
+            let parts = bad_results
                 .iter()
-                .flat_map(|complaint| &complaint.suspects)
-                .map(|part| part.piece);
-            Fault::of(Place::Among(pieces.collect()), complaints)
+                .flat_map(|bad| &bad.suspects)
+                .map(|role| role.part);
+            Fault::of(Place::Undecided(parts.collect()), bad_results)
         };
         sets.into_values().map(fault).collect()
     }
 }
 
 impl Place {
-    pub(crate) fn pieces(&self) -> Vec<&Piece> {
+    pub(crate) fn parts(&self) -> Vec<&Part> {
         match self {
-            Self::In(piece) => vec![piece],
-            Self::Among(pieces) => pieces.iter().collect(),
+            Self::In(part) => vec![part],
+            Self::Undecided(parts) => parts.iter().collect(),
             Self::Between(..) => Vec::new(),
         }
     }
 }
 
 impl Fault {
-    fn of(place: Place, mut complaints: Vec<&Complaint>) -> Self {
-        complaints.sort_by_key(|complaint| std::cmp::Reverse(complaint.status));
+    fn of(place: Place, mut bad_results: Vec<&BadResult>) -> Self {
+        bad_results.sort_by_key(|bad| std::cmp::Reverse(bad.status));
         Self {
             place,
-            status: complaints
+            status: bad_results
                 .first()
                 .map_or(Status::Warn, |worst| worst.status),
-            evidence: complaints
-                .iter()
-                .map(|complaint| complaint.observation)
-                .collect(),
+            evidence: bad_results.iter().map(|bad| bad.observation).collect(),
         }
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flow_engine::text::{count, some_of};
-use flow_engine::{Component, Finding, Status};
+use flow_engine::{Better, Component, Finding, Status};
 use flow_rdma::pair::Cause;
 
-use super::{Measure, PairTestRun, Subject};
-use crate::locator::{Fault, Piece, Place, Verdict};
+use super::{Metric, PairTestRun, Subject};
+use crate::locator::{Fault, Part, Place, Verdict};
 
 /// The most results that a finding quotes.
 const MOST_EVIDENCE: usize = 6;
@@ -15,32 +15,24 @@ const MOST_EVIDENCE: usize = 6;
 /// The most names in one sentence.
 const MOST_NAMES: usize = 6;
 
-/// A finding, and the nodes that it touches.
-pub(super) struct Blame {
-    pub(super) finding: Finding,
-    pub(super) nodes: BTreeSet<usize>,
-    /// Whether the fault is the nodes' own. Otherwise they may only suffer from it.
-    pub(super) is_theirs: bool,
-}
-
 impl PairTestRun<'_> {
-    pub(super) fn blames(&self, verdict: &Verdict) -> Vec<Blame> {
+    pub(super) fn findings(&self, verdict: &Verdict) -> Vec<Finding> {
         let mut by_node: BTreeMap<usize, Vec<(usize, &Fault)>> = BTreeMap::new();
-        let mut blames = Vec::new();
+        let mut findings = Vec::new();
         for fault in verdict
             .faults
             .iter()
             .filter(|fault| fault.status != Status::Error)
         {
             match &fault.place {
-                Place::In(Piece::Nic { node, rail }) => {
+                Place::In(Part::Nic { node, rail }) => {
                     by_node.entry(*node).or_default().push((*rail, fault));
                 }
-                Place::In(Piece::Uplinks { leaf }) => {
-                    blames.push(self.of_leaf(*leaf, fault, verdict));
+                Place::In(Part::Uplinks { leaf }) => {
+                    findings.push(self.of_leaf(*leaf, fault, verdict));
                 }
-                Place::Among(pieces) => blames.push(self.undecided(pieces, fault, verdict)),
-                Place::Between(a, b) => blames.push(self.of_path(*a, *b, fault, verdict)),
+                Place::Undecided(parts) => findings.push(self.undecided(parts, fault, verdict)),
+                Place::Between(a, b) => findings.push(self.of_path(*a, *b, fault, verdict)),
             }
         }
         for (node, faults) in by_node {
@@ -49,19 +41,19 @@ impl PairTestRun<'_> {
                 Some((_, worst))
                     if self.subject == Subject::Nodes || (nics > 2 && faults.len() == nics) =>
                 {
-                    blames.push(self.of_node(node, worst, verdict));
+                    findings.push(self.of_node(node, worst, verdict));
                 }
-                _ => blames.extend(
+                _ => findings.extend(
                     faults
                         .iter()
                         .map(|(rail, fault)| self.of_nic(node, *rail, fault, verdict)),
                 ),
             }
         }
-        blames
+        findings
     }
 
-    fn of_nic(&self, node: usize, rail: usize, fault: &Fault, verdict: &Verdict) -> Blame {
+    fn of_nic(&self, node: usize, rail: usize, fault: &Fault, verdict: &Verdict) -> Finding {
         let member = &self.members[node];
         let leaf = member.nics[rail]
             .and_then(|nic| nic.leaf)
@@ -92,14 +84,10 @@ impl PairTestRun<'_> {
                     .filter_map(|(key, value)| Some((key.to_owned(), value?.into()))),
             );
         }
-        Blame {
-            finding,
-            nodes: [node].into(),
-            is_theirs: true,
-        }
+        self.with_share(finding, fault, verdict)
     }
 
-    fn of_node(&self, node: usize, fault: &Fault, verdict: &Verdict) -> Blame {
+    fn of_node(&self, node: usize, fault: &Fault, verdict: &Verdict) -> Finding {
         let (name, symptom) = (self.name(node), self.symptom(fault, verdict));
         let (summary, fix) = match self.subject {
             Subject::Nodes => (
@@ -118,18 +106,14 @@ impl PairTestRun<'_> {
             fix: Some(fix.to_owned()),
             ..self.finding(fault, Component::Node, summary)
         };
-        Blame {
-            finding,
-            nodes: [node].into(),
-            is_theirs: true,
-        }
+        self.with_share(finding, fault, verdict)
     }
 
-    fn of_leaf(&self, leaf: usize, fault: &Fault, verdict: &Verdict) -> Blame {
+    fn of_leaf(&self, leaf: usize, fault: &Fault, verdict: &Verdict) -> Finding {
         let (nodes, symptom) = (self.nodes_on(leaf), self.symptom(fault, verdict));
         let finding = if let Some(name) = self.switch_name(leaf) {
             let summary = format!(
-                "the uplinks of {name} hold back traffic between good NICs ({symptom}); {} hang on it",
+                "the uplinks of {name} hold back traffic between good NICs ({symptom}); it serves {}",
                 count(nodes.len(), "node")
             );
             let fix = format!(
@@ -145,7 +129,7 @@ impl PairTestRun<'_> {
                 "{} do well among themselves, but not with the other nodes ({symptom}): probably a switch that they share",
                 self.group_name(leaf)
             );
-            let fix = if self.survey.is_group(leaf) {
+            let fix = if self.locator.is_group(leaf) {
                 "check the uplinks of the switch that these nodes share; give `switches` a file or a label to have it named"
             } else {
                 "run the playbook `net-bandwidth`, which tells the switches of these nodes apart"
@@ -155,10 +139,10 @@ impl PairTestRun<'_> {
                 ..self.finding(fault, Component::Link, summary)
             }
         };
-        self.suffered(finding, nodes)
+        self.affecting(self.with_share(finding, fault, verdict), &nodes)
     }
 
-    fn of_path(&self, a: usize, b: usize, fault: &Fault, verdict: &Verdict) -> Blame {
+    fn of_path(&self, a: usize, b: usize, fault: &Fault, verdict: &Verdict) -> Finding {
         let summary = format!(
             "the path between {} and {} is bad ({}), though each does well with others",
             self.name(a),
@@ -166,21 +150,22 @@ impl PairTestRun<'_> {
             self.symptom(fault, verdict)
         );
         let fix = "trace the route between them (ibtracert, traceroute), and read the error counters of each port on it";
-        self.suffered(
+        self.affecting(
             Finding {
                 fix: Some(fix.to_owned()),
                 ..self.finding(fault, Component::Link, summary)
             },
-            [a, b].into(),
+            &[a, b].into(),
         )
     }
 
-    fn undecided(&self, pieces: &BTreeSet<Piece>, fault: &Fault, verdict: &Verdict) -> Blame {
-        let leaves: Vec<usize> = pieces.iter().filter_map(Piece::leaf).collect();
-        // Two groups share one cut, so naming the smaller is only the shorter way to say where.
+    fn undecided(&self, parts: &BTreeSet<Part>, fault: &Fault, verdict: &Verdict) -> Finding {
+        let leaves: Vec<usize> = parts.iter().filter_map(Part::leaf).collect();
+        // The bad spot lies between two inferred groups. Naming either says where it is, and the
+        // smaller has the shorter list.
         if let [a, b] = leaves[..]
-            && pieces.len() == 2
-            && self.survey.is_group(a)
+            && parts.len() == 2
+            && self.locator.is_group(a)
         {
             return self.of_leaf(
                 std::cmp::min_by_key(a, b, |leaf| self.nodes_on(*leaf).len()),
@@ -189,13 +174,13 @@ impl PairTestRun<'_> {
             );
         }
         let (mut nodes, mut suspects) = (BTreeSet::new(), Vec::new());
-        for piece in pieces {
-            match *piece {
-                Piece::Nic { node, rail } => {
+        for part in parts {
+            match *part {
+                Part::Nic { node, rail } => {
                     nodes.insert(node);
                     suspects.push(self.nic_name(node, rail));
                 }
-                Piece::Uplinks { leaf } => {
+                Part::Uplinks { leaf } => {
                     nodes.extend(self.nodes_on(leaf));
                     let name = self.switch_name(leaf);
                     let name = name.map_or_else(|| self.group_name(leaf), str::to_owned);
@@ -205,7 +190,7 @@ impl PairTestRun<'_> {
         }
         let (symptom, among) = (self.symptom(fault, verdict), some_of(&suspects, MOST_NAMES));
         let everywhere = self.members.len() > 2
-            && leaves.len() < pieces.len()
+            && leaves.len() < parts.len()
             && nodes.len() == self.members.len();
         let (summary, fix) = if everywhere {
             let fix = "look for what all nodes share: the threshold, the image, MTU, GID index, GPUDirect, a firewall, or the switch";
@@ -215,7 +200,7 @@ impl PairTestRun<'_> {
                 ),
                 self.trouble_fix(fault).unwrap_or(fix),
             )
-        } else if leaves.len() == pieces.len() {
+        } else if leaves.len() == parts.len() {
             (
                 format!(
                     "traffic between good NICs is held back ({symptom}), and the evidence cannot decide between {among}"
@@ -230,7 +215,7 @@ impl PairTestRun<'_> {
                 "test again with one more node on the same switch, or swap the cables one at a time",
             )
         };
-        let component = if leaves.len() == pieces.len() {
+        let component = if leaves.len() == parts.len() {
             Component::Switch
         } else {
             Component::Link
@@ -243,16 +228,35 @@ impl PairTestRun<'_> {
         finding
             .details
             .insert("suspects".to_owned(), suspects.into());
-        self.suffered(finding, nodes)
+        self.affecting(finding, &nodes)
     }
 
-    fn suffered(&self, mut finding: Finding, nodes: BTreeSet<usize>) -> Blame {
-        finding.nodes = nodes.iter().map(|node| self.name(*node).into()).collect();
-        Blame {
-            finding,
-            nodes,
-            is_theirs: false,
+    /// Lists the nodes that suffer from a fault which may not be theirs.
+    fn affecting(&self, finding: Finding, nodes: &BTreeSet<usize>) -> Finding {
+        let judged = nodes.iter().filter(|node| !self.members[**node].is_lent);
+        Finding {
+            nodes: judged.map(|node| self.name(*node).to_owned()).collect(),
+            ..finding
         }
+    }
+
+    /// Adds `share`: how much of a healthy part's RDMA bandwidth this one carries, from 0 to 1.
+    fn with_share(&self, mut finding: Finding, fault: &Fault, verdict: &Verdict) -> Finding {
+        let seen = &self.locator.observations()[fault.evidence[0]];
+        let lane = self.locator.lane(seen.path);
+        let peers = &verdict.peers[lane.kind];
+        let healthy = peers.median.into_iter().chain(peers.limits.at_least);
+        let share = match (seen.value, healthy.reduce(f64::max)) {
+            _ if self.members[seen.path.from].rail(lane.from).is_none() => None,
+            (None, _) => Some(0.0),
+            (Some(value), Some(healthy)) if peers.limits.better == Some(Better::Higher) => {
+                Some(((value / healthy).min(1.0) * 100.0).round() / 100.0)
+            }
+            (Some(_), _) => None,
+        };
+        let details = &mut finding.details;
+        details.extend(share.map(|share| ("share".to_owned(), share.into())));
+        finding
     }
 
     fn finding(&self, fault: &Fault, component: Component, summary: String) -> Finding {
@@ -270,63 +274,67 @@ impl PairTestRun<'_> {
 
     /// One result, with the file that holds it.
     pub(super) fn quote(&self, index: usize) -> String {
-        let (path, note) = (self.survey.observations()[index].path, &self.notes[index]);
-        let lane = self.survey.lane(path);
+        let (path, details) = (
+            self.locator.observations()[index].path,
+            &self.details[index],
+        );
+        let lane = self.locator.lane(path);
         let (from, to) = (
             self.nic_name(path.from, lane.from),
             self.nic_name(path.to, lane.to),
         );
         format!(
             "{from} to {to}, {}: {} ({})",
-            self.measures[lane.kind].name,
+            self.metrics[lane.kind].name,
             self.result(index),
-            note.evidence
+            details.evidence
         )
     }
 
     fn result(&self, index: usize) -> String {
         match (
-            self.survey.observations()[index].value,
-            &self.notes[index].trouble,
+            self.locator.observations()[index].value,
+            &self.details[index].trouble,
         ) {
-            (Some(value), _) => self.measure_of(index).amount(value),
+            (Some(value), _) => self.metric_of(index).amount(value),
             (None, Some(trouble)) => trouble.line.clone(),
             (None, None) => "no result".to_owned(),
         }
     }
 
-    /// The most telling result, beside what it should have been.
+    /// The worst result, and what it should have been.
     fn symptom(&self, fault: &Fault, verdict: &Verdict) -> String {
         let index = fault.evidence[0];
-        let (seen, measure) = (&self.survey.observations()[index], self.measure_of(index));
-        let median = verdict.medians[self.survey.lane(seen.path).kind];
-        let beside = match (seen.value, measure.limits, median) {
-            (Some(_), _, Some(median)) if seen.status == Status::Pass => format!(
+        let (seen, metric) = (&self.locator.observations()[index], self.metric_of(index));
+        let peers = &verdict.peers[self.locator.lane(seen.path).kind];
+        let limit = peers.limits.at_least.or(peers.limits.at_most);
+        let beside = match (seen.value, limit, peers.median) {
+            (Some(_), _, Some(median)) if self.locator.status(seen) == Status::Pass => format!(
                 ", an outlier against the fleet's median of {}",
-                measure.amount(median)
+                metric.amount(median)
             ),
-            (Some(_), Some(limits), _) => format!(", where {} passes", measure.amount(limits.pass)),
+            (Some(_), Some(limit), _) => format!(", where {} passes", metric.amount(limit)),
             (Some(_), None, Some(median)) => {
-                format!(", against a median of {}", measure.amount(median))
+                format!(", against a median of {}", metric.amount(median))
             }
             _ => String::new(),
         };
-        format!("{}: {}{beside}", measure.name, self.result(index))
+        format!("{}: {}{beside}", metric.name, self.result(index))
     }
 
-    fn measure_of(&self, index: usize) -> &Measure {
-        &self.measures[self
-            .survey
-            .lane(self.survey.observations()[index].path)
+    fn metric_of(&self, index: usize) -> &Metric {
+        &self.metrics[self
+            .locator
+            .lane(self.locator.observations()[index].path)
             .kind]
     }
 
     fn first_cause(&self, fault: &Fault) -> Option<Cause> {
-        Some(self.notes[fault.evidence[0]].trouble.as_ref()?.cause)
+        Some(self.details[fault.evidence[0]].trouble.as_ref()?.cause)
     }
 
     fn trouble_fix(&self, fault: &Fault) -> Option<&'static str> {
-        let trouble = self.notes[fault.evidence[0]].trouble.as_ref();
+        let trouble = self.details[fault.evidence[0]].trouble.as_ref();
         trouble
             .filter(|_| self.subject == Subject::Nics)
             .map(flow_rdma::pair::Trouble::fix)
@@ -340,7 +348,7 @@ impl PairTestRun<'_> {
         );
         self.trouble_fix(fault)
             .filter(|_| is_specific)
-            .unwrap_or(self.measure_of(fault.evidence[0]).fix)
+            .unwrap_or(self.metric_of(fault.evidence[0]).fix)
     }
 
     fn nic_name(&self, node: usize, rail: usize) -> String {
@@ -351,19 +359,19 @@ impl PairTestRun<'_> {
     }
 
     fn nodes_on(&self, leaf: usize) -> BTreeSet<usize> {
-        self.survey.members(leaf).map(|(node, _)| node).collect()
+        self.locator.members(leaf).map(|(node, _)| node).collect()
     }
 
     fn switch_name(&self, leaf: usize) -> Option<&str> {
         let name = self.switches.name(leaf);
-        name.filter(|_| !self.survey.is_group(leaf))
+        name.filter(|_| !self.locator.is_group(leaf))
     }
 
     fn group_name(&self, leaf: usize) -> String {
         let nodes = self.nodes_on(leaf);
         let names: Vec<&str> = nodes.iter().map(|node| self.name(*node)).collect();
         let devices: BTreeSet<&str> = self
-            .survey
+            .locator
             .members(leaf)
             .filter_map(|(node, rail)| self.members[node].device(rail))
             .collect();
@@ -380,7 +388,7 @@ impl PairTestRun<'_> {
     }
 }
 
-impl Measure {
+impl Metric {
     fn amount(&self, value: f64) -> String {
         let decimals = if value < 10.0 { 3 } else { 1 };
         let digits = format!("{value:.decimals$}");

@@ -1,10 +1,14 @@
-//! Carries a survey out on a cluster, and puts its verdict into words.
+//! Runs the locator's tests on a cluster, and reports what they found.
 
 mod coverage;
 mod findings;
-mod groups;
+mod measurements;
+mod participants;
+mod partners;
+mod placeholder;
 mod rounds;
 mod setup;
+mod step;
 mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,11 +18,11 @@ use flow_engine::{Problem, Status};
 use flow_rdma::Rail;
 use flow_rdma::pair::Trouble;
 
-pub(crate) use self::groups::{Arrangement, Participants};
-pub(crate) use self::rounds::{PairTool, Scripts, Transcript, plan, run_all};
-pub(crate) use self::summary::{NodeVerdicts, Summary};
-use crate::limits::Limits;
-use crate::locator::{FaultLocator, Kind, Lane, Observation, Path, Pattern, Port, Test, Way};
+pub(crate) use self::participants::{Arrangement, Participants};
+pub(crate) use self::rounds::{PairTool, Scripts, Transcript};
+pub(crate) use self::step::{Group, PairStep, PairTest, Setting, SharedParams};
+pub(crate) use self::summary::{NodeResults, Summary};
+use crate::locator::{Direction, FaultLocator, Kind, Lane, Observation, Path, Pattern, Port, Test};
 use crate::switches::Switches;
 
 /// A node under test.
@@ -27,6 +31,10 @@ pub(crate) struct Member<'a> {
     pub(crate) node: &'a Node,
     /// Its NICs by rail. A test of whole nodes has one, which stands for them all.
     pub(crate) nics: Vec<Option<Nic<'a>>>,
+    /// Its position in its group, where neighbours share a leaf switch.
+    place: usize,
+    /// Whether it takes part only as a partner for others, and is not judged here.
+    is_lent: bool,
 }
 
 /// A NIC that can be tested.
@@ -37,15 +45,16 @@ pub(crate) struct Nic<'a> {
     pub(crate) leaf: Option<usize>,
 }
 
-/// A kind of measurement, as a report speaks of it.
+/// A kind of measurement, with its names in the report.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Measure {
+pub(crate) struct Metric {
+    /// Its name among the report's measurements, such as `rdma_bandwidth`. `None` records none.
+    pub(crate) id: Option<&'static str>,
+    /// Its name in rows and findings.
     pub(crate) name: &'static str,
     pub(crate) unit: &'static str,
-    /// `None` if any result passes.
-    pub(crate) limits: Option<Limits>,
     pub(crate) kind: Kind,
-    /// What to try for a NIC that falls short in this measurement and in no earlier one.
+    /// What to try for a NIC that is bad in this measurement and in no earlier one.
     pub(crate) fix: &'static str,
 }
 
@@ -54,14 +63,16 @@ pub(crate) struct Measure {
 pub(crate) struct Sample {
     pub(crate) lane: usize,
     pub(crate) value: Option<f64>,
+    /// The verdict before any limits apply.
     pub(crate) status: Status,
-    pub(crate) confessed: Option<Way>,
-    pub(crate) note: Note,
+    /// The end whose tool reported a local cause.
+    pub(crate) own_fault: Option<Direction>,
+    pub(crate) details: Details,
 }
 
 /// What is kept of a result besides its figure.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Note {
+pub(crate) struct Details {
     pub(crate) trouble: Option<Trouble>,
     /// The evidence file.
     pub(crate) evidence: String,
@@ -69,20 +80,20 @@ pub(crate) struct Note {
     pub(crate) count: Option<u64>,
 }
 
-/// The tests of one group of like nodes.
+/// The tests of one group of nodes of the same type.
 #[derive(Debug)]
 pub(crate) struct PairTestRun<'a> {
     pub(crate) members: Vec<Member<'a>>,
-    pub(crate) measures: Vec<Measure>,
-    pub(crate) survey: FaultLocator,
-    /// What a finding blames where a test has no devices: a node's port, or the node.
+    pub(crate) metrics: Vec<Metric>,
+    pub(crate) locator: FaultLocator,
+    /// Whether findings name NICs or whole nodes.
     pub(crate) subject: Subject,
     switches: &'a Switches<'a>,
-    /// One for each of the survey's observations.
-    notes: Vec<Note>,
+    /// One for each of the locator's observations.
+    details: Vec<Details>,
     /// Nodes on which the test could not run.
     absent: BTreeMap<usize, Problem>,
-    /// Every pair that was to meet, the lower node first.
+    /// Every pair that was to be tested, the lower node first.
     planned: BTreeSet<(usize, usize)>,
     rounds: usize,
     /// What ended the tests early.
@@ -96,7 +107,16 @@ pub(crate) enum Subject {
     Nodes,
 }
 
-impl Member<'_> {
+impl<'a> Member<'a> {
+    fn new(node: &'a Node, nics: Vec<Option<Nic<'a>>>) -> Self {
+        Self {
+            node,
+            nics,
+            place: 0,
+            is_lent: false,
+        }
+    }
+
     pub(crate) fn rail(&self, rail: usize) -> Option<&Rail> {
         self.nics.get(rail).copied()??.rail
     }
@@ -113,7 +133,7 @@ impl Member<'_> {
 impl<'a> PairTestRun<'a> {
     pub(crate) fn new(
         members: Vec<Member<'a>>,
-        measures: Vec<Measure>,
+        metrics: Vec<Metric>,
         lanes: Vec<Lane>,
         pattern: Pattern,
         switches: &'a Switches<'a>,
@@ -125,14 +145,14 @@ impl<'a> PairTestRun<'a> {
                 .map(|nic| nic.map(|nic| Port { leaf: nic.leaf }))
                 .collect()
         };
-        let kinds = measures.iter().map(|measure| measure.kind).collect();
+        let kinds = metrics.iter().map(|metric| metric.kind).collect();
         Self {
-            survey: FaultLocator::new(kinds, lanes, members.iter().map(ports).collect(), pattern),
+            locator: FaultLocator::new(kinds, lanes, members.iter().map(ports).collect(), pattern),
             members,
-            measures,
+            metrics,
             subject: Subject::Nics,
             switches,
-            notes: Vec::new(),
+            details: Vec::new(),
             absent: BTreeMap::new(),
             planned: BTreeSet::new(),
             rounds: 0,
@@ -140,10 +160,29 @@ impl<'a> PairTestRun<'a> {
         }
     }
 
+    /// Tests of other `members` that start when this run has ended, and go on counting its rounds.
+    pub(crate) fn then(&self, members: Vec<Member<'a>>, metric: Metric, lanes: Vec<Lane>) -> Self {
+        Self {
+            rounds: self.rounds,
+            stopped: self.stopped.clone(),
+            ..Self::new(members, vec![metric], lanes, Pattern::Ring, self.switches)
+        }
+    }
+
+    pub(crate) fn rounds(&self) -> usize {
+        self.rounds
+    }
+
+    /// The verdict on one test by its limits alone.
+    pub(crate) fn status_of(&self, test: &[Observation]) -> Status {
+        let statuses = test.iter().map(|seen| self.locator.status(seen));
+        statuses.fold(Status::Pass, Status::max)
+    }
+
     /// The pairs to test at once, or `None` at the end.
     pub(crate) fn next_round(&mut self) -> Option<Vec<Test>> {
         let tests = self
-            .survey
+            .locator
             .next_round()
             .filter(|_| self.stopped.is_none())?;
         self.planned.extend(
@@ -164,42 +203,42 @@ impl<'a> PairTestRun<'a> {
             lane,
             value,
             status,
-            confessed,
-            note,
+            own_fault,
+            details,
         } = sample;
         self.planned.insert((from.min(to), from.max(to)));
-        self.survey.record(Observation {
+        self.locator.record(Observation {
             path: Path { from, to, lane },
             round: self.rounds,
             value,
             status,
-            confessed,
+            own_fault,
         });
-        self.notes.push(note);
+        self.details.push(details);
     }
 
     /// Notes that nothing can be measured on a node.
     pub(crate) fn withdraw(&mut self, node: usize, problem: Problem) {
-        self.survey.withdraw(node);
+        self.locator.withdraw(node);
         self.absent.entry(node).or_insert(problem);
     }
 
     /// Every result, in the order of the rounds.
-    pub(crate) fn results(&self) -> impl Iterator<Item = (&Observation, &Note)> {
-        self.survey.observations().iter().zip(&self.notes)
+    pub(crate) fn results(&self) -> impl Iterator<Item = (&Observation, &Details)> {
+        self.locator.observations().iter().zip(&self.details)
     }
 
     /// The results of each test.
-    pub(crate) fn tests(&self) -> impl Iterator<Item = (&[Observation], &[Note])> {
+    pub(crate) fn tests(&self) -> impl Iterator<Item = (&[Observation], &[Details])> {
         let same_test =
             |a: &Observation, b: &Observation| (a.round, a.path.from) == (b.round, b.path.from);
-        let mut notes = self.notes.as_slice();
-        self.survey
+        let mut details = self.details.as_slice();
+        self.locator
             .observations()
             .chunk_by(same_test)
             .map(move |test| {
-                let (own, rest) = notes.split_at(test.len());
-                notes = rest;
+                let (own, rest) = details.split_at(test.len());
+                details = rest;
                 (test, own)
             })
     }

@@ -1,13 +1,12 @@
-//! Runs a campaign's rounds as pairs of pods or job steps.
+//! Runs a group's rounds as pairs of pods or job steps, and reads what they printed.
 
 use flow_cluster::{Command, CommandOutput, Pair, PairOutput, Site, Task, TaskOutput, Work};
 use flow_engine::text::count;
-use flow_engine::{Plan, PlanContext, PlannedOutputs, Problem, StepContext};
+use flow_engine::{Plan, PlanContext, PlannedOutputs, Problem, Status, StepContext};
 use flow_rdma::pair::{Cause, Trouble};
-use futures::future::join_all;
 
-use super::{Member, Note, PairTestRun, Sample};
-use crate::locator::{Test, Way};
+use super::{Details, Group, Member, PairTestRun, Sample};
+use crate::locator::{Direction, Test};
 
 /// A tool that measures between a client, which sends, and a server.
 pub(crate) trait PairTool {
@@ -18,11 +17,14 @@ pub(crate) trait PairTool {
     fn scripts(&self, client: &Member, server: &Member, lanes: &[usize]) -> Scripts;
 
     /// What they measured. `Err` names an end that cannot measure at all.
-    fn read(&self, transcript: &Transcript, lanes: &[usize])
-    -> Result<Vec<Sample>, (Way, Problem)>;
+    fn read(
+        &self,
+        transcript: &Transcript,
+        lanes: &[usize],
+    ) -> Result<Vec<Sample>, (Direction, Problem)>;
 
-    /// May change a campaign's course after its first round.
-    fn review(&mut self, _campaign: &mut PairTestRun) {}
+    /// Is called after each round, and may change the limits or drop a kind of test.
+    fn review(&mut self, _run: &mut PairTestRun) {}
 }
 
 /// The commands of a test's two ends.
@@ -47,18 +49,16 @@ impl Scripts {
 }
 
 impl Transcript<'_> {
-    /// The result of the command `name`. `parse` gives an output's figure and its failure, and
-    /// `judge` the figure's status.
+    /// The result of the command `name`. `parse` finds the figure and the error in an output.
     pub(crate) fn sample(
         &self,
         name: &str,
         lane: usize,
         parse: impl Fn(&str) -> (Option<f64>, Option<Trouble>),
-        judge: impl Fn(Option<f64>) -> flow_engine::Status,
-    ) -> Result<Sample, (Way, Problem)> {
+    ) -> Result<Sample, (Direction, Problem)> {
         let Some(client) = self.client.of(name) else {
             return Err((
-                Way::Out,
+                Direction::Out,
                 Problem::error(
                     "incomplete_log",
                     format!("{} lacks the test {name}", self.client.evidence),
@@ -67,48 +67,48 @@ impl Transcript<'_> {
         };
         let (value, trouble) = parse(&client.text);
         let value = value.filter(|_| client.code == 0);
-        let mut note = Note {
+        let mut details = Details {
             evidence: self.client.evidence.clone(),
-            ..Note::default()
+            ..Details::default()
         };
-        let mut confessed = None;
+        let mut own_fault = None;
         if value.is_none() {
             // A client only sees that its server has gone. The cause is in the server's output.
             let server = self
                 .server
                 .of(name)
-                .map(|server| (Way::In, server, parse(&server.text).1));
+                .map(|server| (Direction::In, server, parse(&server.text).1));
             let is_unexplained = trouble.is_none() && !client.timed_out();
-            let ends = [Some((Way::Out, client, trouble)), server];
+            let ends = [Some((Direction::Out, client, trouble)), server];
             let mut troubles = Vec::new();
-            for (way, output, trouble) in ends.into_iter().flatten() {
-                require_tool(output, trouble.as_ref()).map_err(|problem| (way, problem))?;
-                troubles.extend(trouble.map(|trouble| (way, trouble)));
+            for (direction, output, trouble) in ends.into_iter().flatten() {
+                require_tool(output, trouble.as_ref()).map_err(|problem| (direction, problem))?;
+                troubles.extend(trouble.map(|trouble| (direction, trouble)));
             }
-            let (way, trouble) = troubles
+            let (direction, trouble) = troubles
                 .into_iter()
                 // A server that only saw its client go does not say why the client ended.
                 .filter(|(_, trouble)| !(is_unexplained && trouble.cause == Cause::Peer))
                 .min_by_key(|(_, trouble)| trouble.cause)
-                .unwrap_or_else(|| (Way::Out, silence(client)));
-            confessed =
-                matches!(trouble.cause, Cause::Tool | Cause::Device | Cause::Memory).then_some(way);
-            if way == Way::In {
-                note.evidence.clone_from(&self.server.evidence);
+                .unwrap_or_else(|| (Direction::Out, unexplained_failure(client)));
+            own_fault = matches!(trouble.cause, Cause::Tool | Cause::Device | Cause::Memory)
+                .then_some(direction);
+            if direction == Direction::In {
+                details.evidence.clone_from(&self.server.evidence);
             }
-            note.trouble = Some(trouble);
+            details.trouble = Some(trouble);
         }
         Ok(Sample {
             lane,
             value,
-            status: judge(value),
-            confessed,
-            note,
+            status: value.map_or(Status::Fail, |_| Status::Pass),
+            own_fault,
+            details,
         })
     }
 }
 
-/// A tool that is missing or unfit says nothing of a link.
+/// Refuses a result whose tool is missing or lacks a feature, since that says nothing about a link.
 fn require_tool(output: &CommandOutput, trouble: Option<&Trouble>) -> Result<(), Problem> {
     match trouble {
         Some(trouble) if trouble.cause == Cause::Tool => Err(Problem::error(
@@ -125,9 +125,9 @@ fn require_tool(output: &CommandOutput, trouble: Option<&Trouble>) -> Result<(),
     }
 }
 
-/// A path that drops its packets makes a tool wait. One that ends with no known message has
-/// crashed, or refused something.
-fn silence(output: &CommandOutput) -> Trouble {
+/// Why a tool gave neither a figure nor a known error. If it ran out of time, the path probably
+/// drops its packets. Otherwise the tool crashed or refused something.
+fn unexplained_failure(output: &CommandOutput) -> Trouble {
     let last_line = output
         .text
         .lines()
@@ -140,58 +140,38 @@ fn silence(output: &CommandOutput) -> Trouble {
     Trouble::new(Cause::Tool, &words)
 }
 
-/// Runs the campaigns side by side, since no node is in two.
-pub(crate) async fn run_all<M: PairTool>(
+/// Runs all rounds of a group. `number` tells its tasks from those of the step's other groups.
+pub(super) async fn run(
     site: &Site,
-    campaigns: &mut [(PairTestRun<'_>, M)],
+    Group { run, tool }: &mut Group<'_, impl PairTool>,
+    number: usize,
     context: &StepContext,
 ) {
-    let runs = campaigns
-        .iter_mut()
-        .enumerate()
-        .map(|(group, (campaign, method))| run(site, campaign, method, group, context));
-    join_all(runs).await;
-}
-
-async fn run(
-    site: &Site,
-    campaign: &mut PairTestRun<'_>,
-    method: &mut impl PairTool,
-    group: usize,
-    context: &StepContext,
-) {
-    while let Some(tests) = campaign.next_round() {
-        if campaign.survey.is_retesting() {
+    while let Some(tests) = run.next_round() {
+        if run.locator.is_retesting() {
             context.note(format!(
                 "round {}: {}, to clear or confirm what is in doubt",
-                campaign.rounds,
+                run.rounds,
                 count(tests.len(), "pair")
             ));
         }
-        let outputs = site
-            .run_pairs(
-                &campaign.task(method, group),
-                &campaign.pairs(method, &tests),
-                context,
-            )
-            .await;
-        match outputs {
-            Ok(outputs) => tests
-                .iter()
-                .zip(outputs)
-                .for_each(|(test, output)| campaign.take(method, test, output)),
-            Err(problem) => campaign.stopped = Some(problem),
+        let (task, pairs) = (run.task(tool, number), run.pairs(tool, &tests));
+        match site.run_pairs(&task, &pairs, context).await {
+            Ok(outputs) => {
+                for (test, output) in tests.iter().zip(outputs) {
+                    run.take(tool, test, output);
+                }
+            }
+            Err(problem) => run.stopped = Some(problem),
         }
-        if campaign.rounds == 1 {
-            method.review(campaign);
-        }
+        tool.review(run);
     }
 }
 
-/// Plans each campaign's first round. The later ones differ only in who meets whom.
-pub(crate) fn plan<M: PairTool, O>(
+/// Plans each group's first round. Later rounds differ only in which nodes are paired.
+pub(super) fn plan<O>(
     site: &Site,
-    campaigns: &mut [(PairTestRun<'_>, M)],
+    groups: Vec<Group<'_, impl PairTool>>,
     action: String,
     context: &PlanContext<'_>,
 ) -> Result<Plan<O>, Problem> {
@@ -199,28 +179,24 @@ pub(crate) fn plan<M: PairTool, O>(
         outputs: PlannedOutputs::Unknown,
         ..Plan::action(action)
     };
-    for (group, (campaign, method)) in campaigns.iter_mut().enumerate() {
-        let tests = campaign.next_round().unwrap_or_default();
-        let pairs = campaign.pairs(method, &tests);
-        let work: Vec<Work> = pairs
-            .into_iter()
-            .flat_map(|pair| [pair.server, pair.client])
-            .collect();
-        let round = site.plan_task(&campaign.task(method, group), &work, context)?;
-        plan.actions.extend(
-            round
-                .actions
-                .into_iter()
-                .map(|action| format!("in the first round, {action}")),
-        );
+    for (number, Group { mut run, tool }) in groups.into_iter().enumerate() {
+        let Some(tests) = run.next_round() else {
+            continue;
+        };
+        let pairs = run.pairs(&tool, &tests).into_iter();
+        let work: Vec<Work> = pairs.flat_map(|pair| [pair.server, pair.client]).collect();
+        let round = site.plan_task(&run.task(&tool, number), &work, context)?;
+        let actions = round.actions.into_iter();
+        plan.actions
+            .extend(actions.map(|action| format!("in the first round, {action}")));
         plan.manifests.extend(round.manifests);
     }
     Ok(plan)
 }
 
 impl<'a> PairTestRun<'a> {
-    fn task(&self, method: &impl PairTool, group: usize) -> Task {
-        let task = method.task();
+    fn task(&self, tool: &impl PairTool, group: usize) -> Task {
+        let task = tool.task();
         let group = if group == 0 {
             String::new()
         } else {
@@ -232,10 +208,10 @@ impl<'a> PairTestRun<'a> {
         }
     }
 
-    fn pairs(&self, method: &impl PairTool, tests: &[Test]) -> Vec<Pair<'a>> {
+    fn pairs(&self, tool: &impl PairTool, tests: &[Test]) -> Vec<Pair<'a>> {
         let pair = |test: &Test| {
             let (client, server) = (&self.members[test.from], &self.members[test.to]);
-            let scripts = method.scripts(client, server, &test.lanes);
+            let scripts = tool.scripts(client, server, &test.lanes);
             Pair {
                 server: Work {
                     node: server.node,
@@ -250,10 +226,10 @@ impl<'a> PairTestRun<'a> {
         tests.iter().map(pair).collect()
     }
 
-    /// A pair that lost an end gives no result: the other end's failures are not its own.
-    fn take(&mut self, method: &impl PairTool, test: &Test, output: PairOutput) {
+    /// Records a pair's results. If one end could not run, the other end's errors are ignored.
+    fn take(&mut self, tool: &impl PairTool, test: &Test, output: PairOutput) {
         match (output.client, output.server) {
-            (Ok(client), Ok(server)) => match method.read(
+            (Ok(client), Ok(server)) => match tool.read(
                 &Transcript {
                     client: &client,
                     server: &server,
@@ -263,8 +239,8 @@ impl<'a> PairTestRun<'a> {
                 Ok(samples) => samples
                     .into_iter()
                     .for_each(|sample| self.record(test.from, test.to, sample)),
-                Err((Way::Out, problem)) => self.withdraw(test.from, problem),
-                Err((Way::In, problem)) => self.withdraw(test.to, problem),
+                Err((Direction::Out, problem)) => self.withdraw(test.from, problem),
+                Err((Direction::In, problem)) => self.withdraw(test.to, problem),
             },
             (client, server) => {
                 for (node, end) in [(test.from, client), (test.to, server)] {

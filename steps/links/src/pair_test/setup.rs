@@ -1,6 +1,6 @@
 //! Tests that could not be set up: a device that the pod cannot open, memory that cannot be
-//! registered, a closed TCP port. The survey places these as it does faults, but they are no
-//! evidence about hardware.
+//! registered, a closed TCP port. The locator places these just as it places faults, but they
+//! are no evidence about hardware.
 
 use std::collections::BTreeSet;
 
@@ -22,11 +22,13 @@ pub(super) struct Obstacle {
 }
 
 impl PairTestRun<'_> {
-    /// The survey's verdict, in which a fault that rests on such tests alone is an `error`.
+    /// The locator's verdict. A fault whose only evidence is tests that could not be set up is
+    /// turned into an `error`.
     pub(super) fn verdict(&self) -> Verdict {
-        let mut verdict = self.survey.verdict();
+        let mut verdict = self.locator.verdict();
+        self.spare_partners(&mut verdict);
         for fault in &mut verdict.faults {
-            let trouble = |index: &usize| self.notes[*index].trouble.as_ref();
+            let trouble = |index: &usize| self.details[*index].trouble.as_ref();
             let mut troubles = fault.evidence.iter().map(trouble);
             if troubles.all(|trouble| trouble.is_some_and(Trouble::is_of_setup)) {
                 fault.status = Status::Error;
@@ -43,9 +45,12 @@ impl PairTestRun<'_> {
                 .iter()
                 .filter(|fault| fault.status == Status::Error)
         };
-        let nodes: BTreeSet<usize> = errors().flat_map(|fault| self.nodes_of(fault)).collect();
+        let nodes: BTreeSet<usize> = errors()
+            .flat_map(|fault| self.nodes_of(fault))
+            .filter(|node| !self.members[*node].is_lent)
+            .collect();
         let first = *errors().next()?.evidence.first()?;
-        let trouble = self.notes[first].trouble.as_ref()?;
+        let trouble = self.details[first].trouble.as_ref()?;
         let names = || nodes.iter().map(|node| self.name(*node));
         let message = format!(
             "the test could not be set up on {}: {}",
@@ -53,7 +58,8 @@ impl PairTestRun<'_> {
             trouble.line
         );
         let problem = Problem::error(NOT_SET_UP, message).with_fix(trouble.fix());
-        let mut finding = Finding {
+        let finding = Finding {
+            nodes: names().map(str::to_owned).collect(),
             node: names()
                 .next()
                 .filter(|_| nodes.len() == 1)
@@ -64,7 +70,6 @@ impl PairTestRun<'_> {
                 .collect(),
             ..Finding::of(&problem, Component::Node)
         };
-        finding.nodes = names().map(Into::into).collect();
         Some(Obstacle {
             problem,
             finding,
@@ -74,12 +79,12 @@ impl PairTestRun<'_> {
 
     /// The nodes at which a fault was placed, or else both ends of its tests.
     fn nodes_of(&self, fault: &Fault) -> Vec<usize> {
-        let pieces = fault.place.pieces();
-        let placed: Vec<usize> = pieces.iter().filter_map(|piece| piece.node()).collect();
+        let parts = fault.place.parts();
+        let placed: Vec<usize> = parts.iter().filter_map(|part| part.node()).collect();
         if !placed.is_empty() {
             return placed;
         }
-        let path = |index: &usize| self.survey.observations()[*index].path;
+        let path = |index: &usize| self.locator.observations()[*index].path;
         let paths = fault.evidence.iter().map(path);
         paths.flat_map(|path| [path.from, path.to]).collect()
     }

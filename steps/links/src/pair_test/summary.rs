@@ -1,117 +1,125 @@
-//! Adds a step's campaigns up: good and bad nodes, coverage, and the verdict.
+//! Adds up the tests of all of a step's groups: the verdict on each node, and on the step.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::BTreeMap;
 
 use flow_cluster::Node;
 use flow_engine::text::{count, some_of};
-use flow_engine::{Check, Component, Finding, Outcome, Problem, Status, StepContext};
+use flow_engine::{
+    Check, Component, Finding, Load, Measurement, NodeVerdicts, Outcome, Problem, Roster, Status,
+    StepContext,
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::coverage::{Coverage, Share, Untested, advice};
+use super::coverage::{Coverage, Untested, advice};
 use super::setup::NOT_SET_UP;
-use super::{PairTestRun, Participants};
-use crate::locator::Verdict;
+use super::{PairTestRun, Participants, Subject};
+use crate::locator::{Part, Place, Verdict};
 
-/// A problem on more nodes than this is not theirs, and makes one finding.
-const MOST_NODES_BLAMED: usize = 32;
+/// If more nodes than this cannot be tested for one reason, they get no finding each.
+const MOST_NODES_NAMED: usize = 32;
 
-/// The reason with which a back end says that a node stopped answering.
-const NODE_LOST: &str = "node_lost";
+/// The reasons for which a node starts no pod. One such node keeps a whole job from starting.
+const CANNOT_START: [&str; 2] = ["unschedulable", "image_pull"];
 
 /// What every test of links outputs.
 #[derive(Debug, Default, Serialize, JsonSchema)]
-pub(crate) struct NodeVerdicts {
-    /// The nodes that were tested in full, and did not fail.
+pub(crate) struct NodeResults {
+    /// The nodes that passed this test in full.
     good: Vec<String>,
-    /// The nodes that have a fault of their own.
+    /// The nodes in which it found a fault of their own.
     bad: Vec<String>,
-    /// The others: behind a bad switch, at a link that the evidence cannot place, or not tested.
+    /// The others: behind a bad switch, at a link that the evidence cannot place, named in a
+    /// warning, or not tested.
     unproven: Vec<String>,
-    /// The nodes to go on with, for the `nodes` of later steps: all that no failure touches.
+    /// The nodes that no failure affects so far, which can still join a job.
     remaining: Vec<Node>,
     /// What was tested.
     coverage: Coverage,
-    /// How many rounds of disjoint pairs it took.
+    /// How many rounds it took. All pairs of a round run at once.
     rounds: usize,
 }
 
-impl NodeVerdicts {
-    /// The outputs of a step that could not start. Later steps go on with the same nodes.
-    pub(crate) fn untested(roll: &Participants) -> Self {
+impl NodeResults {
+    /// The outputs of a step that could not start.
+    pub(super) fn untested(participants: &Participants) -> Self {
         Self {
-            unproven: roll.nodes.iter().map(|node| node.name.clone()).collect(),
-            remaining: roll.nodes.iter().copied().cloned().collect(),
+            unproven: participants.names().cloned().collect(),
+            remaining: participants.fit_for_a_job(&NodeVerdicts::default()),
             ..Self::default()
         }
     }
 }
 
-/// A step's end, but for the outputs of its own.
+/// All that a step reports, except the outputs that are particular to its tool.
 #[derive(Default)]
 pub(crate) struct Summary {
     coverage: Coverage,
     rounds: usize,
-    bad: HashSet<String>,
-    /// Nodes that suffer from a failure, and may not be at fault.
-    touched: HashSet<String>,
+    /// What the step says about each node.
+    pub(crate) nodes: NodeVerdicts,
+    /// Nodes that a failure affects, although it may not be theirs.
+    affected: Vec<String>,
+    /// Whether the nodes are tested as a whole, in jobs.
+    tests_jobs: bool,
     /// A failure that did not come back when its path was measured again.
-    lapse: Option<String>,
-    pub(crate) checks: Vec<Check>,
+    intermittent: Option<String>,
+    pub(crate) rows: Vec<Check>,
     findings: Vec<Finding>,
+    measurements: Vec<Measurement>,
     pub(crate) problems: Vec<Problem>,
-    /// For each campaign, its verdict.
+    /// The conclusions of each group.
     pub(crate) verdicts: Vec<Verdict>,
 }
 
 impl Summary {
     pub(crate) fn of<'a>(
-        roll: &Participants,
-        campaigns: impl IntoIterator<Item = &'a PairTestRun<'a>>,
+        participants: &Participants,
+        runs: impl IntoIterator<Item = &'a PairTestRun<'a>>,
     ) -> Self {
-        let mut summary = Self::default();
-        summary.coverage.untested.clone_from(&roll.untested);
-        for campaign in campaigns {
-            let verdict = campaign.verdict();
-            summary.add_faults(campaign, &verdict);
-            summary.add_obstacle(campaign, &verdict);
-            summary.add_absent(campaign);
-            summary.add_coverage(campaign, &verdict);
-            summary.problems.extend(campaign.stopped.clone());
-            summary.rounds = summary.rounds.max(campaign.rounds);
+        let mut summary = Self {
+            coverage: Coverage::before_tests(participants),
+            ..Self::default()
+        };
+        for run in runs {
+            let verdict = run.verdict();
+            summary.add_faults(run, &verdict);
+            summary.add_obstacle(run, &verdict);
+            summary.add_absent(run);
+            summary.coverage.add(run, &verdict);
+            summary.measurements.extend(run.measurements(&verdict));
+            summary.problems.extend(run.stopped.clone());
+            summary.rounds = summary.rounds.max(run.rounds);
+            summary.tests_jobs |= run.subject == Subject::Nodes;
             summary.verdicts.push(verdict);
         }
         summary
     }
 
-    fn add_faults(&mut self, campaign: &PairTestRun, verdict: &Verdict) {
-        for blame in campaign.blames(verdict) {
-            if blame.finding.status == Status::Fail {
-                let names = blame
-                    .nodes
-                    .iter()
-                    .map(|node| campaign.name(*node).to_owned());
-                if blame.is_theirs {
-                    &mut self.bad
-                } else {
-                    &mut self.touched
-                }
-                .extend(names);
+    fn add_faults(&mut self, run: &PairTestRun, verdict: &Verdict) {
+        for finding in run.findings(verdict) {
+            if finding.status == Status::Fail {
+                self.affected.extend(finding.nodes.iter().cloned());
             }
-            self.findings.push(blame.finding);
+            self.findings.push(finding);
         }
-        self.lapse = self
-            .lapse
-            .take()
-            .or(verdict.lapse.map(|index| campaign.quote(index)));
+        // One finding may stand for all NICs of a node. Later steps must leave out each of them.
+        for fault in (verdict.faults.iter()).filter(|fault| fault.status == Status::Fail) {
+            if let Place::In(Part::Nic { node, rail }) = fault.place
+                && let Some(device) = run.members[node].device(rail)
+            {
+                self.nodes
+                    .fail(run.name(node), Component::Nic, Some(device));
+            }
+        }
+        if self.intermittent.is_none() {
+            self.intermittent = verdict.intermittent.map(|index| run.quote(index));
+        }
     }
 
-    fn add_obstacle(&mut self, campaign: &PairTestRun, verdict: &Verdict) {
-        if let Some(obstacle) = campaign.obstacle(verdict) {
-            let nodes = obstacle
-                .nodes
-                .iter()
-                .map(|node| campaign.members[*node].node);
+    fn add_obstacle(&mut self, run: &PairTestRun, verdict: &Verdict) {
+        if let Some(obstacle) = run.obstacle(verdict) {
+            let nodes = obstacle.nodes.iter().map(|node| run.members[*node].node);
             self.leave_untested(nodes, NOT_SET_UP);
             self.problems.push(obstacle.problem);
             self.findings.push(obstacle.finding);
@@ -129,236 +137,174 @@ impl Summary {
         self.coverage.untested.extend(untested);
     }
 
-    fn add_absent(&mut self, campaign: &PairTestRun) {
+    fn add_absent(&mut self, run: &PairTestRun) {
         let mut by_reason: BTreeMap<&str, Vec<(&str, &Problem)>> = BTreeMap::new();
-        for (node, problem) in &campaign.absent {
-            by_reason
-                .entry(&problem.reason)
-                .or_default()
-                .push((campaign.name(*node), problem));
-            self.coverage.untested.push(Untested::node(
-                campaign.members[*node].node,
-                &problem.reason,
-            ));
+        for (node, problem) in &run.absent {
+            let nodes = by_reason.entry(&problem.reason).or_default();
+            nodes.push((run.name(*node), problem));
+            self.leave_untested([run.members[*node].node].into_iter(), &problem.reason);
         }
         for (reason, nodes) in by_reason {
-            if reason == NODE_LOST {
-                self.bad
-                    .extend(nodes.iter().map(|(node, _)| (*node).to_owned()));
-            }
-            let (names, first) = (some_of(nodes.iter().map(|(node, _)| node), 4), nodes[0].1);
+            let names = || nodes.iter().map(|(node, _)| *node);
+            let first = nodes[0].1;
             self.problems.push(Problem {
-                message: format!("could not test {names}: {first}"),
+                message: format!("could not test {}: {first}", some_of(names(), 4)),
                 ..first.clone()
             });
+            // If no pod started anywhere, the cause is this step's image, which a job does not use.
+            if CANNOT_START.contains(&reason) && run.results().next().is_some() {
+                self.nodes.hold_back(names(), Load::Job);
+            }
             let finding = |(node, problem): &(&str, &Problem)| Finding {
                 node: Some((*node).to_owned()),
+                reason: Some(reason.to_owned()),
                 ..Finding::of(problem, Component::Node)
             };
-            self.findings.extend(
-                nodes
-                    .iter()
-                    .filter(|_| nodes.len() <= MOST_NODES_BLAMED)
-                    .map(finding),
-            );
-        }
-    }
-
-    fn add_coverage(&mut self, campaign: &PairTestRun, verdict: &Verdict) {
-        let coverage = &mut self.coverage;
-        for (node, rail) in campaign.survey.nics() {
-            let member = &campaign.members[node];
-            let problem = campaign.absent.get(&node).or(campaign.stopped.as_ref());
-            let reason = problem.map_or(Untested::NO_PARTNER, |problem| &problem.reason);
-            match (
-                verdict.unproven.contains(&(node, rail)),
-                member.device(rail),
-            ) {
-                (false, device) => coverage.nics.tested += usize::from(device.is_some()),
-                (true, Some(device)) => {
-                    coverage
-                        .untested
-                        .push(Untested::nic(member.node, device, reason));
-                }
-                (true, None) if campaign.absent.contains_key(&node) => {}
-                (true, None) => coverage.untested.push(Untested::node(member.node, reason)),
+            let findings: Vec<Finding> = nodes.iter().map(finding).collect();
+            self.nodes.add(&NodeVerdicts::from_findings(&findings));
+            if findings.len() <= MOST_NODES_NAMED {
+                self.findings.extend(findings);
             }
         }
-        let met: BTreeSet<_> = campaign
-            .results()
-            .map(|(seen, _)| {
-                (
-                    seen.path.from.min(seen.path.to),
-                    seen.path.from.max(seen.path.to),
-                )
-            })
-            .collect();
-        let missed = campaign.planned.difference(&met);
-        coverage
-            .untested_pairs
-            .extend(missed.map(|(a, b)| [*a, *b].map(|node| campaign.name(node).to_owned())));
-        coverage.pairs.expected += campaign.planned.len();
-        coverage.pairs.tested += met.len();
-        coverage.possible_pairs += campaign.members.len() * (campaign.members.len() - 1) / 2;
     }
 
-    /// Says that no node is proved good.
-    pub(crate) fn doubt(&mut self, roll: &Participants) {
-        self.touched
-            .extend(roll.nodes.iter().map(|node| node.name.clone()));
+    /// Says that a failure which could not be found affects all nodes of `run`.
+    pub(crate) fn doubt_all(&mut self, run: &PairTestRun) {
+        let names = run.members.iter().map(|member| member.node.name.clone());
+        self.affected.extend(names);
     }
 
-    /// Adds a row for each measurement that has limits: the worst result that stands.
-    pub(crate) fn add_limit_checks<'a>(
+    /// Adds a row with the worst result of each kind that has limits.
+    pub(crate) fn add_worst_rows<'a>(
         &mut self,
-        campaigns: impl ExactSizeIterator<Item = &'a PairTestRun<'a>>,
+        runs: impl Iterator<Item = &'a PairTestRun<'a>> + Clone,
     ) {
-        let several = campaigns.len() > 1;
-        for (campaign, verdict) in campaigns.zip(&self.verdicts) {
-            let group = if several {
-                format!(
-                    " ({})",
-                    campaign.members[0]
-                        .node
-                        .hardware
-                        .as_deref()
-                        .unwrap_or(campaign.name(0))
-                )
-            } else {
-                String::new()
+        for (run, verdict) in runs.clone().zip(&self.verdicts) {
+            let is_alike = |other: &&PairTestRun| {
+                other.metrics[0].name == run.metrics[0].name && other.results().next().is_some()
             };
-            for (kind, measure) in campaign.measures.iter().enumerate() {
-                let (Some(limits), Some((status, value))) =
-                    (measure.limits, campaign.worst(verdict, kind))
-                else {
-                    continue;
-                };
-                let (at_least, at_most) = if limits.lower_is_better {
-                    (None, Some(limits.pass))
-                } else {
-                    (Some(limits.pass), None)
-                };
-                let check = Check::number(
-                    format!("{}, worst{group}", measure.name),
-                    value,
-                    at_least,
-                    at_most,
-                );
-                self.checks.push(Check {
-                    status,
-                    ..check.with_unit(measure.unit)
-                });
+            let suffix = match run.members.first() {
+                Some(first) if runs.clone().filter(is_alike).count() > 1 => {
+                    let node = first.node;
+                    format!(" ({})", node.hardware.as_ref().unwrap_or(&node.name))
+                }
+                _ => String::new(),
+            };
+            let kinds = 0..run.metrics.len();
+            let rows = kinds.filter_map(|kind| run.worst_row(verdict, kind, &suffix));
+            self.rows.extend(rows);
+        }
+    }
+
+    /// Adds the row that says how much was tested, out of all that was asked for.
+    pub(super) fn add_total_row(&mut self, participants: &Participants) {
+        self.coverage.add_up(participants);
+        self.rows.extend(self.coverage.row());
+    }
+
+    /// The nodes that passed, once all problems have been added.
+    pub(crate) fn passed(&mut self, participants: &Participants) -> Vec<String> {
+        self.sort(participants).good
+    }
+
+    fn sort(&mut self, participants: &Participants) -> Roster {
+        let nodes = &mut self.nodes;
+        nodes.add(&NodeVerdicts::from_findings(&self.findings));
+        nodes.doubt(&self.affected);
+        for part in &self.coverage.untested {
+            if part.is_broken() {
+                let device = part.device.as_deref().filter(|_| !part.is_missing());
+                nodes.fail(&part.node, Component::Nic, device);
+            } else {
+                nodes.doubt([&part.node]);
             }
         }
+        nodes.prove(participants.names());
+        nodes.sort(participants.names())
     }
 
     /// `reason` is the code for a fault that was found, and `outputs` adds the step's own.
     pub(crate) fn conclude<O>(
         mut self,
-        roll: &Participants,
+        participants: &Participants,
         reason: &str,
         context: &StepContext,
-        outputs: impl FnOnce(NodeVerdicts) -> O,
+        outputs: impl FnOnce(NodeResults) -> O,
     ) -> Outcome<O> {
-        let untested = &self.coverage.untested;
-        self.bad.extend(
-            untested
-                .iter()
-                .filter(|part| part.is_broken())
-                .map(|part| part.node.clone()),
-        );
-        let partly: HashSet<&str> = untested.iter().map(|part| part.node.as_str()).collect();
-        let mut sorted = NodeVerdicts {
+        let Roster {
+            good,
+            bad,
+            unproven,
+        } = self.sort(participants);
+        let mut with_affected = self.nodes.clone();
+        with_affected.hold_back(&self.affected, Load::Job);
+        let remaining = participants.fit_for_a_job(&with_affected);
+        // A bad switch would spoil any job across it. What spoiled one kind of job, such as an
+        // all-gather over the network, need not spoil another, such as one over NVLink.
+        if !self.tests_jobs {
+            self.nodes = with_affected;
+        }
+        self.coverage.add_up(participants);
+        self.coverage.report(participants, context);
+        let verdict = self.verdict(participants, reason);
+        self.coverage.list_withheld(participants);
+        let results = NodeResults {
+            good,
+            bad,
+            unproven,
+            remaining,
+            coverage: self.coverage,
             rounds: self.rounds,
-            ..NodeVerdicts::default()
         };
-        for node in &roll.nodes {
-            let (is_bad, is_touched) = (
-                self.bad.contains(&node.name),
-                self.touched.contains(&node.name),
-            );
-            let list = match (is_bad, is_touched || partly.contains(node.name.as_str())) {
-                (true, _) => &mut sorted.bad,
-                (false, true) => &mut sorted.unproven,
-                (false, false) => &mut sorted.good,
-            };
-            list.push(node.name.clone());
-            sorted
-                .remaining
-                .extend((!is_bad && !is_touched).then(|| (*node).clone()));
-        }
-        self.count_nodes(roll, context);
-        let verdict = self.verdict(reason);
-        sorted.coverage = self.coverage;
-        Outcome::new(outputs(sorted), verdict)
-            .with_checks(self.checks)
+        Outcome::new(outputs(results), verdict)
+            .with_checks(self.rows)
             .with_findings(self.findings)
+            .with_measurements(self.measurements)
+            .with_verdicts(&self.nodes)
     }
 
-    /// A node that lacks only a broken NIC is tested: that NIC has been reported.
-    fn count_nodes(&mut self, roll: &Participants, context: &StepContext) {
-        let coverage = &mut self.coverage;
-        let mut missed = HashSet::new();
-        for part in coverage.untested.iter().filter(|part| !part.is_broken()) {
-            context.untested_node(&part.node, &part.reason);
-            missed.insert(&part.node);
-        }
-        let names = || roll.nodes.iter().map(|node| &node.name);
-        context.tested_nodes(names().filter(|name| !missed.contains(name)));
-        if roll.is_narrowed {
-            context.narrow_nodes(names());
-        }
-        coverage.nodes = Share {
-            expected: roll.nodes.len(),
-            tested: roll.nodes.len() - missed.len(),
-        };
-        coverage.nics.expected = coverage.nics.tested
-            + coverage
-                .untested
-                .iter()
-                .filter(|part| part.device.is_some())
-                .count();
-    }
-
-    fn verdict(&mut self, reason: &str) -> Result<String, Problem> {
-        let Coverage {
-            nodes,
-            nics,
-            pairs,
-            untested,
-            ..
-        } = &self.coverage;
-        let share = |share: &Share, noun| {
-            (share.expected > 0)
-                .then(|| format!("{} of {}", share.tested, count(share.expected, noun)))
-        };
-        let shares: Vec<String> = [
-            share(nodes, "node"),
-            share(nics, "NIC"),
-            share(pairs, "pair"),
-        ]
-        .into_iter()
-        .flatten()
-        .collect();
-        let passing: usize = self.verdicts.iter().map(|verdict| verdict.passing).sum();
-        let passing = if passing > 0 {
-            format!("; {} did not come back", count(passing, "bad result"))
-        } else {
-            String::new()
-        };
-        let tested = format!(
-            "tested {} in {}{passing}",
-            shares.join(", "),
-            count(self.rounds, "round")
-        );
-        if nodes.expected == 0 {
+    fn verdict(&mut self, participants: &Participants, reason: &str) -> Result<String, Problem> {
+        if participants.nodes.is_empty() {
             return Err(Problem::unsupported(
                 "too_few_nodes",
                 "no node is left to test",
             ));
         }
-        let (broken, skipped): (Vec<_>, Vec<_>) =
-            untested.iter().partition(|part| part.is_broken());
+        self.add_untested_problems();
+        let faults: Vec<&Finding> = (self.findings.iter())
+            .filter(|finding| matches!(finding.status, Status::Warn | Status::Fail))
+            .collect();
+        if let Some(status) = faults.iter().map(|finding| finding.status).max() {
+            let message = format!(
+                "found {}: {}",
+                count(faults.len(), "fault"),
+                some_of(faults.iter().map(|finding| place(finding)), 4)
+            );
+            self.problems.push(Problem::new(status, reason, message));
+        }
+        if let Some(result) = (self.intermittent.as_ref()).filter(|_| self.problems.is_empty()) {
+            let problem = Problem::warn(
+                "intermittent",
+                format!("a test failed, and then passed: {result}"),
+            );
+            self.problems.push(problem.with_fix(
+                "read the error counters at both ends, and test again with a longer `duration`",
+            ));
+        }
+        let tested = self.extent();
+        match self.problems.iter().max_by_key(|problem| problem.status) {
+            Some(problem) => Err(Problem {
+                message: format!("{problem}; {tested}"),
+                ..problem.clone()
+            }),
+            None => Ok(tested),
+        }
+    }
+
+    /// A step cannot pass if it left out a node or a NIC that it was given.
+    fn add_untested_problems(&mut self) {
+        let untested = self.coverage.untested.iter();
+        let (broken, skipped): (Vec<_>, Vec<_>) = untested.partition(|part| part.is_broken());
         let is_explained = |part: &&Untested| {
             let mut problems = self.problems.iter();
             problems.any(|problem| problem.reason == part.reason)
@@ -371,41 +317,22 @@ impl Summary {
             self.problems
                 .push(problem.with_fix(advice(&skipped[0].reason)));
         }
-        if !broken.is_empty() {
-            self.problems.push(Problem::fail(
-                &broken[0].reason,
-                format!("cannot carry traffic: {}", some_of(broken, 4)),
-            ));
+        if let Some(first) = broken.first() {
+            let message = format!("left out, since already at fault: {}", some_of(&broken, 4));
+            self.problems.push(Problem::fail(&first.reason, message));
         }
-        let faults: Vec<&Finding> = self
-            .findings
-            .iter()
-            .filter(|finding| matches!(finding.status, Status::Warn | Status::Fail))
-            .collect();
-        if let Some(status) = faults.iter().map(|finding| finding.status).max() {
-            let message = format!(
-                "found {}: {}",
-                count(faults.len(), "fault"),
-                some_of(faults.iter().map(|finding| place(finding)), 4)
-            );
-            self.problems.push(Problem::new(status, reason, message));
-        }
-        if let Some(lapse) = self.lapse.as_ref().filter(|_| self.problems.is_empty()) {
-            let problem = Problem::warn(
-                "intermittent",
-                format!("a test failed, and then passed: {lapse}"),
-            );
-            self.problems.push(problem.with_fix(
-                "read the error counters at both ends, and test again with a longer `duration`",
-            ));
-        }
-        match self.problems.iter().max_by_key(|problem| problem.status) {
-            Some(problem) => Err(Problem {
-                message: format!("{problem}; {tested}"),
-                ..problem.clone()
-            }),
-            None => Ok(tested),
-        }
+    }
+
+    /// How much was tested, as the end of the step's message.
+    fn extent(&self) -> String {
+        let transient: usize = self.verdicts.iter().map(|verdict| verdict.transient).sum();
+        let remark = if transient > 0 {
+            format!("; {} did not come back", count(transient, "bad result"))
+        } else {
+            String::new()
+        };
+        let rounds = count(self.rounds, "round");
+        format!("tested {} in {rounds}{remark}", self.coverage)
     }
 }
 
@@ -414,28 +341,5 @@ fn place(finding: &Finding) -> String {
         (Some(node), Some(device), _) => format!("{device} on {node}"),
         (Some(name), None, _) | (None, _, Some(name)) => name.clone(),
         (None, _, None) => "a path".to_owned(),
-    }
-}
-
-impl PairTestRun<'_> {
-    /// The worst result of a kind, leaving out those that a retest has overturned.
-    pub(crate) fn worst(&self, verdict: &Verdict, kind: usize) -> Option<(Status, Option<f64>)> {
-        let seen = self.survey.observations();
-        let good = (0..seen.len())
-            .filter(|index| verdict.grades[*index] == Status::Pass)
-            .map(|index| (Status::Pass, index));
-        let bad = verdict.faults.iter().flat_map(|fault| {
-            fault
-                .evidence
-                .iter()
-                .map(|index| (fault.status.min(verdict.grades[*index]), *index))
-        });
-        let of_kind = good
-            .chain(bad)
-            .filter(|(_, index)| self.survey.lane(seen[*index].path).kind == kind);
-        let score = |index: usize| self.survey.score(&seen[index]);
-        let (status, index) =
-            of_kind.max_by(|a, b| a.0.cmp(&b.0).then(score(b.1).total_cmp(&score(a.1))))?;
-        Some((status, seen[index].value))
     }
 }

@@ -6,19 +6,19 @@ mod roster;
 mod split;
 mod switches;
 mod tcp;
+mod thresholds;
 
 use flow_cluster::Task;
 use flow_engine::{Duration, Invalid};
 use flow_rdma::{LinkLayer, Rail};
 
-pub(crate) use self::ping::Ping;
-pub(crate) use self::rdma::Rdma;
-pub(crate) use self::roster::Roster;
+pub(crate) use self::ping::Params as Ping;
+pub(crate) use self::rdma::Params as Rdma;
+pub(crate) use self::roster::ListRoster;
 pub(crate) use self::split::Split;
 pub(crate) use self::switches::FindSwitches;
-pub(crate) use self::tcp::Tcp;
-use crate::locator::Pattern;
-use crate::pair_test::{Member, Participants};
+pub(crate) use self::tcp::Params as Tcp;
+use crate::pair_test::Member;
 
 /// The key in `images.yaml` of an image with perftest for CUDA, and the InfiniBand tools.
 const RDMA_IMAGE: &str = "rdma-tools";
@@ -31,21 +31,21 @@ macro_rules! pair_params {
         #[derive(Debug, serde::Deserialize, schemars::JsonSchema)]
         #[serde(deny_unknown_fields)]
         pub(crate) struct Params {
-            /// `${{ steps.NAME.outputs.selected }}` of a `cluster.nodes` step, or the `remaining`
-            /// nodes of an earlier test. Only nodes of one type are paired.
+            /// The nodes to test. Default: all nodes of the run that still answer, including those
+            /// with a bad GPU or NIC. Only nodes of the same type are paired.
             nodes: Vec<flow_cluster::Node>,
-            /// Names of nodes to leave out, such as the `bad` of an earlier step.
+            /// The names of nodes to leave out.
             #[serde(default)]
             exclude: Vec<String>,
-            /// Who is tested against whom.
+            /// Which pairs of nodes are tested.
             #[serde(default)]
             pattern: crate::locator::Pattern,
-            /// The server of a star. Giving it asks for a star. Default: the first node.
+            /// The server of a star. Setting it chooses the pattern `star`. Default: the first node.
             server: Option<String>,
-            /// The clients of a star. Giving them asks for a star. Default: all other nodes.
+            /// The clients of a star. Setting them chooses the pattern `star`. Default: all other nodes.
             #[serde(default)]
             clients: Vec<String>,
-            /// The image that holds the tools. On Slurm, it asks for a container.
+            /// The image that holds the tools. On Slurm, setting it runs them in a container.
             image: Option<String>,
             /// The first of the TCP ports on which the servers listen.
             port: Option<std::num::NonZeroU16>,
@@ -57,31 +57,23 @@ macro_rules! pair_params {
                 crate::pair_test::Arrangement { pattern: self.pattern, server: super::given(self.server.as_ref()), clients: &self.clients }
             }
 
-            fn roll(&self) -> Result<crate::pair_test::Participants<'_>, flow_engine::Problem> {
-                crate::pair_test::Participants::of(&self.nodes, &self.exclude).arranged(&self.arrangement())
-            }
-
-            fn untested(&self) -> crate::pair_test::NodeVerdicts {
-                crate::pair_test::NodeVerdicts::untested(&crate::pair_test::Participants::of(&self.nodes, &self.exclude))
+            fn shared_params(&self) -> crate::pair_test::SharedParams<'_> {
+                crate::pair_test::SharedParams {
+                    nodes: &self.nodes,
+                    exclude: &self.exclude,
+                    switches: &self.switches,
+                    arrangement: self.arrangement(),
+                    port: self.port,
+                }
             }
 
             fn port(&self, default: u16, offset: usize) -> String {
                 (usize::from(self.port.map_or(default, std::num::NonZeroU16::get)) + offset).to_string()
             }
-
-            fn validate_shared(&self) -> Result<(), flow_engine::Invalid> {
-                if self.port.is_some_and(|port| port.get() > super::LAST_FIRST_PORT) {
-                    let message = format!("`port` must be at most {}, to leave room for one server a test", super::LAST_FIRST_PORT);
-                    return Err(flow_engine::Invalid::new("port", message));
-                }
-                self.arrangement().validate()
-            }
         }
     };
 }
 use pair_params;
-
-const LAST_FIRST_PORT: u16 = 60_000;
 
 /// The longest that one test may last.
 const MOST_SECONDS: u64 = 600;
@@ -119,12 +111,6 @@ fn gid_index(rail: &Rail, chosen: Option<u32>) -> Option<String> {
 fn needs_host_network(members: &[Member]) -> bool {
     let mut rails = members.iter().flat_map(Member::rails);
     rails.any(|rail| rail.link_layer == LinkLayer::Roce)
-}
-
-/// What a step's plan says first.
-fn action(what: &str, roll: &Participants, pattern: Pattern) -> String {
-    let nodes = flow_engine::text::count(roll.nodes.len(), "node");
-    format!("{what} among {nodes}, {pattern}; then retest what is bad against good partners")
 }
 
 fn validate_share(key: &str, share: Option<f64>) -> Result<(), Invalid> {

@@ -1,35 +1,35 @@
-//! `fabric.roster`: one list of good nodes and one of bad, from several checks.
-
-use std::collections::HashSet;
+//! `fabric.roster`: lists the good, the bad and the unproven nodes.
 
 use flow_cluster::Node;
 use flow_engine::text::some_of;
 use flow_engine::{
-    Files, Invalid, Outcome, Plan, PlanContext, Problem, Status, StepContext, StepType,
+    Component, Files, Invalid, NodeVerdicts, Outcome, Plan, PlanContext, Problem, Roster, Status,
+    StepContext, StepType,
 };
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub(crate) struct Roster;
+pub(crate) struct ListRoster;
 
-/// Sorts nodes by what several checks found. A node is good only if every check that was asked
-/// for has proved it so. The checks carry the verdict, not this step.
+/// Lists the good, the bad and the unproven nodes, as the steps that it waits for found them. A
+/// node is good only if it passed every check that was asked for. This step passes whatever they
+/// found, since those steps carry the verdict.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Params {
-    /// `${{ steps.NAME.outputs.selected }}` of a `cluster.nodes` step.
-    nodes: Vec<Node>,
-    /// The `untested` nodes of that step, which are unproven.
+    /// The nodes to sort. Default: all nodes of the run.
+    nodes: Option<Vec<Node>>,
+    /// The names of more nodes, which are unproven.
     #[serde(default)]
     untested: Vec<String>,
-    /// What each check found.
-    checks: Vec<Checked>,
+    /// What each check found, in place of what the run itself knows.
+    checks: Option<Vec<Checked>>,
     /// The tests that were asked for, by name.
     #[serde(default)]
     tests: Vec<String>,
     /// For each test that can be left out, its thresholds by name. One that is given (not null or
-    /// 0) for a test that is not in `tests` refuses the run, since nothing would be held against it.
+    /// 0) for a test that is not in `tests` refuses the run, since no result would be compared with it.
     #[serde(default)]
     thresholds: IndexMap<String, IndexMap<String, Option<f64>>>,
 }
@@ -63,7 +63,25 @@ pub(crate) struct Outputs {
     exclude_list: String,
 }
 
-impl StepType for Roster {
+/// What `checks` say of `nodes`. A node that any check did not prove is in doubt.
+fn verdicts_of(checks: &[Checked], nodes: &[String]) -> NodeVerdicts {
+    let mut all = NodeVerdicts::default();
+    for check in checks {
+        for node in check.bad.iter().flatten() {
+            all.fail(node, Component::Node, None);
+        }
+        if check.status != Status::Skipped {
+            let by_default = if check.status.passed() { nodes } else { &[] };
+            let mut own = NodeVerdicts::default();
+            own.prove(check.good.as_deref().unwrap_or(by_default));
+            all.doubt(own.sort(nodes).unproven);
+            all.add(&own);
+        }
+    }
+    all
+}
+
+impl StepType for ListRoster {
     const NAME: &'static str = "fabric.roster";
     const VALIDATES_EARLY: bool = true;
     const MEASURES_NODES: bool = false;
@@ -91,39 +109,46 @@ impl StepType for Roster {
         Ok(Plan::action("list the good and the bad nodes"))
     }
 
-    async fn run(&self, params: Params, _: &StepContext) -> Result<Outcome<Outputs>, Problem> {
-        let names = || params.nodes.iter().map(|node| &node.name);
-        let is_idle = params
-            .checks
-            .iter()
-            .all(|check| check.status == Status::Skipped);
-        let mut proved: HashSet<&String> = names().filter(|_| !is_idle).collect();
-        for check in params
-            .checks
-            .iter()
-            .filter(|check| check.status != Status::Skipped)
-        {
-            match &check.good {
-                Some(good) => proved = good.iter().filter(|name| proved.contains(name)).collect(),
-                None if check.status.passed() => {}
-                None => proved.clear(),
-            }
+    async fn run(
+        &self,
+        params: Params,
+        context: &StepContext,
+    ) -> Result<Outcome<Outputs>, Problem> {
+        let names: Option<Vec<String>> =
+            (params.nodes).map(|nodes| nodes.into_iter().map(|node| node.name).collect());
+        let of_run = context.roster_lists();
+        let chosen = flow_cluster::chosen_nodes(context);
+        if chosen.is_empty() && names.is_none() && of_run == Roster::default() {
+            let message = "no step that it waits for has chosen or tested any nodes";
+            return Err(Problem::new(Status::Blocked, "no_nodes_chosen", message));
         }
-        let faulty: HashSet<&String> = params
-            .checks
-            .iter()
-            .flat_map(|check| check.bad.iter().flatten())
-            .collect();
-        let (bad, others): (Vec<String>, Vec<String>) =
-            names().cloned().partition(|name| faulty.contains(name));
-        let (good, mut unproven): (Vec<String>, Vec<String>) =
-            others.into_iter().partition(|name| proved.contains(name));
-        // Nodes that `--expect-nodes` misses have only a stand-in for a name.
-        let is_name = |name: &&String| {
+        let is_idle = match &params.checks {
+            Some(checks) => checks.iter().all(|check| check.status == Status::Skipped),
+            None if chosen.is_empty() => of_run.good.is_empty() && of_run.bad.is_empty(),
+            None => !chosen
+                .iter()
+                .any(|node| context.roster().mentions(&node.name)),
+        };
+        let Roster {
+            good,
+            bad,
+            mut unproven,
+        } = match (&params.checks, names) {
+            (None, None) => of_run,
+            (None, Some(names)) => context.roster().sort(names),
+            (Some(checks), names) => {
+                let all = || [of_run.good, of_run.bad, of_run.unproven].concat();
+                let names = names.unwrap_or_else(all);
+                verdicts_of(checks, &names).sort(names)
+            }
+        };
+        let total = good.len() + bad.len() + unproven.len() + params.untested.len();
+        // The nodes that `--expect-nodes` misses have a description in place of a name.
+        let is_name = |name: &String| {
             name.chars()
                 .all(|c| c.is_alphanumeric() || "-_.".contains(c))
         };
-        unproven.extend(params.untested.iter().filter(is_name).cloned());
+        unproven.extend(params.untested.into_iter().filter(is_name));
         let listed = |word: &str, names: &[String]| {
             (!names.is_empty()).then(|| format!("; {word}: {}", some_of(names, 6)))
         };
@@ -131,11 +156,7 @@ impl StepType for Roster {
             .into_iter()
             .flatten()
             .collect();
-        let message = format!(
-            "{} of {} nodes are good{rest}",
-            good.len(),
-            params.nodes.len() + params.untested.len()
-        );
+        let message = format!("{} of {total} nodes are good{rest}", good.len());
         let outputs = Outputs {
             good_list: good.join(","),
             bad_list: bad.join(","),

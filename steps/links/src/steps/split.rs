@@ -5,21 +5,22 @@ use std::fs::File;
 use std::ops::Range;
 use std::rc::Rc;
 
-use flow_cluster::{Node, Site};
+use flow_cluster::{Node, Requirement, Site, chosen_nodes};
 use flow_engine::text::count;
 use flow_engine::{
-    Files, Invalid, Outcome, Plan, PlanContext, Problem, Status, StepContext, StepType,
+    Files, Invalid, Limits, Load, NodeVerdicts, Outcome, Plan, PlanContext, Problem, Requirements,
+    Standing, Status, StepContext, StepType,
 };
-use flow_nccl::{CUT_SHORT, Trial};
-use flow_nccl::{Concern, Launch, Wanted};
+use flow_nccl::{CUT_SHORT, Concern, Launch, Trial, Wanted};
 use flow_rdma::pair::{Cause, Trouble};
 use futures::future::join_all;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::locator::{Kind, Lane, Pattern};
 use crate::pair_test::{
-    Measure, NodeVerdicts, Note, PairTestRun, Participants, Sample, Subject, Summary,
+    Details, Member, Metric, NodeResults, PairTestRun, Participants, Sample, Subject, Summary,
 };
 use crate::switches::{Leaves, Switches};
 
@@ -29,29 +30,19 @@ const PARTS: usize = 8;
 /// The concerns that are about speed alone.
 const SLOW: [&str; 2] = ["below_expected", "below_minimum"];
 
-const MEASURE: Measure = Measure {
-    name: "NCCL",
-    unit: "GB/s",
-    limits: None,
-    kind: Kind {
-        symmetric: true,
-        lower_is_better: false,
-        outlier: None,
-    },
-    fix: "run the playbooks `gpu` and `net-bandwidth` on this node and two good ones, and read its kernel log",
-};
-
 pub(crate) struct Split(pub(crate) Rc<Site>);
 
-/// Finds the nodes at fault after an NCCL run over many was slow, wrong or hung. It splits them
-/// into parts that run at once, splits the bad parts again, and tests the last suspects against
-/// good partners.
+/// Finds the nodes at fault after an NCCL job was slow, wrong or hung, and clears the others. It
+/// splits the nodes into parts that run at once, splits the bad parts again, and tests the last
+/// suspects against good partners. It is skipped if there are no suspects.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Params {
-    /// The nodes of the run that failed.
+    /// The nodes of the job that failed. Default: the run's suspects from jobs over the network or,
+    /// if `run.variant` is `nvls`, from jobs over NVLink.
     nodes: Vec<Node>,
-    /// `${{ steps.NAME.outputs.leaves }}` of a `fabric.switches` step.
+    /// The leaf switches, which are ignored over NVLink. Default: the `leaves` of the
+    /// `fabric.switches` step before this one.
     #[serde(default)]
     switches: Leaves,
     /// How each part is run.
@@ -73,114 +64,182 @@ struct Runner<'a> {
 impl StepType for Split {
     const NAME: &'static str = "nccl.split";
     const VALIDATES_EARLY: bool = true;
+    const TAKES: Option<Load> = Some(Load::Job);
     type Params = Params;
-    type Outputs = NodeVerdicts;
+    type Outputs = NodeResults;
+
+    fn wants(&self, with: &Value, node: &str, roster: &NodeVerdicts) -> bool {
+        is_suspect(
+            roster,
+            node,
+            Wanted::of_variant(with["run"]["variant"].as_str()),
+        )
+    }
 
     fn validate(&self, params: &Params, _: &Files) -> Result<(), Invalid> {
         params.run.validate()
+    }
+
+    fn requirements(&self, with: &Value, _: &Files) -> Requirements {
+        Requirement::jobs(&with["run"])
     }
 
     async fn prepare(&self) -> Result<(), Problem> {
         self.0.require_cluster()
     }
 
-    fn plan(&self, params: Params, _: &PlanContext<'_>) -> Result<Plan<NodeVerdicts>, Problem> {
+    /// Only a run can tell the parts, so the plan shows one pair of nodes as an example.
+    fn plan(
+        &self,
+        params: Params,
+        context: &PlanContext<'_>,
+    ) -> Result<Plan<NodeResults>, Problem> {
         let nodes = count(params.nodes.len(), "node");
-        Ok(Plan::action(format!(
+        let mut plan = Plan::action(format!(
             "run nccl-tests on ever smaller parts of {nodes}, until those at fault are found"
-        )))
+        ));
+        let mut pairs = params.nodes.windows(2);
+        if let Some(pair) = pairs.find(|pair| params.job_of(&pair[0]) == params.job_of(&pair[1]))
+            && let Ok(example) = params.run.plan(&self.0, pair, context)
+        {
+            let actions = example.actions.into_iter();
+            plan.actions
+                .extend(actions.map(|action| format!("for example, {action}")));
+            plan.manifests = example.manifests;
+        }
+        Ok(plan)
     }
 
     async fn run(
         &self,
         params: Params,
         context: &StepContext,
-    ) -> Result<Outcome<NodeVerdicts>, Problem> {
-        let (mut roll, switches) = (
-            Participants::of(&params.nodes, &[]),
-            Switches::new(&params.switches),
-        );
-        let campaign = |members: Vec<_>| {
-            // Three nodes cannot be split, and only one of their three pairs is free of a bad node.
-            let tries_every_pair = members.len() == 3;
-            let mut campaign = PairTestRun::new(
-                members,
-                vec![MEASURE],
-                vec![Lane {
-                    kind: 0,
-                    from: 0,
-                    to: 0,
-                }],
-                Pattern::Ring,
-                &switches,
-            );
-            campaign.subject = Subject::Nodes;
-            if !tries_every_pair {
-                campaign.survey.skip_pattern();
-            }
-            campaign
+    ) -> Result<Outcome<NodeResults>, Problem> {
+        if params.nodes.is_empty() {
+            let message = "no node is under suspicion";
+            return Err(Problem::new(Status::Skipped, "no_suspects", message));
+        }
+        let switches = match params.run.route() {
+            Wanted::Net => Switches::new(&params.switches),
+            Wanted::Nvls => Switches::default(),
         };
-        let groups = roll.by_node(&switches, |node| {
-            let clique = node.clique.as_ref().filter(|_| params.run.is_nvls());
-            (&node.service, &node.accelerator, &node.hardware, clique)
-        });
+        let mut participants = Participants::new(&params.nodes, &[], context.roster());
+        let groups = participants.by_node(&switches, |node| params.job_of(node));
         params.run.prepare(&self.0, context).await?;
-        let mut campaigns: Vec<PairTestRun> = groups.into_iter().map(campaign).collect();
+        let mut runs: Vec<PairTestRun> = (groups.into_iter())
+            .map(|members| new_run(members, &switches))
+            .collect();
         let runner = Runner {
             site: &self.0,
             params: &params,
             context,
             started: Cell::new(0),
         };
-        join_all(campaigns.iter_mut().map(|campaign| runner.search(campaign))).await;
+        join_all(runs.iter_mut().map(|run| runner.search(run))).await;
 
-        let mut summary = Summary::of(&roll, &campaigns);
-        if summary.problems.is_empty()
-            && summary
-                .verdicts
-                .iter()
-                .all(|verdict| verdict.faults.is_empty())
-        {
-            let problem = Problem::unsupported(
-                "not_reproduced",
-                "no node fails in a small group, so the fault lies between the groups, or comes and goes",
-            );
-            summary.problems.push(problem.with_fix(
-                "run the playbook `net-bandwidth`, which tests the switches between them",
-            ));
-            summary.doubt(&roll);
-        }
-        Ok(summary.conclude(&roll, "bad_nodes", context, |sorted| sorted))
+        let mut summary = Summary::of(&participants, &runs);
+        runner.doubt_unexplained(&runs, &mut summary);
+        let passed = summary.passed(&participants);
+        summary.nodes.clear(params.run.route().topic(), passed);
+        Ok(summary.conclude(&participants, "bad_nodes", context, |nodes| nodes))
     }
 }
 
+impl Params {
+    /// Nodes for which this is equal ran in the same job.
+    fn job_of<'a>(&self, node: &'a Node) -> impl std::hash::Hash + Eq + use<'a> {
+        let clique = (node.clique.as_ref()).filter(|_| self.run.route() == Wanted::Nvls);
+        (&node.service, &node.accelerator, &node.hardware, clique)
+    }
+}
+
+fn is_suspect(roster: &NodeVerdicts, node: &str, route: Wanted) -> bool {
+    roster.suspicions(node).any(|topic| topic == route.topic())
+}
+
+fn new_run<'a>(members: Vec<Member<'a>>, switches: &'a Switches) -> PairTestRun<'a> {
+    // The parts differ from night to night, so their figures are not recorded as measurements.
+    let metric = Metric {
+        id: None,
+        name: "NCCL",
+        unit: "GB/s",
+        kind: Kind {
+            symmetric: true,
+            limits: Limits::default(),
+        },
+        fix: "run the playbooks `gpu` and `net-bandwidth` on this node and two good ones, and read its kernel log",
+    };
+    let lane = Lane {
+        kind: 0,
+        from: 0,
+        to: 0,
+    };
+    // Three nodes cannot be split, and only one of their three pairs is free of a bad node.
+    let tries_every_pair = members.len() == 3;
+    let mut run = PairTestRun::new(members, vec![metric], vec![lane], Pattern::Ring, switches);
+    run.subject = Subject::Nodes;
+    if !tries_every_pair {
+        run.locator.skip_pattern();
+    }
+    run
+}
+
 impl Runner<'_> {
-    async fn search(&self, campaign: &mut PairTestRun<'_>) {
-        self.narrow(campaign).await;
-        while let Some(tests) = campaign.next_round() {
+    /// If a job failed and none of its parts does, its nodes are not cleared: the fault has not
+    /// been found. They are cleared if the job's own log has already convicted one of its nodes.
+    fn doubt_unexplained(&self, runs: &[PairTestRun], summary: &mut Summary) {
+        let (params, roster) = (self.params, self.context.roster());
+        let is_suspect = |node: &Node| is_suspect(roster, &node.name, params.run.route());
+        let mut convicted = chosen_nodes(self.context);
+        convicted.retain(|node| is_suspect(node) && roster.standing(&node.name) == Standing::Bad);
+        let found: Vec<bool> = (summary.verdicts.iter())
+            .map(|verdict| !verdict.faults.is_empty())
+            .collect();
+        for (run, has_fault) in runs.iter().zip(&found) {
+            let first = run.members[0].node;
+            // `nodes` may also list the nodes of jobs that passed.
+            let job_failed = is_suspect(first) || !found.contains(&true);
+            let is_explained = *has_fault
+                || (convicted.iter()).any(|node| params.job_of(node) == params.job_of(first));
+            if job_failed && !is_explained && run.stopped.is_none() {
+                let problem = Problem::unsupported(
+                    "not_reproduced",
+                    "no node fails in a small group, so the fault lies between the groups, or comes and goes",
+                );
+                summary.problems.push(problem.with_fix(
+                    "run the playbook `net-bandwidth`, which tests the switches between them",
+                ));
+                summary.doubt_all(run);
+            }
+        }
+    }
+
+    async fn search(&self, run: &mut PairTestRun<'_>) {
+        self.narrow(run).await;
+        while let Some(tests) = run.next_round() {
             let groups: Vec<Vec<usize>> =
                 tests.iter().map(|test| vec![test.from, test.to]).collect();
-            for (test, sample) in tests.iter().zip(self.round(campaign, &groups).await) {
-                campaign.record(test.from, test.to, sample);
+            for (test, sample) in tests.iter().zip(self.round(run, &groups).await) {
+                run.record(test.from, test.to, sample);
             }
         }
     }
 
     /// Clears the parts that do well, and splits the others until they are too small.
-    async fn narrow(&self, campaign: &mut PairTestRun<'_>) {
-        let mut parts = split(0..campaign.members.len());
+    async fn narrow(&self, run: &mut PairTestRun<'_>) {
+        let mut parts = split(0..run.members.len());
         while !parts.is_empty() {
-            campaign.count_round();
+            run.count_round();
             let groups: Vec<Vec<usize>> = parts.iter().map(|part| part.clone().collect()).collect();
-            let samples = self.round(campaign, &groups).await;
+            let samples = self.round(run, &groups).await;
             // If all parts fail, the faults are many, and pairs find them soonest.
             let is_sparse = samples.iter().any(|sample| sample.status == Status::Pass);
             for (part, sample) in std::mem::take(&mut parts).into_iter().zip(samples) {
                 if sample.status == Status::Pass {
                     part.skip(1)
-                        .for_each(|node| campaign.record(node - 1, node, sample.clone()));
+                        .for_each(|node| run.record(node - 1, node, sample.clone()));
                 } else if part.len() == 2 {
-                    campaign.record(part.start, part.start + 1, sample);
+                    run.record(part.start, part.start + 1, sample);
                 } else if is_sparse {
                     parts.extend(split(part));
                 }
@@ -188,8 +247,8 @@ impl Runner<'_> {
         }
     }
 
-    /// Runs disjoint groups at once. It gives nothing if the cluster cannot run them.
-    async fn round(&self, campaign: &mut PairTestRun<'_>, groups: &[Vec<usize>]) -> Vec<Sample> {
+    /// Runs groups that share no node at once. It returns no results if the cluster cannot run them.
+    async fn round(&self, run: &mut PairTestRun<'_>, groups: &[Vec<usize>]) -> Vec<Sample> {
         let sizes = groups.iter().map(Vec::len).max().unwrap_or(0);
         self.context.note(format!(
             "running {} of up to {sizes} nodes",
@@ -199,7 +258,7 @@ impl Runner<'_> {
             self.trial(
                 group
                     .iter()
-                    .map(|node| campaign.members[*node].node.clone())
+                    .map(|node| run.members[*node].node.clone())
                     .collect(),
             )
         };
@@ -208,16 +267,14 @@ impl Runner<'_> {
             .into_iter()
             .collect();
         samples.unwrap_or_else(|problem| {
-            campaign.stopped = Some(problem);
+            run.stopped = Some(problem);
             Vec::new()
         })
     }
 
     async fn trial(&self, nodes: Vec<Node>) -> Result<Sample, Problem> {
         let index = self.started.replace(self.started.get() + 1);
-        match self
-            .params
-            .run
+        match (self.params.run)
             .run(self.site, &nodes, index, self.context)
             .await
         {
@@ -233,18 +290,14 @@ impl Runner<'_> {
     }
 
     fn judge(&self, launch: &Launch) -> Result<Sample, Problem> {
-        let limits = flow_nccl::Limits {
-            transport: Some(if self.params.run.is_nvls() {
-                Wanted::Nvls
-            } else {
-                Wanted::Net
-            }),
+        let criteria = flow_nccl::Criteria {
+            transport: Some(self.params.run.route()),
             min_busbw: self.params.min_busbw.filter(|floor| *floor > 0.0),
             hardware: launch
                 .hardware
                 .as_ref()
                 .and_then(|name| flow_hardware::find(self.context.files(), name).ok()),
-            ..flow_nccl::Limits::default()
+            ..flow_nccl::Criteria::default()
         };
         let unreadable = |error| {
             Problem::error(
@@ -254,7 +307,7 @@ impl Runner<'_> {
         };
         let report = flow_nccl::judge_against(
             File::open(&launch.log).map_err(unreadable)?,
-            &limits,
+            &criteria,
             Some(launch),
         );
         let evidence = launch
@@ -287,7 +340,7 @@ impl Runner<'_> {
 }
 
 fn sample(status: Status, value: Option<f64>, failure: Option<&str>, evidence: String) -> Sample {
-    let note = Note {
+    let details = Details {
         trouble: failure.map(|words| Trouble::new(Cause::Path, words)),
         evidence,
         count: None,
@@ -296,8 +349,8 @@ fn sample(status: Status, value: Option<f64>, failure: Option<&str>, evidence: S
         lane: 0,
         value,
         status,
-        confessed: None,
-        note,
+        own_fault: None,
+        details,
     }
 }
 

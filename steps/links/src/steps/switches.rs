@@ -4,15 +4,17 @@ use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use flow_cluster::{Command, Node, Site, Task, Work};
+use flow_cabling::{Trunk, ibnetdiscover};
+use flow_cluster::{Command, ImageChoice, Node, Requirement, Site, Task, Work};
 use flow_engine::text::{count, shorten};
 use flow_engine::{
-    Files, Invalid, Outcome, Plan, PlanContext, Problem, Source, StepContext, StepType,
+    Files, Invalid, Load, Outcome, Plan, PlanContext, Problem, Requirements, Source, StepContext,
+    StepType,
 };
-use flow_rdma::pair::ibnetdiscover;
 use flow_rdma::{Inventory, LinkLayer};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{RDMA_IMAGE, given, task};
 use crate::switches::{self, Leaves};
@@ -21,16 +23,16 @@ const DISCOVER: &str = "ibnetdiscover";
 
 pub(crate) struct FindSwitches(pub(crate) Rc<Site>);
 
-/// Finds the leaf switch of each NIC, so that tests of links can name a switch. It takes the first
-/// that tells: `file`, `label`, labels for single NICs, `ibnetdiscover`, labels for whole nodes,
-/// Slurm's topology. It passes without any of them.
+/// Finds the leaf switch of each NIC, so that later tests of links can name a switch. It uses the
+/// first source that has an answer: `file`, `label`, labels for single NICs, `ibnetdiscover`, labels
+/// for whole nodes, Slurm's topology. It also passes if none has.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Params {
-    /// `${{ steps.NAME.outputs.selected }}` of a `cluster.nodes` step.
+    /// The nodes. Default: all nodes of the run that still answer.
     nodes: Vec<Node>,
-    /// `${{ steps.NAME.outputs.inventory }}` of an `rdma.check` step. Without it, only whole nodes
-    /// are placed.
+    /// The nodes' NICs. Default: the `inventory` of the `rdma.check` step before this one. Without
+    /// any, only whole nodes are placed.
     #[serde(default)]
     inventory: Vec<Inventory>,
     /// A list of leaves, saved output of `ibnetdiscover`, or Slurm's `topology.conf`.
@@ -39,32 +41,46 @@ pub(crate) struct Params {
     label: Option<String>,
     /// On InfiniBand, runs `ibnetdiscover` on one node, in a privileged pod. Default: true.
     discover: Option<bool>,
-    /// The image that holds `ibnetdiscover`. On Slurm, it asks for a container.
+    /// The image that holds `ibnetdiscover`. On Slurm, setting it runs the tool in a container.
     image: Option<String>,
 }
 
 /// The switches that were found.
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub(crate) struct Outputs {
     /// Each leaf switch, with its nodes as `NODE` and its single NICs as `NODE/DEVICE`.
     leaves: Leaves,
-    /// What told of them. Null if nothing did.
+    /// The cables between switches, if the source lists them.
+    trunks: Vec<Trunk>,
+    /// Where this comes from. Null if no source names the switches.
     source: Option<String>,
 }
 
+impl Outputs {
+    fn of_leaves(source: impl Into<String>, leaves: Leaves) -> Self {
+        Self {
+            leaves,
+            trunks: Vec::new(),
+            source: Some(source.into()),
+        }
+    }
+}
+
 impl Params {
-    fn read_file(&self, files: &Files) -> Result<Option<(String, Leaves)>, Problem> {
+    fn read_file(&self, files: &Files) -> Result<Option<Outputs>, Problem> {
         let Some(path) = given(self.file.as_ref()) else {
             return Ok(None);
         };
         let source = Source::read(&files.path(path)).map_err(flow_engine::Diagnostics::from)?;
-        Ok(Some((
-            path.to_owned(),
-            switches::from_file(&source, &self.inventory)?,
-        )))
+        let cabling = flow_cabling::read(&source)?;
+        Ok(Some(Outputs {
+            leaves: switches::from_cabling(&cabling, &self.inventory),
+            trunks: cabling.trunks,
+            source: Some(path.to_owned()),
+        }))
     }
 
-    /// A node from which the fabric can be walked.
+    /// A node on which `ibnetdiscover` can run.
     fn explorer(&self) -> Option<&Node> {
         let on_infiniband = |inventory: &&Inventory| {
             inventory
@@ -82,7 +98,7 @@ impl Params {
             .filter(|_| is_wanted)
     }
 
-    /// How many of the nodes hang on a known leaf.
+    /// How many of the nodes are cabled to a known leaf.
     fn placed(&self, leaves: &Leaves) -> usize {
         let members: HashSet<&str> = leaves
             .values()
@@ -101,20 +117,17 @@ impl FindSwitches {
         &self,
         params: &Params,
         context: &StepContext,
-    ) -> Result<Option<(String, Leaves)>, Problem> {
+    ) -> Result<Option<Outputs>, Problem> {
         let mut labels = self.0.labels(context).await?;
         let names: HashSet<&String> = params.nodes.iter().map(|node| &node.name).collect();
         labels.retain(|name, _| names.contains(name));
         let by_node = |chosen| {
             switches::from_node_labels(&labels, chosen).map(|(key, leaves)| {
-                let topology = self
-                    .0
-                    .topology_name()
-                    .filter(|_| key == flow_cluster::LEAF_LABEL);
-                (
-                    topology.map_or_else(|| format!("the label {key}"), str::to_owned),
-                    leaves,
-                )
+                let source = match self.0.topology_name() {
+                    Some(name) if key == flow_cluster::LEAF_LABEL => name.to_owned(),
+                    _ => format!("the label {key}"),
+                };
+                Outputs::of_leaves(source, leaves)
             })
         };
         if let Some(label) = given(params.label.as_ref()) {
@@ -124,13 +137,13 @@ impl FindSwitches {
         }
         let by_nic = switches::from_nic_labels(&labels, &params.inventory);
         if !by_nic.is_empty() {
-            return Ok(Some(("the NICs' labels".to_owned(), by_nic)));
+            return Ok(Some(Outputs::of_leaves("the NICs' labels", by_nic)));
         }
         if let Some(node) = params.explorer() {
             match self.discover(params, node, context).await {
-                Ok(leaves) => return Ok(Some((DISCOVER.to_owned(), leaves))),
+                Ok(found) => return Ok(Some(found)),
                 Err(problem) => context.note(format!(
-                    "{DISCOVER} on {} told nothing: {problem}",
+                    "{DISCOVER} on {} found no switches: {problem}",
                     node.name
                 )),
             }
@@ -143,7 +156,7 @@ impl FindSwitches {
         params: &Params,
         node: &Node,
         context: &StepContext,
-    ) -> Result<Leaves, Problem> {
+    ) -> Result<Outputs, Problem> {
         let task = Task {
             rdma: true,
             privileged: true,
@@ -182,14 +195,18 @@ impl FindSwitches {
             .as_ref()
             .and_then(|output| output.of(DISCOVER))
             .map_or("", |output| &output.text);
-        let leaves = switches::from_cables(&ibnetdiscover::parse(text).cables, &params.inventory);
+        let cabling = ibnetdiscover::parse(text);
+        let leaves = switches::from_cabling(&cabling, &params.inventory);
         if leaves.is_empty() {
             return Err(Problem::error(
                 "no_switches",
                 shorten(text.lines().next().unwrap_or_default(), 120),
             ));
         }
-        Ok(leaves)
+        Ok(Outputs {
+            trunks: cabling.trunks,
+            ..Outputs::of_leaves(DISCOVER, leaves)
+        })
     }
 }
 
@@ -197,6 +214,8 @@ impl StepType for FindSwitches {
     const NAME: &'static str = "fabric.switches";
     const VALIDATES_EARLY: bool = true;
     const MEASURES_NODES: bool = false;
+    const TAKES: Option<Load> = Some(Load::Inspection);
+    const PROVIDES: &'static [(&'static str, &'static str)] = &[("switches", "leaves")];
     type Params = Params;
     type Outputs = Outputs;
 
@@ -205,6 +224,15 @@ impl StepType for FindSwitches {
             .read_file(files)
             .map(drop)
             .map_err(|problem| Invalid::new("file", problem.message))
+    }
+
+    fn requirements(&self, with: &Value, _: &Files) -> Requirements {
+        let labels = Requirements::of(Requirement::ListNodes);
+        if with.get("inventory").is_none() || with["discover"] == false {
+            return labels;
+        }
+        let image = ImageChoice::new(RDMA_IMAGE).unless_given(&with["image"]);
+        labels.and(Requirement::tasks([image]))
     }
 
     async fn prepare(&self) -> Result<(), Problem> {
@@ -233,17 +261,14 @@ impl StepType for FindSwitches {
             None => self.ask_cluster(&params, context).await?,
             from_file => from_file,
         };
-        let Some((source, leaves)) = found else {
-            let outputs = Outputs {
-                leaves: Leaves::new(),
-                source: None,
-            };
+        let outputs = found.unwrap_or_default();
+        let (Some(source), leaves) = (&outputs.source, &outputs.leaves) else {
             return Ok(Outcome::pass(
                 outputs,
                 "nothing names the switches, so a fault can be placed only on a NIC or a group of nodes",
             ));
         };
-        let placed = params.placed(&leaves);
+        let placed = params.placed(leaves);
         let message = format!(
             "{source} places {placed} of {} on {}",
             count(params.nodes.len(), "node"),
@@ -258,12 +283,6 @@ impl StepType for FindSwitches {
         } else {
             Ok(message)
         };
-        Ok(Outcome::new(
-            Outputs {
-                leaves,
-                source: Some(source),
-            },
-            verdict,
-        ))
+        Ok(Outcome::new(outputs, verdict))
     }
 }

@@ -1,24 +1,25 @@
 //! `fabric.tcp`: TCP bandwidth and latency between nodes.
 
 use std::num::NonZeroU8;
-use std::rc::Rc;
 
-use flow_cluster::{Command, SERVER, Site, Task};
-use flow_engine::{
-    Duration, Files, Invalid, Outcome, Plan, PlanContext, Problem, Status, StepContext, StepType,
-};
+use flow_cluster::{Command, ImageChoice, SERVER, Task};
+use flow_engine::{Duration, Invalid, Problem, Status};
 use flow_rdma::pair::iperf3;
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{action, pair_params, task, words};
-use crate::limits::Limits;
-use crate::locator::{Kind, Lane, Way};
+use super::thresholds::Thresholds;
+use super::{pair_params, task, words};
+use crate::locator::{Direction, Kind, Lane};
 use crate::pair_test::{
-    self, Measure, Member, NodeVerdicts, PairTestRun, PairTool, Participants, Sample, Scripts,
-    Summary, Transcript,
+    Group, Member, Metric, NodeResults, PairTest, PairTestRun, PairTool, Participants, Sample,
+    Scripts, Setting, SharedParams, Transcript,
 };
-use crate::switches::{Leaves, Switches};
+use crate::switches::Leaves;
+
+/// A key of `images.yaml`.
+const IMAGE: &str = "iperf3";
 
 const PORT: u16 = 5201;
 
@@ -29,8 +30,6 @@ const NAMES: [&str; 2] = ["latency", "bandwidth"];
 
 /// How long a client may take beyond its test.
 const SLACK: std::time::Duration = std::time::Duration::from_secs(20);
-
-pub(crate) struct Tcp(pub(crate) Rc<Site>);
 
 pair_params! {
     /// Measures TCP bandwidth and latency between nodes with iperf3, and names the node whose
@@ -54,7 +53,8 @@ pair_params! {
         /// On Kubernetes, tests the nodes' own network in place of the pods'.
         #[serde(default)]
         host_network: bool,
-        /// The `leaves` of a `fabric.switches` step that describes the network under TCP.
+        /// The `leaves` of a `fabric.switches` step that describes the network that TCP uses.
+        /// Default: none, since that is seldom the RDMA fabric.
         #[serde(default)]
         switches: Leaves,
     }
@@ -64,7 +64,7 @@ pair_params! {
 #[derive(Debug, Serialize, JsonSchema)]
 pub(crate) struct Outputs {
     #[serde(flatten)]
-    sorted: NodeVerdicts,
+    nodes: NodeResults,
     /// Every test, retests included.
     pairs: Vec<PairResult>,
 }
@@ -86,92 +86,40 @@ struct PairResult {
     latency_ms: Option<f64>,
 }
 
-struct Iperf<'a>(&'a Params);
+pub(crate) struct Iperf<'a>(&'a Params);
 
 impl Params {
-    fn limits(&self, lane: usize) -> Limits {
-        if lane == LATENCY {
-            Limits::at_most(0.5, 1.0).replaced(self.pass_ms, self.warn_ms)
-        } else {
-            Limits::at_least(5.0, 1.0).replaced(self.pass_gbps, self.warn_gbps)
-        }
+    fn latency(&self) -> Thresholds {
+        Thresholds::new(0.5, 1.0).replaced(self.pass_ms, self.warn_ms)
     }
 
-    fn campaigns<'a>(
-        &'a self,
-        roll: &mut Participants<'a>,
-        switches: &'a Switches,
-    ) -> Vec<(PairTestRun<'a>, Iperf<'a>)> {
+    fn bandwidth(&self) -> Thresholds {
+        Thresholds::new(5.0, 1.0).replaced(self.pass_gbps, self.warn_gbps)
+    }
+
+    fn metrics(&self) -> Vec<Metric> {
         let fix = "check the port's speed, errors and MTU with `ethtool` and `ip -s link`, its cable, any traffic shaping, and the node's load";
-        let measure = |lane, name, unit, kind| Measure {
-            name,
-            unit,
-            limits: Some(self.limits(lane)),
-            kind,
+        let latency = Metric {
+            id: Some("tcp_latency"),
+            name: "TCP latency",
+            unit: "ms",
+            kind: Kind {
+                symmetric: true,
+                limits: self.latency().ceiling(),
+            },
             fix,
         };
-        let measures = vec![
-            measure(
-                LATENCY,
-                "TCP latency",
-                "ms",
-                Kind {
-                    symmetric: true,
-                    lower_is_better: true,
-                    outlier: None,
-                },
-            ),
-            measure(
-                BANDWIDTH,
-                "TCP bandwidth",
-                "Gb/s",
-                Kind {
-                    outlier: Some(self.outlier.unwrap_or(0.4)),
-                    ..Kind::default()
-                },
-            ),
-        ];
-        let lanes = [LATENCY, BANDWIDTH].map(|kind| Lane {
-            kind,
-            from: 0,
-            to: 0,
-        });
-        // TCP joins any two nodes, so one that is alone of its type joins the first group.
-        let company = |hardware| {
-            roll.nodes
-                .iter()
-                .filter(|node| node.hardware == hardware)
-                .take(2)
-                .count()
-                > 1
+        let bandwidth = Metric {
+            id: Some("tcp_bandwidth"),
+            name: "TCP bandwidth",
+            unit: "Gb/s",
+            kind: Kind {
+                symmetric: false,
+                limits: self.bandwidth().floor(Some(self.outlier.unwrap_or(0.4))),
+            },
+            fix,
         };
-        let mut types: Vec<_> = roll
-            .nodes
-            .iter()
-            .map(|node| node.hardware.clone())
-            .collect();
-        types.sort();
-        types.dedup();
-        types.retain(|hardware| company(hardware.clone()));
-        let groups = roll.by_node(switches, |node| {
-            types
-                .iter()
-                .position(|hardware| *hardware == node.hardware)
-                .unwrap_or(0)
-        });
-        let campaign = |members| {
-            PairTestRun::new(
-                members,
-                measures.clone(),
-                lanes.to_vec(),
-                self.arrangement().pattern(),
-                switches,
-            )
-        };
-        groups
-            .into_iter()
-            .map(|members| (campaign(members), Iperf(self)))
-            .collect()
+        vec![latency, bandwidth]
     }
 }
 
@@ -179,7 +127,7 @@ impl PairTool for Iperf<'_> {
     fn task(&self) -> Task {
         Task {
             host_network: self.0.host_network,
-            ..task("tcp", self.0.image.as_ref(), "iperf3")
+            ..task("tcp", self.0.image.as_ref(), IMAGE)
         }
     }
 
@@ -223,7 +171,7 @@ impl PairTool for Iperf<'_> {
         &self,
         transcript: &Transcript,
         lanes: &[usize],
-    ) -> Result<Vec<Sample>, (Way, Problem)> {
+    ) -> Result<Vec<Sample>, (Direction, Problem)> {
         let sample = |lane: &usize| {
             let retransmits = std::cell::Cell::new(None);
             let parse = |text: &str| {
@@ -240,97 +188,89 @@ impl PairTool for Iperf<'_> {
                     trouble,
                 )
             };
-            let mut sample = transcript.sample(NAMES[*lane], *lane, parse, |value| {
-                self.0.limits(*lane).judge(value)
-            })?;
-            sample.note.count = retransmits.get();
+            let mut sample = transcript.sample(NAMES[*lane], *lane, parse)?;
+            sample.details.count = retransmits.get();
             Ok(sample)
         };
         lanes.iter().map(sample).collect()
     }
 }
 
-impl StepType for Tcp {
+impl PairTest for Params {
     const NAME: &'static str = "fabric.tcp";
-    const VALIDATES_EARLY: bool = true;
-    type Params = Params;
+    const WITHOUT_DEFAULT: &'static [&'static str] = &["switches"];
+    const ACTION: &'static str = "measure TCP latency and bandwidth";
+    const FAULT_REASON: &'static str = "bad_link";
+    type Tool<'a> = Iperf<'a>;
     type Outputs = Outputs;
 
-    fn validate(&self, params: &Params, _: &Files) -> Result<(), Invalid> {
-        params.validate_shared()?;
-        params
-            .limits(BANDWIDTH)
-            .validate("pass_gbps", "warn_gbps")?;
-        params.limits(LATENCY).validate("pass_ms", "warn_ms")?;
-        super::validate_share("outlier", params.outlier)?;
-        super::validate_seconds("duration", params.duration)
+    fn images() -> Vec<ImageChoice> {
+        vec![ImageChoice::new(IMAGE)]
     }
 
-    async fn prepare(&self) -> Result<(), Problem> {
-        self.0.require_cluster()
+    fn shared(&self) -> SharedParams<'_> {
+        self.shared_params()
     }
 
-    fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
-        let (mut roll, switches) = (params.roll()?, Switches::new(&params.switches));
-        let action = action(
-            "measure TCP latency and bandwidth",
-            &roll,
-            params.arrangement().pattern(),
-        );
-        pair_test::plan(
-            &self.0,
-            &mut params.campaigns(&mut roll, &switches),
-            action,
-            context,
-        )
+    fn validate(&self) -> Result<(), Invalid> {
+        self.bandwidth().validate_floor("pass_gbps", "warn_gbps")?;
+        self.latency().validate_ceiling("pass_ms", "warn_ms")?;
+        super::validate_share("outlier", self.outlier)?;
+        super::validate_seconds("duration", self.duration)
     }
 
-    async fn run(
-        &self,
-        params: Params,
-        context: &StepContext,
-    ) -> Result<Outcome<Outputs>, Problem> {
-        let mut roll = match params.roll() {
-            Ok(roll) => roll,
-            Err(problem) => {
-                let sorted = params.untested();
-                return Ok(Outcome::problem(
-                    Outputs {
-                        sorted,
-                        pairs: Vec::new(),
-                    },
-                    problem,
-                ));
-            }
+    fn groups<'a>(
+        &'a self,
+        participants: &mut Participants<'a>,
+        setting: &Setting<'a>,
+    ) -> Vec<Group<'a, Iperf<'a>>> {
+        let mut nodes_by_type: IndexMap<&Option<String>, usize> = IndexMap::new();
+        for node in &participants.nodes {
+            *nodes_by_type.entry(&node.hardware).or_default() += 1;
+        }
+        // TCP joins any two nodes, so the only node of its type joins the first group.
+        nodes_by_type.retain(|_, nodes| *nodes > 1);
+        nodes_by_type.sort_keys();
+        let groups = participants.by_node(setting.switches, |node| {
+            nodes_by_type.get_index_of(&&node.hardware).unwrap_or(0)
+        });
+        let lanes = [LATENCY, BANDWIDTH].map(|kind| Lane {
+            kind,
+            from: 0,
+            to: 0,
+        });
+        let pattern = self.arrangement().pattern();
+        let group = |members| Group {
+            run: PairTestRun::new(
+                members,
+                self.metrics(),
+                lanes.into(),
+                pattern,
+                setting.switches,
+            ),
+            tool: Iperf(self),
         };
-        let switches = Switches::new(&params.switches);
-        let mut campaigns = params.campaigns(&mut roll, &switches);
-        pair_test::run_all(&self.0, &mut campaigns, context).await;
-        let campaigns = || campaigns.iter().map(|(campaign, _)| campaign);
-        let mut summary = Summary::of(&roll, campaigns());
-        summary.add_limit_checks(campaigns());
-        let pairs = campaigns().flat_map(results).collect();
-        Ok(
-            summary.conclude(&roll, "bad_link", context, |sorted| Outputs {
-                sorted,
-                pairs,
-            }),
-        )
+        groups.into_iter().map(group).collect()
+    }
+
+    fn outputs(nodes: NodeResults, groups: &[Group<'_, Iperf<'_>>]) -> Outputs {
+        let pairs = groups.iter().flat_map(|group| results(&group.run));
+        Outputs {
+            nodes,
+            pairs: pairs.collect(),
+        }
     }
 }
 
-fn results<'a>(campaign: &'a PairTestRun) -> impl Iterator<Item = PairResult> + 'a {
-    campaign.tests().map(|(test, notes)| {
+fn results<'a>(run: &'a PairTestRun) -> impl Iterator<Item = PairResult> + 'a {
+    run.tests().map(|(test, details)| {
         let on = |lane| test.iter().position(|seen| seen.path.lane == lane);
         PairResult {
-            client: campaign.name(test[0].path.from).to_owned(),
-            server: campaign.name(test[0].path.to).to_owned(),
-            status: test
-                .iter()
-                .map(|seen| seen.status)
-                .fold(Status::Pass, Status::max),
+            client: run.name(test[0].path.from).to_owned(),
+            server: run.name(test[0].path.to).to_owned(),
+            status: run.status_of(test),
             gbps: on(BANDWIDTH).and_then(|at| test[at].value),
-            retransmits: on(BANDWIDTH).and_then(|at| notes[at].count),
+            retransmits: on(BANDWIDTH).and_then(|at| details[at].count),
             latency_ms: on(LATENCY).and_then(|at| test[at].value),
         }
     })

@@ -1,4 +1,4 @@
-//! Which leaf switch each NIC hangs on.
+//! Which leaf switch each NIC is cabled to.
 
 mod sources;
 #[cfg(test)]
@@ -6,19 +6,17 @@ mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 
+pub(crate) use flow_cabling::Leaves;
 use indexmap::{IndexMap, IndexSet};
 
-pub(crate) use self::sources::{from_cables, from_file, from_nic_labels, from_node_labels};
+pub(crate) use self::sources::{from_cabling, from_nic_labels, from_node_labels};
 
-/// Leaf switches, each with what hangs on it: whole nodes as `NODE`, and NICs as `NODE/DEVICE`.
-pub(crate) type Leaves = IndexMap<String, Vec<String>>;
-
-/// [`Leaves`], by what hangs on them.
+/// Looks up the leaf of a node or a NIC in [`Leaves`].
 #[derive(Debug, Default)]
 pub(crate) struct Switches<'a> {
     names: Vec<&'a str>,
     leaves: HashMap<&'a str, usize>,
-    /// Nodes whose NICs hang on the same several leaves form a block, numbered after the leaves.
+    /// Nodes whose NICs are spread over the same set of leaves form a block, numbered after the leaves.
     /// A test of whole nodes crosses uplinks between two blocks, as between two leaves.
     blocks: HashMap<&'a str, usize>,
 }
@@ -60,7 +58,7 @@ impl<'a> Switches<'a> {
         .copied()
     }
 
-    /// A block has none.
+    /// A leaf's name. A block has none.
     pub(crate) fn name(&self, leaf: usize) -> Option<&'a str> {
         self.names.get(leaf).copied()
     }

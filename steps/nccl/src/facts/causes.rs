@@ -2,7 +2,7 @@
 
 use flow_hardware::Fabric;
 
-/// How much a message tells. The heaviest that a run printed is taken for its cause.
+/// How much a message explains. The highest-ranking message of a run is reported as its cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Weight {
     /// The launcher saw a process end.
@@ -36,15 +36,15 @@ pub(crate) enum Blame {
 
 pub(crate) struct Cause {
     pub(crate) reason: &'static str,
-    /// Any one of these marks it.
+    /// A message has this cause if it contains any of these phrases.
     pub(super) texts: &'static [&'static str],
-    /// If there are any, one of these must stand in the message too.
+    /// If this list is not empty, the message must contain one of these phrases too.
     pub(super) with: &'static [&'static str],
     pub(crate) weight: Weight,
     pub(crate) blame: Blame,
     /// Whether healthy runs print it too, so that it means nothing in a run that got past it.
     pub(crate) can_be_harmless: bool,
-    /// Whether the summary needs the message's own words.
+    /// Whether the summary should quote the message.
     pub(super) quotes: bool,
     pub(crate) summary: &'static str,
     pub(super) fix: &'static str,

@@ -1,13 +1,13 @@
-//! The rows with large messages, from which the speed that a run held is worked out.
+//! The rows with large messages, from which a run's sustained bandwidth is worked out.
 
 use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
 use super::table::LARGE_BYTES;
-use super::{Kept, Row};
+use super::{KeptRow, Row};
 
-/// Of a longer table, an even sample of at most this many rows is kept.
+/// If a table has more large rows than this, an evenly spread sample of them is kept.
 const MOST_ROWS: usize = 512;
 
 /// Tells apart the data types and operations of `-d all` and `-o all`, which differ in speed.
@@ -27,8 +27,8 @@ impl Series {
 
 #[derive(Default)]
 pub(crate) struct LargeRows {
-    /// Each with the number that it drew.
-    sample: Vec<(u64, Kept)>,
+    /// The sampled rows, each with the pseudo-random number that decides whether it stays.
+    sample: Vec<(u64, KeptRow)>,
     seen: u64,
     /// How often the sample has been halved.
     halvings: u32,
@@ -42,7 +42,7 @@ impl LargeRows {
         let draw = self.seen.wrapping_mul(SPREAD);
         self.seen += 1;
         if draw.leading_zeros() >= self.halvings {
-            self.sample.push((draw, Kept::new(row, text)));
+            self.sample.push((draw, KeptRow::new(row, text)));
         }
         if self.sample.len() > MOST_ROWS {
             self.halvings += 1;
@@ -51,7 +51,7 @@ impl LargeRows {
         }
     }
 
-    pub(crate) fn of(&self, series: Series) -> impl Iterator<Item = &Kept> {
+    pub(crate) fn of(&self, series: Series) -> impl Iterator<Item = &KeptRow> {
         let rows = self.sample.iter().map(|(_, kept)| kept);
         rows.filter(move |kept| kept.row.series == series)
     }

@@ -12,8 +12,8 @@ pub(crate) fn failure_to_start(text: &str) -> Option<&'static Cause> {
     find(&FAILURES_TO_START, MARKS.as_ref(), text)
 }
 
-/// Whether a failure to start is surely that of a test, and was its end. A job script's other
-/// commands can lack a library too.
+/// Whether this failure to start certainly belongs to a test, and ended it. Other commands
+/// of a job script can lack a library too.
 pub(crate) fn ends_the_launch(cause: &Cause, text: &str) -> bool {
     const OF_A_TEST: [&str; 6] = [
         "_perf",
@@ -33,8 +33,8 @@ pub(crate) fn complaint(text: &str) -> Option<&'static Cause> {
     find(&COMPLAINTS, MARKS.as_ref(), text)
 }
 
-/// Other libraries' debug lines can fill a log, so all marks are first looked for at once, where
-/// the processor has the instructions for that.
+/// Other libraries' debug lines can fill a log, so one search first looks for all known phrases,
+/// if the processor has the vector instructions for that.
 fn marks(causes: &[Cause]) -> Option<Searcher> {
     Searcher::new(causes.iter().flat_map(|cause| cause.texts))
 }
@@ -192,7 +192,7 @@ const COMPLAINT: Cause = Cause {
     ..USUAL
 };
 
-/// The launcher's word that a rank or a node died, which explains why its peers lost it.
+/// The launcher's report that a rank or a node died, which explains why its peers lost it.
 pub(super) static DEATHS: [&Cause; 2] = [&COMPLAINTS[2], &COMPLAINTS[3]];
 
 static COMPLAINTS: [Cause; 5] = [

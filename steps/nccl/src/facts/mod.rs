@@ -16,8 +16,8 @@ use flow_hardware::Collective;
 pub(crate) use causes::{Blame, Cause, HANG_FIX, Weight};
 pub(crate) use large_rows::Series;
 pub(crate) use network::{Carrier, Domains, HostNetwork, Layer, Network, Port, Via};
-pub(crate) use placement::{Extent, HostId, Placement, Seat};
-pub(crate) use table::{Cell, Half, Kept, Row, Table, element_bytes};
+pub(crate) use placement::{Extent, HostId, Placement, RankPlace};
+pub(crate) use table::{Cell, Half, KeptRow, Row, Table, element_bytes};
 pub(crate) use troubles::{Trouble, Troubles};
 
 const LONGEST_CITATION: usize = 240;
@@ -56,7 +56,7 @@ pub(crate) fn note(first: &mut Option<Citation>, line: Line<'_>) {
 
 /// A connection between two ranks.
 pub(crate) struct Channel<'a> {
-    /// The sender and the receiver. They are read only where they can tell something.
+    /// The sender and the receiver. They are parsed only where the verdict can use them.
     pub(crate) ranks: Option<(u32, u32)>,
     pub(crate) point_to_point: bool,
     pub(crate) via: Via<'a>,
@@ -69,7 +69,7 @@ pub(crate) struct Facts {
     pub(crate) last_line: u64,
     last_text: String,
     pub(crate) simulated: bool,
-    /// Whether another run's lines stand among this one's, with no label to part them.
+    /// Whether another run's lines are mixed with this one's, with no label to tell them apart.
     pub(crate) interleaved: bool,
     pub(crate) version: Option<String>,
     pub(crate) named: Option<(Collective, Citation)>,
@@ -139,7 +139,7 @@ impl Facts {
         self.average = average.filter(|average| average.is_finite() && *average >= 0.0);
     }
 
-    /// Takes in what follows `NCCL version` or `RCCL version`.
+    /// Records what follows `NCCL version` or `RCCL version`.
     pub(crate) fn set_version(&mut self, text: &str) {
         let word = text
             .trim_start_matches([' ', ':'])
@@ -199,7 +199,7 @@ impl Facts {
             (Collective::Gather | Collective::Scatter, Ranks::Several, Ranks::One(_)) => {
                 Some(Collective::Gather)
             }
-            // Their tables are alike, and only the direction of their connections parts them.
+            // Gather and scatter print the same table. Only the direction of their connections differs.
             (Collective::Gather | Collective::Scatter, ..) => None,
             (collective, ..) => Some(collective),
         }

@@ -8,7 +8,7 @@ use flow_hardware::Fabric;
 use super::requests::Requests;
 use super::{Citation, HostId, Line};
 
-/// Devices beyond this many add nothing to what is known of a host's network.
+/// At most this many devices are recorded for a host. More would add nothing to the verdict.
 const MOST_DEVICES: usize = 64;
 const MOST_NETWORKS: usize = 8;
 const LONGEST_NAME: usize = 64;
@@ -35,7 +35,7 @@ pub(crate) enum Carrier {
     /// InfiniBand or RoCE: the log lacks the list of ports that would tell which.
     Verbs,
     Tcp,
-    /// libfabric, with no word of its provider.
+    /// libfabric, where the log does not name its provider.
     Libfabric,
 }
 
@@ -92,7 +92,7 @@ pub(crate) struct HostNetwork {
     pub(crate) chose_socket: Option<Citation>,
     pub(crate) no_device: Option<Citation>,
     pub(crate) no_plugin: Option<Citation>,
-    /// libfabric's word that it found no device.
+    /// The line in which libfabric says that it found no device.
     pub(crate) no_provider: Option<Citation>,
     pub(crate) no_verbs_library: Option<Citation>,
 }
@@ -105,7 +105,7 @@ impl HostNetwork {
             link.gpudirect |= gpudirect;
             return;
         }
-        // However many devices there are, a further network must not be missed.
+        // The limit on devices must not hide a connection over another kind of network.
         let is_new = || self.links.iter().all(|link| link.name != name);
         if self.links.len() < MOST_DEVICES
             || (self.links.len() < MOST_DEVICES + MOST_NETWORKS && is_new())
@@ -126,7 +126,7 @@ impl HostNetwork {
             "tcp" | "sockets" | "udp" | "net" => Carrier::Tcp,
             _ => Carrier::Fabric(Fabric::Other),
         };
-        // Each rank chooses for itself, and one on TCP is a fallback.
+        // Each rank chooses its own network, and a single rank on TCP counts as a fallback.
         let replaces =
             |(known, _): &(Carrier, _)| carrier == Carrier::Tcp && *known != Carrier::Tcp;
         if self.provider.as_ref().is_none_or(replaces) {
@@ -166,8 +166,8 @@ impl HostNetwork {
         }
     }
 
-    /// What carries `link`, and the line beside its own that shows it. Verbs plugins go by many
-    /// names, so one of unknown name is taken for such if `lists_ports`: some host has listed any.
+    /// What carries `link`, and a second line that proves it. Verbs plugins have many names, so
+    /// an unknown plugin counts as verbs if `lists_ports`, that is, if any host listed RDMA ports.
     pub(crate) fn carrier(&self, link: &Link, lists_ports: bool) -> (Carrier, Option<&Citation>) {
         let name = link.name.to_ascii_lowercase();
         let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
@@ -204,7 +204,7 @@ impl HostNetwork {
         Some((own.or_else(|| self.shared_layer())?, citation))
     }
 
-    /// The layer of all ports, if they have the same.
+    /// The link layer of the ports, if they all have the same one.
     fn shared_layer(&self) -> Option<Layer> {
         let (ports, _) = self.ports.as_ref()?;
         let layer = ports.first()?.layer;
@@ -217,11 +217,11 @@ impl HostNetwork {
 pub(crate) struct Network {
     hosts: Vec<HostNetwork>,
     pub(crate) requests: Requests,
-    /// Of the largest communicator.
+    /// The NVLink domains of the largest communicator.
     pub(crate) domains: Option<(Domains, Citation)>,
     /// Whether any rank got as far as working connections.
     pub(crate) connected: bool,
-    /// A sign that multi-node NVLink was on, wherever it led.
+    /// A line that shows multi-node NVLink was switched on, whether or not it joined hosts.
     pub(crate) mnnvl: Option<Citation>,
     pub(crate) mnnvl_between_hosts: Option<Citation>,
     pub(crate) collnet: Option<Citation>,
@@ -272,7 +272,7 @@ impl Network {
         if domains.mnnvl {
             super::note(&mut self.mnnvl, line);
         }
-        // Should ranks ever disagree, the view with more domains proves less.
+        // If ranks disagree, believe the one that sees more domains: it claims less for NVLink.
         let weight = |domains: &Domains| (domains.ranks, domains.count, !domains.mnnvl);
         if self
             .domains

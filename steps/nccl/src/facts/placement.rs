@@ -6,11 +6,11 @@ use rustc_hash::FxHashMap;
 
 use super::{Citation, Domains, Line, note};
 
-// Limits far beyond any real job, which keep memory bounded on any input.
+// Criteria far beyond any real job, which keep memory bounded on any input.
 const MOST_HOSTS: usize = 1 << 14;
 const MOST_RANKS: u32 = 1 << 17;
 const LONGEST_NAME: usize = 255;
-/// The GPUs of one GB200 tray. No larger NVLink domain is taken for one host unless it is shown.
+/// The GPUs of one GB200 tray. A larger NVLink domain counts as one host only if the log shows that.
 const TRAY_GPUS: u32 = 4;
 
 /// A host of one run. The default stands for lines that name none.
@@ -19,7 +19,7 @@ pub(crate) struct HostId(pub(super) usize);
 
 /// Where a rank runs.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Seat {
+pub(crate) struct RankPlace {
     pub(crate) host: HostId,
     pub(crate) device: Option<u32>,
 }
@@ -29,7 +29,7 @@ pub(crate) struct Extent {
     pub(crate) ranks: Option<u32>,
     /// The ranks of one communicator: fewer than all under `NCCL_TESTS_SPLIT`.
     pub(crate) group_ranks: Option<u32>,
-    /// `None` unless the log settles it: an excerpt may name only some.
+    /// `None` unless the log proves the number, since an excerpt may name only some hosts.
     pub(crate) hosts: Option<u32>,
     /// The hosts that the log names. There were at least that many.
     pub(crate) hosts_named: u32,
@@ -57,11 +57,11 @@ pub(crate) struct Placement {
     hosts: Vec<Host>,
     ids: FxHashMap<String, HostId>,
     /// The ranks under `# Using devices`.
-    listed: BTreeMap<u32, Seat>,
+    listed: BTreeMap<u32, RankPlace>,
     listed_ranks: u32,
     first_group: Option<(u32, u32)>,
     /// The ranks of the largest communicator, from NCCL's own lines.
-    joined: BTreeMap<u32, Seat>,
+    joined: BTreeMap<u32, RankPlace>,
     joined_ranks: u32,
     /// The line of the highest rank listed, or else the one that gives the communicator's size.
     pub(crate) size_line: Option<Citation>,
@@ -107,7 +107,7 @@ impl Placement {
         id
     }
 
-    /// The hosts of which the log holds none of NCCL's lines.
+    /// The hosts from which the log has no NCCL line.
     pub(crate) fn silent_hosts(&self) -> impl Iterator<Item = HostId> {
         let hosts = self.hosts.iter().zip(1..);
         hosts.filter_map(|(host, id)| (!host.speaks).then_some(HostId(id)))
@@ -120,8 +120,15 @@ impl Placement {
         names.find(|name| self.knows(name)).map(str::len)
     }
 
-    /// Takes in a line of `# Using devices`.
-    pub(crate) fn list(&mut self, line: Line<'_>, rank: u32, group: u32, seat: Seat, gpu: &str) {
+    /// Records a line of `# Using devices`.
+    pub(crate) fn list(
+        &mut self,
+        line: Line<'_>,
+        rank: u32,
+        group: u32,
+        seat: RankPlace,
+        gpu: &str,
+    ) {
         let earlier = if rank < MOST_RANKS {
             self.listed.insert(rank, seat)
         } else {
@@ -141,8 +148,8 @@ impl Placement {
         }
     }
 
-    /// Takes in NCCL's word that `rank` is one of `ranks`.
-    pub(crate) fn join(&mut self, line: Line<'_>, rank: u32, ranks: u32, seat: Seat) {
+    /// Records NCCL's statement that `rank` is one of `ranks`.
+    pub(crate) fn join(&mut self, line: Line<'_>, rank: u32, ranks: u32, seat: RankPlace) {
         if ranks > self.joined_ranks {
             (self.joined, self.joined_ranks) = (BTreeMap::new(), ranks);
             self.several_communicators = false;
@@ -180,7 +187,8 @@ impl Placement {
 
     /// Whether two ranks are known to run on different hosts.
     pub(crate) fn are_apart(&self, a: u32, b: u32) -> bool {
-        let hosts = |seats: &BTreeMap<u32, Seat>| Some((seats.get(&a)?.host, seats.get(&b)?.host));
+        let hosts =
+            |seats: &BTreeMap<u32, RankPlace>| Some((seats.get(&a)?.host, seats.get(&b)?.host));
         hosts(&self.joined)
             .or_else(|| hosts(&self.listed))
             .is_some_and(|(a, b)| a != b)
@@ -188,7 +196,7 @@ impl Placement {
 
     pub(crate) fn extent(&self, ranks_by_table: Option<u32>, domains: Option<Domains>) -> Extent {
         let mut ranks = self.listed_ranks.max(self.joined_ranks);
-        // A list that was cut after its first host looks like a whole run on one.
+        // A list of ranks that was cut off after its first host looks like a complete run on one host.
         if self.joined_ranks == 0 && distinct_hosts(&self.listed) <= 1 {
             ranks = ranks.max(ranks_by_table.unwrap_or(0));
         }
@@ -197,7 +205,7 @@ impl Placement {
             (0, None) => ranks,
             (joined, _) => joined,
         };
-        let whole = |seats: &&BTreeMap<u32, Seat>| {
+        let whole = |seats: &&BTreeMap<u32, RankPlace>| {
             seats.len() == ranks as usize
                 && distinct_hosts(seats) > 0
                 && self.repeated_rank.is_none()
@@ -223,7 +231,7 @@ impl Placement {
         }
     }
 
-    /// The number of hosts of a log that does not place every rank.
+    /// Infers the number of hosts when the log does not say where every rank ran.
     fn hosts_of_excerpt(&self, ranks: u32, named: u32, domains: Option<Domains>) -> Option<u32> {
         match domains {
             Some(domains) if !domains.mnnvl && domains.ranks == ranks => {
@@ -252,7 +260,7 @@ impl Placement {
     }
 }
 
-fn distinct_hosts(seats: &BTreeMap<u32, Seat>) -> u32 {
+fn distinct_hosts(seats: &BTreeMap<u32, RankPlace>) -> u32 {
     let hosts: BTreeSet<HostId> = seats.values().map(|seat| seat.host).collect();
     count(hosts.iter().filter(|host| **host != HostId::default()))
 }

@@ -8,7 +8,7 @@ const SITE_PLUGINS: [&str; 7] = ["OFI", "Libfabric", "gIB", "FasTrak", "TCPX", "
 
 #[derive(Default)]
 pub(crate) struct Requests {
-    /// A setting that names a network plugin, or a line of a plugin that only such a site has.
+    /// A setting that names a network plugin, or a line from a plugin that only fast fabrics have.
     pub(crate) plugin: Option<Citation>,
     /// A setting for InfiniBand or RoCE, or an IP interface on an InfiniBand port.
     verbs: Option<Citation>,
@@ -31,7 +31,7 @@ impl Requests {
         request.filter(|_| self.socket.is_none())
     }
 
-    /// Takes in `NCCL_NET_PLUGIN set by environment to spcx`, or `NCCL_IB_HCA set to mlx5`.
+    /// Records `NCCL_NET_PLUGIN set by environment to spcx`, or `NCCL_IB_HCA set to mlx5`.
     pub(crate) fn add_setting(&mut self, line: Line<'_>, message: &str) {
         let setting = &message["NCCL_".len()..];
         let families = ["IB_", "NET", "FASTRAK_", "GPUDIRECTTCPX_"];
@@ -60,7 +60,7 @@ impl Requests {
         note(first, line);
     }
 
-    /// Takes in the `text` of a line that starts with `NET/` and the name of a `plugin`.
+    /// Records the `text` of a line that starts with `NET/` and the name of a `plugin`.
     pub(crate) fn add_plugin_line(&mut self, line: Line<'_>, plugin: &str, text: &str) {
         if plugin == "Socket" {
             if text.starts_with("Using [0]ib") {

@@ -32,7 +32,7 @@ pub(crate) struct Half {
     pub(crate) check: Cell,
 }
 
-/// What a half says of the data.
+/// What one half of a row says about wrong data.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Cell {
     Unchecked,
@@ -86,12 +86,12 @@ impl Row {
 }
 
 /// A row that is kept, with its text.
-pub(crate) struct Kept {
+pub(crate) struct KeptRow {
     pub(crate) row: Row,
     text: String,
 }
 
-impl Kept {
+impl KeptRow {
     pub(super) fn new(row: &Row, text: &str) -> Self {
         Self {
             row: *row,
@@ -113,8 +113,8 @@ impl Kept {
 }
 
 /// Replaces what is kept, in the same memory: a rising table does this at every row.
-fn keep(kept: &mut Option<Kept>, row: &Row, text: &str) {
-    let kept = kept.get_or_insert_with(|| Kept {
+fn keep(kept: &mut Option<KeptRow>, row: &Row, text: &str) {
+    let kept = kept.get_or_insert_with(|| KeptRow {
         row: *row,
         text: String::new(),
     });
@@ -126,19 +126,19 @@ fn keep(kept: &mut Option<Kept>, row: &Row, text: &str) {
 pub(crate) struct Table {
     pub(crate) rows: u64,
     /// The fastest row.
-    pub(crate) peak: Option<Kept>,
+    pub(crate) peak: Option<KeptRow>,
     /// The fastest row of [`LARGE_BYTES`] or more.
-    pub(crate) large_peak: Option<Kept>,
+    pub(crate) large_peak: Option<KeptRow>,
     /// The highest bus bandwidth of the first half of any row, and of the second.
     half_peaks: [Option<f64>; 2],
     pub(crate) large_rows: LargeRows,
     /// The size of the latest row.
     pub(crate) last_size: Option<u64>,
-    /// Of the largest size, the row with the slowest half.
-    pub(crate) largest: Option<Kept>,
+    /// Among the rows of the largest size, the one with the slowest half.
+    pub(crate) largest: Option<KeptRow>,
     /// The large row whose faster half falls furthest behind a row of its size or below. One slow
     /// half alone is found in healthy logs too.
-    pub(crate) dip: Option<Kept>,
+    pub(crate) dip: Option<KeptRow>,
     /// The bus bandwidth of that faster row.
     pub(crate) before_dip: f64,
     /// The bus bandwidth at the size before the largest.
@@ -147,8 +147,8 @@ pub(crate) struct Table {
     pub(crate) curve: Vec<(u64, f64)>,
     /// The sum of the `#wrong` cells, if there are any.
     pub(crate) wrong: Option<f64>,
-    pub(crate) first_wrong: Option<Kept>,
-    pub(crate) first_unreadable: Option<Kept>,
+    pub(crate) first_wrong: Option<KeptRow>,
+    pub(crate) first_unreadable: Option<KeptRow>,
     /// Whether any data was compared with what it should be.
     pub(crate) checked: bool,
 }
@@ -166,7 +166,7 @@ impl Table {
             return;
         }
         let beats =
-            |kept: &Option<Kept>| kept.as_ref().is_none_or(|kept| best.busbw >= kept.busbw());
+            |kept: &Option<KeptRow>| kept.as_ref().is_none_or(|kept| best.busbw >= kept.busbw());
         if beats(&self.peak) {
             keep(&mut self.peak, row, text);
         }
@@ -176,8 +176,9 @@ impl Table {
             }
             self.large_rows.add(row, text);
         }
-        let deepens =
-            |dip: &Kept, peak: &Kept| best.busbw * self.before_dip < dip.busbw() * peak.busbw();
+        let deepens = |dip: &KeptRow, peak: &KeptRow| {
+            best.busbw * self.before_dip < dip.busbw() * peak.busbw()
+        };
         if let Some(peak) = &self.peak
             && row.size >= LARGE_BYTES.max(peak.row.size)
             && self.dip.as_ref().is_none_or(|dip| deepens(dip, peak))
@@ -209,7 +210,7 @@ impl Table {
         self.checked |= half.check != Cell::Unchecked;
         if let Cell::Wrong(count) = half.check {
             let total = self.wrong.get_or_insert(0.0);
-            // Whatever is not zero is corruption, even if it is no count at all.
+            // Any value but zero means corrupt data, even if it is not a valid count.
             if count != 0.0 {
                 *total += if count.is_finite() {
                     count.abs().ceil()
@@ -266,7 +267,7 @@ impl Table {
         })
     }
 
-    /// The ranks of the communicator, where the table alone settles them.
+    /// The number of ranks in the communicator, if the table alone determines it.
     pub(crate) fn ranks(&self) -> Option<u32> {
         /// Beyond this, two decimals cannot tell one count from the next.
         const MOST: u32 = 512;

@@ -27,14 +27,14 @@ pub(crate) struct Troubles {
     pub(crate) known: Vec<Trouble>,
     /// The last warning of no known cause. Good runs have these too.
     pub(crate) last_warning: Option<Citation>,
-    /// nccl-tests' first word that it failed.
+    /// The first line in which nccl-tests says that it failed.
     pub(crate) failure: Option<Citation>,
     /// Whether the launcher gave up before the test began.
     pub(crate) never_started: bool,
 }
 
 impl Troubles {
-    /// Takes in a warning. Its `text` may start with the source file that printed it.
+    /// Records a warning. Its `text` may start with the source file that printed it.
     pub(crate) fn add_warning(&mut self, host: HostId, citation: Citation, text: &str) {
         let cause = warnings::cause_of(text);
         if cause.is_none_or(|cause| cause.can_be_harmless) {
@@ -56,13 +56,13 @@ impl Troubles {
         self.add(cause, HostId::default(), line.text, || line.cite());
     }
 
-    /// The launcher's word that a rank crashed or was killed, or that its node was lost.
+    /// The launcher's report that a rank crashed or was killed, or that its node was lost.
     pub(crate) fn killed(&self) -> Option<&Trouble> {
         let is_death = |cause: &Cause| launcher::DEATHS.iter().any(|death| ptr::eq(cause, *death));
         self.known.iter().find(|trouble| is_death(trouble.cause))
     }
 
-    /// Of the troubles that `count`, the first of those that tell most.
+    /// Among the troubles for which `count` is true, the earliest of those that explain most.
     pub(crate) fn main(&self, counts: impl Fn(&Cause) -> bool) -> Option<&Trouble> {
         // On a host that has lost its peer, `unhandled system error` is only the consequence.
         let follows_an_echo = |trouble: &Trouble| {

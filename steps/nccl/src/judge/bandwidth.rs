@@ -1,15 +1,15 @@
 //! Was the run as fast as its hardware must be, and no faster than it can be?
 
-use flow_engine::{Check, Status};
+use flow_engine::{Check, Limits, Status};
 use flow_hardware::Fabric;
 
-use super::case::Case;
+use super::case::Judgement;
 use super::expectation::{
-    Allowance, Underivable, derive, of_similar_hardware, over_either_route, round,
+    Allowance, NoExpectation, derive, of_similar_hardware, over_either_route, round,
 };
 use super::path::{Kind, Path};
 use super::sustained::{self, FALLEN_BELOW, Rising, Sustained};
-use crate::facts::Kept;
+use crate::facts::KeptRow;
 
 const UNIT: &str = "GB/s";
 /// The shares of the expected bandwidth from which a result passes, and from which it warns.
@@ -26,7 +26,7 @@ const DEFAULT_BYTES: u64 = 32_000_000;
 
 const USE_LARGER: &str = "rerun with larger messages, such as -b 8 -e 16G -f 2";
 
-pub(super) fn judge(case: &mut Case, path: &Path) {
+pub(super) fn judge(case: &mut Judgement, path: &Path) {
     let facts = case.facts;
     let Some(peak) = &facts.table.peak else {
         return;
@@ -67,12 +67,12 @@ pub(super) fn judge(case: &mut Case, path: &Path) {
     sustained::judge(case, peak);
 }
 
-fn stops_short(case: &Case) -> bool {
+fn stops_short(case: &Judgement) -> bool {
     case.facts.table.stops_short(case.extent.ranks.unwrap_or(1))
 }
 
 /// Without labels, only its bus factor can show that a table belongs to another run's header.
-fn has_its_own_rows(case: &mut Case, peak: &Kept) -> bool {
+fn has_its_own_rows(case: &mut Judgement, peak: &KeptRow) -> bool {
     let shape = case.run.collective.zip(case.extent.group_ranks);
     let table = &case.facts.table;
     let fits =
@@ -87,7 +87,7 @@ fn has_its_own_rows(case: &mut Case, peak: &Kept) -> bool {
             Status::Unsupported,
             "interleaved",
             summary,
-            sustained::PART_THE_RUNS,
+            sustained::SEPARATE_THE_RUNS,
         )
         .citing([&peak.cite()]);
     }
@@ -95,7 +95,7 @@ fn has_its_own_rows(case: &mut Case, peak: &Kept) -> bool {
 }
 
 /// What to do about a run that is too slow, on the links that it used.
-fn slow_fix(case: &Case, path: &Path) -> &'static str {
+fn slow_fix(case: &Judgement, path: &Path) -> &'static str {
     let on_gpu_links = matches!(path.kind, Kind::Nvlink | Kind::OneHost);
     match case.likely_fabric() {
         _ if on_gpu_links => {
@@ -116,7 +116,7 @@ fn slow_fix(case: &Case, path: &Path) -> &'static str {
     }
 }
 
-fn ceiling(case: &mut Case, peak: &Kept) {
+fn ceiling(case: &mut Judgement, peak: &KeptRow) {
     let Some(ceiling) = case.run.ceiling_busbw else {
         return;
     };
@@ -144,9 +144,9 @@ fn ceiling(case: &mut Case, peak: &Kept) {
 }
 
 fn against_expected(
-    case: &mut Case,
+    case: &mut Judgement,
     path: &Path,
-    best: &Kept,
+    best: &KeptRow,
     expected: f64,
     allowance: Option<&Allowance>,
 ) {
@@ -160,7 +160,14 @@ fn against_expected(
         .filter(|held| held.credited < fails_below && best.busbw() >= fails_below)
         .filter(|held| held.busbw < FALLEN_BELOW * best.busbw());
     let busbw = held.as_ref().map_or(best.busbw(), |held| held.busbw);
-    let mut check = Check::number("busbw", Some(busbw), Some(at_least), at_most).with_unit(UNIT);
+    let limits = Limits {
+        warn_at_least: Some(warns_from),
+        ..Limits::between(Some(at_least), at_most)
+    };
+    let mut check = Check {
+        status: limits.judge(Some(busbw), None).status,
+        ..Check::number("busbw", Some(busbw), Some(at_least), at_most).with_unit(UNIT)
+    };
     let percent = percent(busbw, expected);
     let mut summary =
         format!("bus bandwidth of {busbw:.2} GB/s is {percent}% of the expected {expected} GB/s");
@@ -191,9 +198,6 @@ fn against_expected(
         case.raise(check.status, least.reason, summary, least.fix)
             .citing(proof);
     } else {
-        if busbw >= warns_from {
-            check.status = Status::Warn;
-        }
         let fix = slow_fix(case, path);
         case.raise(check.status, "below_expected", summary, fix)
             .citing(proof);
@@ -203,7 +207,7 @@ fn against_expected(
 }
 
 /// Whether small messages alone can explain that `best` misses `expected`.
-fn is_only_small(case: &Case, best: &Kept, expected: f64) -> bool {
+fn is_only_small(case: &Judgement, best: &KeptRow, expected: f64) -> bool {
     let table = &case.facts.table;
     let telling = |ranks: u32| DEFAULT_BYTES.max(u64::from(ranks) * TELLING_BYTES);
     let sizes = case.extent.ranks.zip(table.largest.as_ref());
@@ -211,8 +215,9 @@ fn is_only_small(case: &Case, best: &Kept, expected: f64) -> bool {
     stops_short(case) && !(can_tell && best.busbw() < CRAWL_BELOW * expected)
 }
 
-/// Nothing here is a plain pass: the nodes may have other NICs than we would guess.
-fn without_expected(case: &mut Case, path: &Path, row: &Kept, gap: &Underivable) {
+/// Judges a run for which no bandwidth is expected. It can at best warn, since the nodes may have
+/// other NICs than we would guess.
+fn without_expected(case: &mut Judgement, path: &Path, row: &KeptRow, gap: &NoExpectation) {
     if let Some(least) = over_either_route(case, path) {
         let held = Sustained::of(case, Rising::AsFarAsLatencyExplains);
         let busbw = held.map_or(row.busbw(), |held| held.credited.min(row.busbw()));
@@ -247,7 +252,7 @@ fn without_expected(case: &mut Case, path: &Path, row: &Kept, gap: &Underivable)
         .citing([&row.cite()]);
 }
 
-fn too_slow_either_way(case: &mut Case, path: &Path, row: &Kept, busbw: f64, least: f64) {
+fn too_slow_either_way(case: &mut Judgement, path: &Path, row: &KeptRow, busbw: f64, least: f64) {
     let summary = format!(
         "bus bandwidth of {busbw:.2} GB/s is too slow whether NVLink or the network joined the hosts: \
          it is {}% of the {least} GB/s expected of the slower",
@@ -267,7 +272,7 @@ fn percent(busbw: f64, expected: f64) -> f64 {
 }
 
 /// The user's own floor is a hard limit. Both halves must reach it, and most large sizes stay there.
-fn against_minimum(case: &mut Case, path: &Path, peak: &Kept) {
+fn against_minimum(case: &mut Judgement, path: &Path, peak: &KeptRow) {
     let Some(minimum) = case.limits.min_busbw.filter(|minimum| *minimum > 0.0) else {
         return;
     };
@@ -280,7 +285,8 @@ fn against_minimum(case: &mut Case, path: &Path, peak: &Kept) {
         (both, None) => ("", both, peak),
     };
     let check = Check::number("busbw over the minimum", Some(busbw), Some(minimum), None);
-    if check.status != Status::Pass {
+    case.run.met_minimum = check.status == Status::Pass;
+    if !case.run.met_minimum {
         let summary = format!("{what} of {busbw:.2} GB/s is below the minimum of {minimum} GB/s");
         let fix = slow_fix(case, path);
         case.raise(Status::Fail, "below_minimum", summary, fix)
@@ -290,7 +296,7 @@ fn against_minimum(case: &mut Case, path: &Path, peak: &Kept) {
     case.run.checks.push(check.with_unit(UNIT));
 }
 
-fn small_messages(case: &mut Case, status: Status) {
+fn small_messages(case: &mut Judgement, status: Status) {
     if let Some(largest) = &case.facts.table.largest {
         let summary = format!(
             "the messages were too small to reach peak bandwidth: the largest had {} bytes",

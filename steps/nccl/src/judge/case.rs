@@ -6,29 +6,29 @@ use flow_engine::Status;
 use flow_engine::text::{printable, some_of};
 use flow_hardware::Fabric;
 
-use super::Limits;
-use crate::facts::{Citation, Extent, Facts, HostId, Kept};
+use super::Criteria;
+use crate::facts::{Citation, Extent, Facts, HostId, KeptRow};
 use crate::{Concern, Evidence, Launch, Run, Transport};
 
 /// How many hosts a message names, and how many lines a concern cites.
 pub(super) const SHOWN: usize = 8;
 
-pub(super) struct Case<'a> {
+pub(super) struct Judgement<'a> {
     pub(super) facts: &'a Facts,
-    pub(super) limits: &'a Limits,
+    pub(super) limits: &'a Criteria,
     pub(super) launch: Option<&'a Launch>,
     pub(super) extent: Extent,
     pub(super) run: Run,
 }
 
 /// A concern that has just been raised, to add its proof to.
-pub(super) struct Raised<'a> {
+pub(super) struct NewConcern<'a> {
     concern: &'a mut Concern,
     evidence: &'a mut Vec<Evidence>,
 }
 
-impl<'a> Case<'a> {
-    pub(super) fn open(facts: &'a Facts, limits: &'a Limits, launch: Option<&'a Launch>) -> Self {
+impl<'a> Judgement<'a> {
+    pub(super) fn open(facts: &'a Facts, limits: &'a Criteria, launch: Option<&'a Launch>) -> Self {
         let extent = facts.extent();
         let table = &facts.table;
         #[expect(
@@ -44,7 +44,7 @@ impl<'a> Case<'a> {
             hosts: extent.hosts,
             rows: table.rows,
             max_bytes: table.largest.as_ref().map(|largest| largest.row.size),
-            peak_busbw: table.peak.as_ref().map(Kept::busbw),
+            peak_busbw: table.peak.as_ref().map(KeptRow::busbw),
             avg_busbw: facts.average,
             expected_busbw: None,
             ceiling_busbw: None,
@@ -61,6 +61,7 @@ impl<'a> Case<'a> {
             carrier: String::new(),
             curve: table.curve.clone(),
             speed_judged: false,
+            met_minimum: false,
             simulated: facts.simulated,
             nccl_version: facts.version.clone(),
         };
@@ -72,7 +73,7 @@ impl<'a> Case<'a> {
             run,
         };
         case.cite("ranks", &facts.placement.size_line);
-        case.cite("peak", &table.peak.as_ref().map(Kept::cite));
+        case.cite("peak", &table.peak.as_ref().map(KeptRow::cite));
         case.cite("footer", &facts.footer);
         case
     }
@@ -108,7 +109,7 @@ impl<'a> Case<'a> {
         reason: &'static str,
         summary: impl Into<String>,
         fix: &'static str,
-    ) -> Raised<'_> {
+    ) -> NewConcern<'_> {
         let concern = self.run.findings.push_mut(Concern {
             status,
             reason,
@@ -119,7 +120,7 @@ impl<'a> Case<'a> {
             lines: Vec::new(),
             lies_in_setup: false,
         });
-        Raised {
+        NewConcern {
             concern,
             evidence: &mut self.run.evidence,
         }
@@ -131,7 +132,7 @@ impl<'a> Case<'a> {
         self.facts.network.likely_fabric().or_else(described)
     }
 
-    /// Whether these are all of several hosts. What strikes all alike singles out none of them.
+    /// Whether `hosts` are all hosts of a run on several. A failure that all share blames none.
     pub(super) fn are_all(&self, hosts: &[String]) -> bool {
         let all = self.extent.hosts.unwrap_or(self.extent.hosts_named);
         all > 1 && hosts.len() >= all as usize
@@ -149,7 +150,7 @@ impl<'a> Case<'a> {
     }
 }
 
-impl Raised<'_> {
+impl NewConcern<'_> {
     pub(super) fn citing<'c>(self, citations: impl IntoIterator<Item = &'c Citation>) -> Self {
         for citation in citations.into_iter().take(SHOWN) {
             add_evidence(self.evidence, self.concern.reason, citation);

@@ -2,10 +2,10 @@
 
 use flow_engine::{Check, Status};
 
-use super::case::Case;
-use crate::facts::{Blame, Cause, HANG_FIX, Kept, Trouble, Weight};
+use super::case::Judgement;
+use crate::facts::{Blame, Cause, HANG_FIX, KeptRow, Trouble, Weight};
 
-pub(super) fn judge(case: &mut Case) {
+pub(super) fn judge(case: &mut Judgement) {
     without_mpi(case);
     wrong_data(case);
     let facts = case.facts;
@@ -46,7 +46,7 @@ pub(super) fn judge(case: &mut Case) {
 }
 
 /// Built without MPI, each host runs a test of its own and exits with 0.
-fn without_mpi(case: &mut Case) {
+fn without_mpi(case: &mut Judgement) {
     if let Some(citation) = &case.facts.placement.repeated_rank {
         let summary =
             "several hosts have the same rank: each ran alone, and nothing crossed between them";
@@ -59,7 +59,7 @@ fn without_mpi(case: &mut Case) {
     }
 }
 
-fn troubles(case: &mut Case) {
+fn troubles(case: &mut Judgement) {
     let (facts, troubles) = (case.facts, &case.facts.troubles);
     let finished = facts.footer.is_some() && troubles.failure.is_none();
     let counts = |cause: &Cause| match cause.weight {
@@ -67,7 +67,7 @@ fn troubles(case: &mut Case) {
         _ if finished => false,
         Weight::Startup => facts.placement.size_line.is_none(),
         Weight::Symptom => true,
-        // A run that only stops may have been cut off, long after such a warning.
+        // A log that simply ends may have been cut off long after such a warning, so it is no cause.
         _ => troubles.failure.is_some() || (facts.table.rows == 0 && cause.reason != "test_failed"),
     };
     let Some(main) = troubles.main(counts) else {
@@ -106,8 +106,8 @@ fn troubles(case: &mut Case) {
     }
 }
 
-/// Raises `trouble`, after the launcher's report of the death that `explains` it.
-fn report(case: &mut Case, status: Status, trouble: &Trouble, explains: Option<&Trouble>) {
+/// Reports `trouble`, after the launcher's report of the crash that `explains` it.
+fn report(case: &mut Judgement, status: Status, trouble: &Trouble, explains: Option<&Trouble>) {
     let cause = trouble.cause;
     let hosts = case.names(trouble.hosts.iter().copied());
     let is_everywhere = case.are_all(&hosts);
@@ -128,9 +128,9 @@ fn report(case: &mut Case, status: Status, trouble: &Trouble, explains: Option<&
     };
 }
 
-fn wrong_data(case: &mut Case) {
+fn wrong_data(case: &mut Judgement) {
     let facts = case.facts;
-    let row = facts.table.first_wrong.as_ref().map(Kept::cite);
+    let row = facts.table.first_wrong.as_ref().map(KeptRow::cite);
     let citations = || row.iter().chain(&facts.out_of_bounds);
     if citations().next().is_some() {
         let summary = match case.run.wrong {
@@ -150,7 +150,7 @@ fn wrong_data(case: &mut Case) {
             .citing(citations());
     } else if facts.table.rows > 0 && !facts.table.checked {
         let summary = "the data were not checked, so the footer's `0 OK` proves nothing";
-        let peak = facts.table.peak.as_ref().map(Kept::cite);
+        let peak = facts.table.peak.as_ref().map(KeptRow::cite);
         case.raise(
             Status::Warn,
             "unchecked_results",
@@ -161,7 +161,7 @@ fn wrong_data(case: &mut Case) {
     }
 }
 
-fn unfinished(case: &mut Case) {
+fn unfinished(case: &mut Judgement) {
     let facts = case.facts;
     let stage = match (facts.table.rows, facts.settings.is_some()) {
         (0, false) => "holds no table of nccl-tests, and ends".to_owned(),

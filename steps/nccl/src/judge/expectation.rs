@@ -4,20 +4,20 @@ use flow_engine::Status;
 use flow_hardware::{Collective, Fabric, Hardware, Route, Shape};
 
 use super::Wanted;
-use super::case::Case;
+use super::case::Judgement;
 use super::path::{Kind, Nvlink, Path};
 
 /// The fastest NIC that a GPU has to itself on any known node, 800 Gb/s, in GB/s.
 const FASTEST_NIC: f64 = 100.0;
 
 /// Why nothing can be derived from the hardware.
-pub(super) struct Underivable {
+pub(super) struct NoExpectation {
     pub(super) reason: &'static str,
     pub(super) why: String,
     pub(super) fix: &'static str,
 }
 
-/// A figure below the expected one that healthy hardware may be held to, and why.
+/// A lower figure than the expected one that healthy hardware may be limited to, and why.
 pub(super) struct Allowance {
     pub(super) busbw: f64,
     pub(super) reason: &'static str,
@@ -26,7 +26,10 @@ pub(super) struct Allowance {
 }
 
 /// Fills in the run's expected bandwidth and ceiling.
-pub(super) fn derive(case: &mut Case, path: &Path) -> Result<Option<Allowance>, Underivable> {
+pub(super) fn derive(
+    case: &mut Judgement,
+    path: &Path,
+) -> Result<Option<Allowance>, NoExpectation> {
     let Some(hardware) = &case.limits.hardware else {
         if case.limits.transport == Some(Wanted::Net)
             && let Ok(shape) = shape(case, path, None, None)
@@ -37,7 +40,7 @@ pub(super) fn derive(case: &mut Case, path: &Path) -> Result<Option<Allowance>, 
         let Some(launch) = case.launch else {
             return Ok(None);
         };
-        return Err(Underivable {
+        return Err(NoExpectation {
             reason: "unknown_hardware",
             why: match &launch.hardware {
                 Some(name) => format!("no file describes the hardware type `{name}`"),
@@ -53,7 +56,7 @@ pub(super) fn derive(case: &mut Case, path: &Path) -> Result<Option<Allowance>, 
         .ok_or_else(|| unsettled("a path that its data had to take"))?;
     case.run.ceiling_busbw = Some(round(bandwidth.ceiling));
     if case.extent.is_split() {
-        return Err(Underivable {
+        return Err(NoExpectation {
             reason: "split_run",
             why: "several groups of ranks shared the links (NCCL_TESTS_SPLIT)".to_owned(),
             fix: "give the figure for one group as the expected bus bandwidth",
@@ -69,7 +72,7 @@ pub(super) fn derive(case: &mut Case, path: &Path) -> Result<Option<Allowance>, 
     Ok(allowance(case, hardware, &shape))
 }
 
-fn allowance(case: &Case, hardware: &Hardware, shape: &Shape) -> Option<Allowance> {
+fn allowance(case: &Judgement, hardware: &Hardware, shape: &Shape) -> Option<Allowance> {
     let facts = case.facts;
     let is_guessed = facts.named.is_none() && case.launch.is_none() && !facts.table.checked;
     if is_guessed && shape.collective == Collective::AllGather {
@@ -97,7 +100,7 @@ fn allowance(case: &Case, hardware: &Hardware, shape: &Shape) -> Option<Allowanc
 }
 
 /// What the slower of NVLink and the network must give, for a log that does not show which ran.
-pub(super) fn over_either_route(case: &Case, path: &Path) -> Option<f64> {
+pub(super) fn over_either_route(case: &Judgement, path: &Path) -> Option<f64> {
     let hardware = case.limits.hardware.as_ref();
     let hardware = hardware.filter(|_| !case.extent.is_split())?;
     let expected = |wanted| {
@@ -110,7 +113,7 @@ pub(super) fn over_either_route(case: &Case, path: &Path) -> Option<f64> {
 
 /// The most that is expected of any known type with the log's GPUs, and its name. Types with the
 /// log's network come first.
-pub(super) fn of_similar_hardware<'a>(case: &Case<'a>, path: &Path) -> Option<(&'a str, f64)> {
+pub(super) fn of_similar_hardware<'a>(case: &Judgement<'a>, path: &Path) -> Option<(&'a str, f64)> {
     let (gpu, _) = case
         .facts
         .placement
@@ -142,21 +145,21 @@ fn has_gpu(hardware: &Hardware, gpu: &str) -> bool {
     gpu.contains(&hardware.gpus.model) || hardware.gpus.accelerator.split(is_border).all(is_in_name)
 }
 
-fn unsettled(what: &str) -> Underivable {
-    Underivable {
+fn unsettled(what: &str) -> NoExpectation {
+    NoExpectation {
         reason: "shape_unknown",
         why: format!("the log does not show {what}"),
         fix: "judge the whole log of a run with NCCL_DEBUG=INFO, or say which transport it was to test",
     }
 }
 
-/// What was run. `assumed` stands in for the transport, if none was asked for.
+/// The collective, size and route of the run. `assumed` is the transport if none was asked for.
 fn shape(
-    case: &Case,
+    case: &Judgement,
     path: &Path,
     hardware: Option<&Hardware>,
     assumed: Option<Wanted>,
-) -> Result<Shape, Underivable> {
+) -> Result<Shape, NoExpectation> {
     let (facts, extent) = (case.facts, &case.extent);
     let collective = case
         .run
@@ -178,7 +181,7 @@ fn shape(
 
     let joins_hosts = hardware.is_some_and(|hardware| hardware.gpu_links.rack.is_some());
     if let Some(hardware) = hardware {
-        let mismatch = |what: String| Underivable {
+        let mismatch = |what: String| NoExpectation {
             reason: "hardware_mismatch",
             why: format!("{what}, which `{}` does not have", hardware.name),
             fix: "name the type of the nodes that the log comes from",
@@ -225,8 +228,8 @@ fn shape(
     })
 }
 
-/// Says where the log and the hardware that it is held against do not agree.
-fn compare_hardware(case: &mut Case, path: &Path, hardware: &Hardware, shape: &Shape) {
+/// Reports where the log disagrees with the hardware type that it is compared with.
+fn compare_hardware(case: &mut Judgement, path: &Path, hardware: &Hardware, shape: &Shape) {
     let (facts, name) = (case.facts, &hardware.name);
     if let Some((gpu, citation)) = &facts.placement.gpu
         && !has_gpu(hardware, gpu)

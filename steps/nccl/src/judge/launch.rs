@@ -5,12 +5,12 @@ use std::cmp::Ordering;
 use flow_engine::{Check, Status};
 use flow_hardware::Shape;
 
-use super::case::Case;
+use super::case::Judgement;
 use crate::Launch;
 
 const WRONG_LOG: &str = "check that the runtime's command starts one rank for each GPU of every node, and runs that test";
 
-pub(super) fn judge(case: &mut Case) {
+pub(super) fn judge(case: &mut Judgement) {
     let Some(launch) = case.launch else { return };
     let facts = case.facts;
     // A run that broke off has a cause of its own, and may not have got as far as its ranks.
@@ -48,7 +48,7 @@ pub(super) fn judge(case: &mut Case) {
     }
 }
 
-fn compare(case: &mut Case, what: &str, shown: Option<u32>, launched: u32) {
+fn compare(case: &mut Judgement, what: &str, shown: Option<u32>, launched: u32) {
     let size_line = &case.facts.placement.size_line;
     let (status, reason) = match shown.map(|shown| shown.cmp(&launched)) {
         Some(Ordering::Equal) => return,
@@ -67,12 +67,12 @@ fn compare(case: &mut Case, what: &str, shown: Option<u32>, launched: u32) {
         .citing(size_line);
 }
 
-fn collective(case: &mut Case, launch: &Launch) {
+fn collective(case: &mut Judgement, launch: &Launch) {
     let (asked, ranks) = (launch.collective, launch.ranks);
     let named = case.facts.named.as_ref();
     match case.run.collective {
         Some(shown) if shown == asked => {}
-        // A table alone cannot part collectives that share a factor.
+        // A table alone cannot tell apart two collectives with the same bus factor.
         Some(shown)
             if named.is_some()
                 || shown
@@ -81,7 +81,12 @@ fn collective(case: &mut Case, launch: &Launch) {
                     .is_ne() =>
         {
             let summary = format!("{asked} was launched, but the log is of {shown}");
-            let peak = case.facts.table.peak.as_ref().map(crate::facts::Kept::cite);
+            let peak = case
+                .facts
+                .table
+                .peak
+                .as_ref()
+                .map(crate::facts::KeptRow::cite);
             let proof = named.map(|(_, citation)| citation).or(peak.as_ref());
             case.raise(Status::Error, "log_mismatch", summary, WRONG_LOG)
                 .citing(proof);
@@ -91,7 +96,7 @@ fn collective(case: &mut Case, launch: &Launch) {
 }
 
 /// A ring is asked for to expose a weak NIC, which another algorithm would hide behind NVLink.
-fn algorithm(case: &mut Case, launch: &Launch) {
+fn algorithm(case: &mut Judgement, launch: &Launch) {
     let facts = case.facts;
     let arrived = facts.algorithm.as_ref();
     if launch

@@ -1,4 +1,4 @@
-//! Holds the facts of each run against what was asked for.
+//! Compares the facts of each run with what was asked for.
 
 mod bandwidth;
 mod case;
@@ -20,14 +20,14 @@ use serde::Deserialize;
 
 use crate::facts::Facts;
 use crate::{Launch, Report, Run, read};
-use case::Case;
+use case::Judgement;
 
 /// A report lists this many runs, and after them only those that are worse than all before.
 const MOST_RUNS: usize = 8192;
 
 /// What a run must show. Bandwidths are in GB/s.
 #[derive(Clone, Debug, Default)]
-pub struct Limits {
+pub struct Criteria {
     /// What must have carried the data between hosts.
     pub transport: Option<Wanted>,
     /// The lowest bus bandwidth that passes, in place and out of place.
@@ -52,13 +52,31 @@ pub enum Wanted {
     Nvls,
 }
 
+impl Wanted {
+    /// The route that a job of this runtime `variant` tests.
+    pub fn of_variant(variant: Option<&str>) -> Self {
+        match variant {
+            Some(flow_cluster::MpiJob::NVLS) => Self::Nvls,
+            _ => Self::Net,
+        }
+    }
+
+    /// The roster's topic on which the nodes of a failed job on this route are suspected.
+    pub fn topic(self) -> &'static str {
+        match self {
+            Self::Net => "net",
+            Self::Nvls => "nvls",
+        }
+    }
+}
+
 /// Judges a log: text or nccl-tests' JSON, plain or gzipped.
-pub fn judge(log: impl Read, limits: &Limits) -> Report {
+pub fn judge(log: impl Read, limits: &Criteria) -> Report {
     judge_against(log, limits, None)
 }
 
 /// Like [`judge`], for a log that must be the whole output of `launch`.
-pub fn judge_against(log: impl Read, limits: &Limits, launch: Option<&Launch>) -> Report {
+pub fn judge_against(log: impl Read, limits: &Criteria, launch: Option<&Launch>) -> Report {
     let mut report = Report {
         status: Status::Pass,
         simulated: false,
@@ -93,8 +111,8 @@ pub fn judge_against(log: impl Read, limits: &Limits, launch: Option<&Launch>) -
 }
 
 /// The order matters: of two concerns of one status, the earlier is reported as the cause.
-fn judge_run(facts: &Facts, limits: &Limits, launch: Option<&Launch>) -> Run {
-    let mut case = Case::open(facts, limits, launch);
+fn judge_run(facts: &Facts, limits: &Criteria, launch: Option<&Launch>) -> Run {
+    let mut case = Judgement::open(facts, limits, launch);
     ending::judge(&mut case);
     launch::judge(&mut case);
     let path = path::Path::of(&case);

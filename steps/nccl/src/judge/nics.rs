@@ -3,11 +3,11 @@
 use flow_engine::Status;
 use flow_hardware::Fabric;
 
-use super::case::Case;
+use super::case::Judgement;
 use super::path::{Kind, Path};
 use crate::facts::{Carrier, HostId, HostNetwork};
 
-pub(super) fn judge(case: &mut Case, path: &Path) {
+pub(super) fn judge(case: &mut Judgement, path: &Path) {
     let Kind::Network(carrier) = path.kind else {
         return;
     };
@@ -23,7 +23,7 @@ pub(super) fn judge(case: &mut Case, path: &Path) {
 }
 
 /// Some connections without GPUDirect are normal. A host with none at all has it off.
-fn gpudirect(case: &mut Case) {
+fn gpudirect(case: &mut Judgement) {
     let staged = |(_, host): &(HostId, &HostNetwork)| {
         !host.links.is_empty() && host.links.iter().all(|link| !link.gpudirect)
     };
@@ -47,7 +47,7 @@ fn gpudirect(case: &mut Case) {
 }
 
 /// A two-node all-reduce can reach its figure with NICs missing, so they are counted too.
-fn missing_nics(case: &mut Case) {
+fn missing_nics(case: &mut Judgement) {
     let network = &case.facts.network;
     let counts = || (network.hosts()).filter_map(|(id, host)| Some((id, host.nics.as_ref()?)));
     let most = counts().map(|(_, (count, _))| *count).max().unwrap_or(0);
@@ -74,7 +74,7 @@ fn missing_nics(case: &mut Case) {
     };
     let summary = format!("NCCL found {fewest} of the {due} NICs that {whose}");
     // Whoever ran a saved log may have chosen its NICs, and ports beyond the type's number are for
-    // storage or management. A launch of ours is to test all the others.
+    // storage or management. A job that `flow` launched must use all of the fabric's NICs.
     let lacks_one = case.launch.and(of_type).is_some_and(|all| fewest < all);
     let status = match (lacks_one, is_everywhere) {
         (true, false) => Status::Fail,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use flow_hardware::Fabric;
 
-use super::case::Case;
+use super::case::Judgement;
 use crate::Transport;
 use crate::facts::{Carrier, Citation, Domains, Facts, HostId};
 
@@ -31,26 +31,26 @@ pub(super) enum Nvlink {
     ShownUnused,
     /// It was switched on, and the log does not show how far it reached.
     Unsettled,
-    /// The log has no word of it, as before NCCL 2.20 or without INFO lines.
+    /// The log does not mention it, as before NCCL 2.20 or without INFO lines.
     Unmentioned,
 }
 
-/// The hosts whose connections one carrier bore.
+/// The hosts whose connections used one kind of network.
 pub(super) struct Use<'a> {
     pub(super) carrier: Carrier,
     pub(super) hosts: BTreeSet<HostId>,
-    /// A connection of each host, with the line that tells what lies behind its name.
+    /// One connection of each host, with the line that shows which network its plugin used.
     pub(super) proof: Vec<&'a Citation>,
     /// The first of the ports, where the log names it.
     pub(super) device: Option<&'a str>,
 }
 
 impl<'a> Path<'a> {
-    pub(super) fn of(case: &Case<'a>) -> Self {
+    pub(super) fn of(case: &Judgement<'a>) -> Self {
         let (facts, extent) = (case.facts, &case.extent);
         let network = &facts.network;
         let domains = network.domains.as_ref().map(|(domains, _)| *domains);
-        // Channel lines come before their connections are made, and here none was.
+        // NCCL prints channel lines before it connects, and this run never connected.
         let never_connected =
             case.run.failure.is_some() && facts.table.rows == 0 && !network.connected;
         let uses = uses(facts);
@@ -158,7 +158,7 @@ fn uses(facts: &Facts) -> Vec<Use<'_>> {
             }
         }
     }
-    // Both ends of a connection speak the same protocol, so one host's word holds for its peers.
+    // Both ends of a connection use the same protocol, so one host's lines also cover its peers.
     if uses
         .iter()
         .any(|used| matches!(used.carrier, Carrier::Fabric(_)))

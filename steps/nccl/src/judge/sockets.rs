@@ -3,10 +3,10 @@
 use flow_engine::Status;
 use flow_hardware::Fabric;
 
-use super::case::Case;
+use super::case::Judgement;
 use super::path::{Kind, Nvlink, Path, Use};
 use super::transport::SHOW_IT;
-use crate::facts::{Carrier, Citation, HostId, HostNetwork, Kept};
+use crate::facts::{Carrier, Citation, HostId, HostNetwork, KeptRow};
 
 /// No run over TCP sockets is faster than this, in GB/s, and none over NVLink is as slow.
 const FASTEST_TCP: f64 = 50.0;
@@ -18,7 +18,7 @@ struct Explanation<'a> {
     proof: Option<&'a Citation>,
 }
 
-pub(super) fn judge(case: &mut Case, path: &Path) {
+pub(super) fn judge(case: &mut Judgement, path: &Path) {
     match path.uses.iter().find(|used| used.carrier == Carrier::Tcp) {
         Some(tcp) => {
             let fast = path.uses.iter().find(|used| used.carrier != Carrier::Tcp);
@@ -34,7 +34,7 @@ fn tcp_provider(host: &HostNetwork) -> Option<&Citation> {
 }
 
 /// Whether anything shows or asks for a faster network. If not, TCP may be all that the hosts have.
-fn is_faster_due(case: &Case) -> bool {
+fn is_faster_due(case: &Judgement) -> bool {
     let (limits, network) = (case.limits, &case.facts.network);
     limits.transport.is_some()
         || limits.hardware.is_some()
@@ -44,7 +44,7 @@ fn is_faster_due(case: &Case) -> bool {
         || network.hosts().any(|(_, host)| host.provider.is_some())
 }
 
-fn fallback(case: &mut Case, tcp: &Use, fast: Option<&Use>) {
+fn fallback(case: &mut Judgement, tcp: &Use, fast: Option<&Use>) {
     let Explanation { why, fix, proof } = explain(case, tcp);
     let status = if fast.is_some() || is_faster_due(case) {
         Status::Fail
@@ -54,7 +54,7 @@ fn fallback(case: &mut Case, tcp: &Use, fast: Option<&Use>) {
     let beside = fast.map_or(String::new(), |fast| {
         format!(", mixed with {} on other connections", fast.carrier)
     });
-    // A fast host's peer is on TCP towards it, so the hosts at fault are those with nothing else.
+    // A healthy host also uses TCP to reach a broken peer, so blame only hosts that use nothing else.
     let has_nothing_else = |host: &HostId| fast.is_none_or(|fast| !fast.hosts.contains(host));
     let mut hosts = case.names(tcp.hosts.iter().copied().filter(has_nothing_else));
     if hosts.is_empty() {
@@ -80,7 +80,7 @@ fn fallback(case: &mut Case, tcp: &Use, fast: Option<&Use>) {
 }
 
 /// The earliest of NCCL's steps that failed on the hosts that used `tcp`.
-fn explain<'a>(case: &Case<'a>, tcp: &Use) -> Explanation<'a> {
+fn explain<'a>(case: &Judgement<'a>, tcp: &Use) -> Explanation<'a> {
     const LOAD_IT: &str = "put the plugin's library (libnccl-net.so, or the one that NCCL_NET_PLUGIN names) and \
         those it needs on LD_LIBRARY_PATH for every rank. NCCL_NET=NAME makes a fallback an error";
     const GIVE_DEVICES: &str = "give the job its RDMA devices (/dev/infiniband), and check that their ports are up \
@@ -159,7 +159,7 @@ fn explain<'a>(case: &Case<'a>, tcp: &Use) -> Explanation<'a> {
 }
 
 /// Several hosts, no connection shown, and TCP selected.
-fn selected(case: &mut Case, path: &Path) {
+fn selected(case: &mut Judgement, path: &Path) {
     if path.kind != Kind::Unknown || !case.extent.spans_hosts() {
         return;
     }
@@ -177,7 +177,7 @@ fn selected(case: &mut Case, path: &Path) {
         return;
     }
     // Data that moved between hosts, and not over NVLink, had no other way.
-    let peak = facts.table.peak.as_ref().map(Kept::busbw);
+    let peak = facts.table.peak.as_ref().map(KeptRow::busbw);
     let had_no_other_way = matches!(path.nvlink, Nvlink::ShownUnused | Nvlink::Unmentioned)
         && peak.is_some_and(|peak| peak < FASTEST_TCP);
     if had_no_other_way && is_faster_due(case) {

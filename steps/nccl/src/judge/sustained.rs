@@ -1,9 +1,10 @@
-//! Did the run hold its speed at the large sizes that training uses? A peak must hide no collapse.
+//! Did the run keep its speed at the large sizes that training uses? One fast row must not hide
+//! that the others collapsed.
 
 use flow_engine::Status;
 
-use super::case::Case;
-use crate::facts::Kept;
+use super::case::Judgement;
+use crate::facts::KeptRow;
 
 /// A large size that is slower than this share of the peak shows an unsteady fabric.
 const STEADY_FROM: f64 = 0.7;
@@ -19,31 +20,31 @@ const LEAST_HALF_SPEED_BYTES: f64 = 256e6;
 
 const LOOK_FOR_CONGESTION: &str =
     "look for congestion, retransmissions and throttled GPUs while the test runs";
-pub(super) const PART_THE_RUNS: &str =
+pub(super) const SEPARATE_THE_RUNS: &str =
     "give each run a log of its own, or label the lines (`srun -l`, `kubectl logs --prefix`)";
 
-/// How far a row is excused that is slow but no slower than those of smaller sizes.
+/// How much to excuse a slow row on a curve that is still rising.
 #[derive(Clone, Copy)]
 pub(super) enum Rising {
     Always,
     AsFarAsLatencyExplains,
 }
 
-/// The middle one of the large rows: more than half of them are no faster.
+/// The median of the large rows.
 pub(super) struct Sustained<'a> {
-    pub(super) row: &'a Kept,
+    pub(super) row: &'a KeptRow,
     /// The bus bandwidth of its slower half.
     pub(super) busbw: f64,
-    /// The same, with what it is excused for its size.
+    /// That bandwidth, raised by what latency alone costs a message of its size.
     pub(super) credited: f64,
 }
 
 impl<'a> Sustained<'a> {
     /// `None` if the table has no large row.
-    pub(super) fn of(case: &Case<'a>, rising: Rising) -> Option<Self> {
+    pub(super) fn of(case: &Judgement<'a>, rising: Rising) -> Option<Self> {
         let table = &case.facts.table;
         let series = table.large_peak.as_ref()?.row.series;
-        let credit = |row: &'a Kept| {
+        let credit = |row: &'a KeptRow| {
             let (size, busbw) = (row.row.size, row.row.lowest());
             let smaller = table.curve.iter().filter(|(other, _)| *other <= size);
             let before = smaller.fold(row.busbw(), |best, (_, busbw)| best.max(*busbw));
@@ -60,7 +61,8 @@ impl<'a> Sustained<'a> {
         };
         let mut rows: Vec<Self> = table.large_rows.of(series).map(credit).collect();
         rows.sort_by(|a, b| a.credited.total_cmp(&b.credited));
-        // One slow half is found in healthy logs too, so a lone row needs the smaller ones' support.
+        // One slow half is found in healthy logs too, so a single large row counts as slow only
+        // if the smaller rows agree.
         if let [only] = &mut rows[..] {
             only.busbw = only
                 .row
@@ -77,7 +79,7 @@ impl<'a> Sustained<'a> {
 /// How much faster `row` would be without the fixed time that every message takes. The step from
 /// the size before shows that: a flat curve gains nothing.
 #[expect(clippy::cast_precision_loss, reason = "the ratios need not be exact")]
-fn latency_factor(case: &Case, row: &Kept) -> f64 {
+fn latency_factor(case: &Judgement, row: &KeptRow) -> f64 {
     let size = row.row.size as f64;
     let most = case.extent.ranks.map_or(f64::MAX, |ranks| {
         1.0 + LEAST_HALF_SPEED_BYTES.max(HALF_SPEED_BYTES_PER_RANK * f64::from(ranks)) / size
@@ -95,8 +97,8 @@ fn latency_factor(case: &Case, row: &Kept) -> f64 {
     }
 }
 
-/// Holds the large sizes against the run's own peak, which needs no knowledge of the hardware.
-pub(super) fn judge(case: &mut Case, peak: &Kept) {
+/// Compares the large sizes with the run's own peak, which needs no knowledge of the hardware.
+pub(super) fn judge(case: &mut Judgement, peak: &KeptRow) {
     let held = Sustained::of(case, Rising::AsFarAsLatencyExplains);
     match held.filter(|held| held.credited < COLLAPSED_AT * peak.busbw()) {
         Some(held) => {
@@ -112,7 +114,7 @@ pub(super) fn judge(case: &mut Case, peak: &Kept) {
     }
 }
 
-fn steadiness(case: &mut Case, peak: &Kept) {
+fn steadiness(case: &mut Judgement, peak: &KeptRow) {
     let table = &case.facts.table;
     let largest = table
         .largest
@@ -134,7 +136,7 @@ fn steadiness(case: &mut Case, peak: &Kept) {
         // The rows of one slow run may have been shared out among the others.
         let (status, reason, fix) = if case.facts.interleaved {
             summary.push_str(", but that row may be another run's");
-            (Status::Unsupported, "interleaved", PART_THE_RUNS)
+            (Status::Unsupported, "interleaved", SEPARATE_THE_RUNS)
         } else {
             (Status::Warn, "unsteady", LOOK_FOR_CONGESTION)
         };

@@ -3,7 +3,7 @@
 use flow_engine::text::some_of;
 use flow_engine::{Check, Status};
 
-use super::case::{Case, SHOWN};
+use super::case::{Judgement, SHOWN};
 use super::path::{Kind, Nvlink, Path, Use};
 use super::{Wanted, sockets};
 use crate::facts::{Carrier, Citation};
@@ -11,7 +11,7 @@ use crate::facts::{Carrier, Citation};
 pub(super) const SHOW_IT: &str = "rerun with NCCL_DEBUG=INFO on every rank (mpirun -x NCCL_DEBUG), without NCCL_DEBUG_FILE \
     and with INIT in any NCCL_DEBUG_SUBSYS, and keep the log from its first line";
 
-pub(super) fn judge(case: &mut Case, path: &Path) {
+pub(super) fn judge(case: &mut Judgement, path: &Path) {
     let facts = case.facts;
     case.run.transport = path.transport();
     case.run.carrier = path.describe();
@@ -22,12 +22,12 @@ pub(super) fn judge(case: &mut Case, path: &Path) {
     case.cite("sharp", &facts.network.collnet);
 
     let before = case.run.findings.len();
-    // For NVLink, that the network was used at all is the fault, whichever it was.
+    // In a test of NVLink, any use of the network is the fault, whichever network it was.
     if case.limits.transport != Some(Wanted::Nvls) {
         sockets::judge(case, path);
         mixed_fabrics(case, path);
     }
-    // A run that broke off has a cause of its own, beside which a missing proof is noise.
+    // A run that broke off has its own cause. Reporting a missing proof too would only distract.
     let measured = facts.table.rows > 0 || path.kind != Kind::Unknown;
     match case.limits.transport {
         Some(Wanted::Net) if measured => net(case, path),
@@ -70,8 +70,9 @@ pub(super) fn judge(case: &mut Case, path: &Path) {
     silent_hosts(case, path);
 }
 
-/// Their peers show how they were reached, but not whether they had GPUDirect or all their NICs.
-fn silent_hosts(case: &mut Case, path: &Path) {
+/// Notes the hosts that printed no NCCL lines. Their peers show the network, but not their
+/// GPUDirect or NICs.
+fn silent_hosts(case: &mut Judgement, path: &Path) {
     let silent = case.names(case.facts.placement.silent_hosts());
     if matches!(path.kind, Kind::Network(_)) && !silent.is_empty() {
         case.run.notes.push(format!(
@@ -81,7 +82,7 @@ fn silent_hosts(case: &mut Case, path: &Path) {
     }
 }
 
-fn domains_line<'a>(case: &Case<'a>) -> Option<&'a Citation> {
+fn domains_line<'a>(case: &Judgement<'a>) -> Option<&'a Citation> {
     case.facts
         .network
         .domains
@@ -89,7 +90,7 @@ fn domains_line<'a>(case: &Case<'a>) -> Option<&'a Citation> {
         .map(|(_, citation)| citation)
 }
 
-fn mixed_fabrics(case: &mut Case, path: &Path) {
+fn mixed_fabrics(case: &mut Judgement, path: &Path) {
     let fast: Vec<&Use> = path
         .uses
         .iter()
@@ -112,7 +113,7 @@ fn mixed_fabrics(case: &mut Case, path: &Path) {
     }
 }
 
-fn net(case: &mut Case, path: &Path) {
+fn net(case: &mut Judgement, path: &Path) {
     let network = &case.facts.network;
     let could_join = |launch: &crate::Launch| {
         launch
@@ -156,7 +157,7 @@ fn net(case: &mut Case, path: &Path) {
     }
 }
 
-fn nvls(case: &mut Case, path: &Path) {
+fn nvls(case: &mut Judgement, path: &Path) {
     let network = &case.facts.network;
     let several_domains = path.domains.is_some_and(|domains| domains.count > 1);
     match path.kind {
@@ -194,7 +195,7 @@ fn nvls(case: &mut Case, path: &Path) {
 }
 
 /// NVLink joined the hosts. Did its switches do the reductions?
-fn sharp(case: &mut Case) {
+fn sharp(case: &mut Judgement) {
     let network = &case.facts.network;
     let fix = "set NCCL_NVLS_ENABLE=1, and check Fabric Manager and the NVLink switches";
     let absent = network
@@ -225,7 +226,7 @@ fn sharp(case: &mut Case) {
     }
 }
 
-fn one_host(case: &mut Case, what: &str) {
+fn one_host(case: &mut Judgement, what: &str) {
     let asked_for_one = case.launch.is_some_and(|launch| launch.hosts == 1);
     let status = if asked_for_one {
         Status::Unsupported
@@ -241,7 +242,7 @@ fn one_host(case: &mut Case, what: &str) {
         .citing(size_line);
 }
 
-fn unproven(case: &mut Case, why: &str, nearest: Option<&Citation>) {
+fn unproven(case: &mut Judgement, why: &str, nearest: Option<&Citation>) {
     let summary = format!("the transport is unknown: {why}");
     let last = case.facts.last_citation();
     let proof = nearest.or(case.facts.footer.as_ref()).unwrap_or(&last);

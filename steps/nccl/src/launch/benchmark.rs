@@ -6,7 +6,8 @@ use std::fs::File;
 use flow_cluster::{Cluster, MpiJob, Node, Program};
 use flow_engine::text::{count, some_of};
 use flow_engine::{
-    Component, Finding, Outcome, Plan, PlanContext, PlannedOutputs, Problem, Status, StepContext,
+    Component, Finding, NodeVerdicts, Outcome, Plan, PlanContext, PlannedOutputs, Problem, Status,
+    StepContext,
 };
 use futures::future::join_all;
 use schemars::JsonSchema;
@@ -14,7 +15,7 @@ use serde::Serialize;
 
 use super::benchmark_jobs::Jobs;
 use super::benchmark_params::Benchmark;
-use crate::{Job, Launch, Limits};
+use crate::{Criteria, Job, Launch};
 
 /// The reasons for which one bad node can end a job before it has measured anything.
 pub const CUT_SHORT: [&str; 5] = [
@@ -34,7 +35,7 @@ pub(crate) struct Outputs {
     workers: u32,
     /// How many GPUs took part.
     gpus: u32,
-    /// The nodes on which a job was started, for the `nodes` of `nccl.split`.
+    /// The nodes on which a job was started.
     nodes: Vec<Node>,
     /// Whether a job hung or lost a worker, as one bad node can make it do.
     cut_short: bool,
@@ -51,25 +52,35 @@ impl Benchmark<'_> {
             context.untested_node(node, reason);
         }
         let (mut launches, mut problems) = (Vec::new(), jobs.faults.clone());
-        let mut cut_short = false;
+        let (mut cut_short, mut verdicts) = (false, NodeVerdicts::default());
         let ends = jobs
             .launched
             .iter()
             .map(|job| run_job(cluster, job, context));
-        for result in join_all(ends).await {
-            match result {
+        for (job, result) in jobs.launched.iter().zip(join_all(ends).await) {
+            let one_node_may_be_the_cause = match result {
                 Ok(launch) if self.defer_verdict => {
                     context.unjudged_nodes(&launch.nodes);
                     launches.push(launch);
+                    false
                 }
                 Ok(launch) => {
-                    problems.extend(failure(&launch));
+                    let failed = failure(&launch);
+                    let has_failed = failed.is_some();
+                    problems.extend(failed);
                     launches.push(launch);
+                    has_failed
                 }
                 Err(problem) => {
-                    cut_short |= CUT_SHORT.contains(&problem.reason.as_str());
+                    let was_cut_short = CUT_SHORT.contains(&problem.reason.as_str());
+                    cut_short |= was_cut_short;
                     problems.push(problem);
+                    was_cut_short
                 }
+            };
+            if one_node_may_be_the_cause {
+                let nodes = job.nodes.iter().map(|node| &node.name);
+                verdicts.suspect(self.route().topic(), nodes);
             }
         }
         problems.sort_by_key(|problem| std::cmp::Reverse(problem.status));
@@ -99,7 +110,9 @@ impl Benchmark<'_> {
             || Ok(parts.into_iter().flatten().collect::<Vec<_>>().join(", ")),
             Err,
         );
-        Outcome::new(outputs, verdict).with_findings(problems.flat_map(findings))
+        Outcome::new(outputs, verdict)
+            .with_findings(problems.flat_map(findings))
+            .with_verdicts(&verdicts)
     }
 }
 
@@ -186,6 +199,9 @@ fn planned_launch(job: &MpiJob) -> Launch {
         hosts: job.hosts(),
         algorithm: job.env.get("NCCL_ALGO").cloned(),
         hardware: job.node().hardware.clone(),
+        accelerator: job.node().accelerator.clone(),
+        clique: (job.node().clique.clone())
+            .filter(|_| job.variant.as_deref() == Some(MpiJob::NVLS)),
         nvlink_domains: u32::try_from(cliques.len()).ok().filter(|count| *count > 0),
         ..Launch::default()
     };
@@ -212,7 +228,7 @@ fn failure(launch: &Launch) -> Option<Problem> {
         None => "was not seen to end".to_owned(),
     };
     let runs = File::open(&launch.log)
-        .map(|log| crate::judge(log, &Limits::default()).runs)
+        .map(|log| crate::judge(log, &Criteria::default()).runs)
         .unwrap_or_default();
     let cause = runs
         .iter()

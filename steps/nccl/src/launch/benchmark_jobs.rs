@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use flow_cluster::{KubernetesOptions, MpiJob, Node, Program, Site, SlurmOptions};
 use flow_engine::text::{count, some_of};
 use flow_engine::{Component, Files, Problem, Status};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::benchmark_params::Benchmark;
+use crate::Wanted;
 
 const NO_NVLINK: &str = "no_nvlink";
 const FAILED_EARLIER: &str = "failed_earlier_check";
@@ -16,7 +17,7 @@ const FAILED_EARLIER: &str = "failed_earlier_check";
 #[derive(Default)]
 pub(super) struct Jobs {
     pub(super) launched: Vec<MpiJob>,
-    /// The nodes that none covers, each with the code of its reason.
+    /// The nodes that join no job and count as untested, each with the code of its reason.
     pub(super) left_out: Vec<(String, String)>,
     /// What is wrong with those of them that lack a GPU or a NIC.
     pub(super) faults: Vec<Problem>,
@@ -32,7 +33,7 @@ impl Jobs {
 
 impl Benchmark<'_> {
     pub(super) fn is_nvls(&self) -> bool {
-        self.variant == Some(MpiJob::NVLS)
+        self.route() == Wanted::Nvls
     }
 
     /// One job for each type of node and, over NVLink, for each clique.
@@ -46,6 +47,11 @@ impl Benchmark<'_> {
         let mut groups: IndexMap<_, Vec<Node>> = IndexMap::new();
         let mut all = Jobs::default();
         let failed_earlier: HashSet<&String> = self.leave_out.iter().collect();
+        let named = self
+            .withheld
+            .iter()
+            .filter(|node| failed_earlier.contains(&node.name));
+        all.leave_out(named.cloned(), FAILED_EARLIER);
         for node in self.nodes {
             if failed_earlier.contains(&node.name) {
                 all.leave_out([node.clone()], FAILED_EARLIER);
@@ -72,12 +78,7 @@ impl Benchmark<'_> {
             "1",
         ]
         .map(str::to_owned);
-        let mut first_obstacle = (!all.left_out.is_empty()).then(|| {
-            let names = some_of(all.left_out.iter().map(|(name, _)| name), 6);
-            let message =
-                format!("too few nodes are left without {names}, which failed an earlier check");
-            Problem::new(Status::Blocked, FAILED_EARLIER, message)
-        });
+        let mut first_obstacle = self.too_few_are_left(&all);
         for nodes in groups.into_values() {
             let mut job = MpiJob {
                 index: all.launched.len(),
@@ -136,6 +137,18 @@ impl Benchmark<'_> {
         Ok(all)
     }
 
+    /// Why no job starts, if that turns out to be so and nodes that failed earlier were left out.
+    fn too_few_are_left(&self, jobs: &Jobs) -> Option<Problem> {
+        let left_out = jobs.left_out.iter().map(|(name, _)| name);
+        let withheld = self.withheld.iter().map(|node| &node.name);
+        let names: IndexSet<&String> = left_out.chain(withheld).collect();
+        let message = format!(
+            "too few nodes are left without {}, which failed an earlier check",
+            some_of(&names, 6)
+        );
+        (!names.is_empty()).then(|| Problem::new(Status::Blocked, FAILED_EARLIER, message))
+    }
+
     fn admit(&self, job: &MpiJob, site: &Site, files: &Files) -> Result<(), Problem> {
         let node = job.node();
         if self.is_nvls()
@@ -164,7 +177,7 @@ impl Benchmark<'_> {
                 format!("too few nodes: {} is alone in its NVLink clique", node.name),
                 "choose at least two nodes of each clique",
             )
-        } else if job.nodes.len() == 1 && self.nodes.len() > 1 {
+        } else if job.nodes.len() == 1 && self.nodes.len() + self.withheld.len() > 1 {
             (
                 "alone_of_its_type",
                 format!("too few nodes: {} is the only one of its type", node.name),

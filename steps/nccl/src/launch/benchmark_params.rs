@@ -1,10 +1,10 @@
 //! The parameters that `k8s.trainjob` and `nccl.run` share.
 
-use flow_cluster::{Node, Setting};
-use flow_engine::Invalid;
+use flow_cluster::{Node, Setting, withheld_nodes};
+use flow_engine::{Invalid, Load, StepContext};
 use indexmap::IndexMap;
 
-use crate::Collective;
+use crate::{Collective, Wanted};
 
 /// Declares a step's parameters: those of every benchmark, then its own. Flattening a shared
 /// struct would stop serde and the schema from refusing unknown keys.
@@ -14,11 +14,12 @@ macro_rules! benchmark_params {
         #[derive(Debug, serde::Deserialize, schemars::JsonSchema)]
         #[serde(deny_unknown_fields)]
         pub(crate) struct Params {
-            /// `${{ steps.NAME.outputs.selected }}` of a `cluster.nodes` step. Each type of node
-            /// gets a job of its own.
+            /// The nodes. Default: all nodes of the run that no known fault affects. Each type of
+            /// node gets a job of its own.
             nodes: Vec<flow_cluster::Node>,
             /// The names of nodes that failed an earlier check, such as the `bad` of `gpu.nvreg`.
-            /// They count as untested, and the others run without them.
+            /// They count as untested, and the others run without them. The default `nodes` are
+            /// already without them.
             #[serde(default)]
             leave_out: Vec<String>,
             /// The runtime's variant. `nvls` runs one job for each NVLink clique; `net` keeps NVLink
@@ -36,7 +37,7 @@ macro_rules! benchmark_params {
             /// More environment for the ranks, such as `NCCL_ALGO: Ring`. It wins over the runtime's.
             #[serde(default)]
             env: indexmap::IndexMap<String, flow_cluster::Setting>,
-            /// An image to use in place of the runtime's. On Slurm, it asks for a container.
+            /// An image to use in place of the runtime's. On Slurm, setting it runs the job in a container.
             image: Option<String>,
             /// How long the running job may print nothing before it counts as hung. Default: 10m.
             stall: Option<flow_engine::Duration>,
@@ -51,6 +52,7 @@ macro_rules! benchmark_params {
                 super::benchmark_params::Benchmark {
                     nodes: &self.nodes,
                     leave_out: &self.leave_out,
+                    withheld: Vec::new(),
                     variant: self.variant.as_deref().filter(|variant| !variant.is_empty()),
                     collective: self.collective,
                     min_bytes: self.min_bytes.as_ref().map_or_else(|| "8".to_owned(), ToString::to_string),
@@ -71,6 +73,8 @@ pub(super) use benchmark_params;
 pub(super) struct Benchmark<'a> {
     pub(super) nodes: &'a [Node],
     pub(super) leave_out: &'a [String],
+    /// The nodes that the roster kept out of `nodes`.
+    pub(super) withheld: Vec<Node>,
     pub(super) variant: Option<&'a str>,
     pub(super) collective: Collective,
     pub(super) min_bytes: String,
@@ -83,6 +87,18 @@ pub(super) struct Benchmark<'a> {
 }
 
 impl Benchmark<'_> {
+    /// Adds what a run knows, and a plan does not.
+    pub(super) fn in_run(self, context: &StepContext) -> Self {
+        Self {
+            withheld: withheld_nodes(context, self.nodes, Load::Job),
+            ..self
+        }
+    }
+
+    pub(super) fn route(&self) -> Wanted {
+        Wanted::of_variant(self.variant)
+    }
+
     pub(super) fn validate(&self) -> Result<(), Invalid> {
         let size = |key, text: &str| {
             let problem = || {

@@ -4,13 +4,13 @@ use std::rc::Rc;
 
 use flow_cluster::{Carrier, KubernetesOptions, Requirement, Site, SlurmOptions};
 use flow_engine::{
-    Files, Invalid, Outcome, Plan, PlanContext, Problem, Requirements, StepContext, StepType,
+    Files, Invalid, Load, Outcome, Plan, PlanContext, Problem, Requirements, StepContext, StepType,
 };
 use serde_json::Value;
 
 use super::benchmark::Outputs;
 use super::benchmark_jobs::Jobs;
-use super::benchmark_params::benchmark_params;
+use super::benchmark_params::{Benchmark, benchmark_params};
 
 pub(crate) struct NcclRun(pub(crate) Rc<Site>);
 
@@ -29,20 +29,19 @@ benchmark_params! {
 }
 
 impl NcclRun {
-    fn jobs(&self, params: &Params, files: &Files) -> Result<Jobs, Problem> {
+    fn jobs(&self, params: &Params, benchmark: &Benchmark, files: &Files) -> Result<Jobs, Problem> {
         let kubernetes = KubernetesOptions {
             workload: params.workload.into(),
             ..KubernetesOptions::default()
         };
-        params
-            .benchmark()
-            .jobs(&self.0, files, &kubernetes, &params.slurm)
+        benchmark.jobs(&self.0, files, &kubernetes, &params.slurm)
     }
 }
 
 impl StepType for NcclRun {
     const NAME: &'static str = "nccl.run";
     const VALIDATES_EARLY: bool = true;
+    const TAKES: Option<Load> = Some(Load::Job);
     type Params = Params;
     type Outputs = Outputs;
 
@@ -59,7 +58,7 @@ impl StepType for NcclRun {
     }
 
     fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
-        self.jobs(&params, context.files())?
+        self.jobs(&params, &params.benchmark(), context.files())?
             .plan(self.0.cluster(), context)
     }
 
@@ -68,13 +67,11 @@ impl StepType for NcclRun {
         params: Params,
         context: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
-        let jobs = self.jobs(&params, context.files())?;
-        if params.benchmark().is_nvls() {
+        let benchmark = params.benchmark().in_run(context);
+        let jobs = self.jobs(&params, &benchmark, context.files())?;
+        if benchmark.is_nvls() {
             self.0.cluster().prepare_nvlink(context).await?;
         }
-        Ok(params
-            .benchmark()
-            .run(self.0.cluster(), jobs, context)
-            .await)
+        Ok(benchmark.run(self.0.cluster(), jobs, context).await)
     }
 }

@@ -6,13 +6,13 @@ use flow_cluster::{
     Claim, GivenImage, KubernetesOptions, Requirement, Site, SlurmOptions, Workload,
 };
 use flow_engine::{
-    Files, Invalid, Outcome, Plan, PlanContext, Problem, Requirements, StepContext, StepType,
+    Files, Invalid, Load, Outcome, Plan, PlanContext, Problem, Requirements, StepContext, StepType,
 };
 use serde_json::Value;
 
 use super::benchmark::Outputs;
 use super::benchmark_jobs::Jobs;
-use super::benchmark_params::benchmark_params;
+use super::benchmark_params::{Benchmark, benchmark_params};
 
 pub(crate) struct TrainJob(pub(crate) Rc<Site>);
 
@@ -26,7 +26,7 @@ benchmark_params! {
 }
 
 impl TrainJob {
-    fn jobs(&self, params: &Params, files: &Files) -> Result<Jobs, Problem> {
+    fn jobs(&self, params: &Params, benchmark: &Benchmark, files: &Files) -> Result<Jobs, Problem> {
         let cluster = self.0.capabilities();
         if !cluster.train_jobs {
             return Err(cluster.not_kubernetes());
@@ -37,15 +37,14 @@ impl TrainJob {
             claim: claim.map_or(Claim::None, Claim::Template),
             vacate: false,
         };
-        params
-            .benchmark()
-            .jobs(&self.0, files, &options, &SlurmOptions::default())
+        benchmark.jobs(&self.0, files, &options, &SlurmOptions::default())
     }
 }
 
 impl StepType for TrainJob {
     const NAME: &'static str = "k8s.trainjob";
     const VALIDATES_EARLY: bool = true;
+    const TAKES: Option<Load> = Some(Load::Job);
     type Params = Params;
     type Outputs = Outputs;
 
@@ -67,7 +66,8 @@ impl StepType for TrainJob {
 
     fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
         let cluster = self.0.cluster();
-        self.jobs(&params, context.files())?.plan(cluster, context)
+        self.jobs(&params, &params.benchmark(), context.files())?
+            .plan(cluster, context)
     }
 
     async fn run(
@@ -76,7 +76,8 @@ impl StepType for TrainJob {
         context: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
         let cluster = self.0.cluster();
-        let jobs = self.jobs(&params, context.files())?;
-        Ok(params.benchmark().run(cluster, jobs, context).await)
+        let benchmark = params.benchmark().in_run(context);
+        let jobs = self.jobs(&params, &benchmark, context.files())?;
+        Ok(benchmark.run(cluster, jobs, context).await)
     }
 }

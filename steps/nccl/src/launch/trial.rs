@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::benchmark::run_job;
 use super::benchmark_params::Benchmark;
-use crate::{Collective, Launch};
+use crate::{Collective, Launch, Wanted};
 
 /// How to run nccl-tests on a few large sizes.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -26,7 +26,7 @@ pub struct Trial {
     iterations: Option<NonZeroU32>,
     /// More environment for the ranks.
     env: IndexMap<String, Setting>,
-    /// An image to use in place of the runtime's. On Slurm, it asks for a container.
+    /// An image to use in place of the runtime's. On Slurm, setting it runs the job in a container.
     image: Option<String>,
     /// How long a run may print nothing before it counts as hung. Default: 2m.
     stall: Option<Duration>,
@@ -42,15 +42,16 @@ impl Trial {
         self.benchmark(&[]).validate()
     }
 
-    /// Whether it tests NVLink between nodes, and not the network.
-    pub fn is_nvls(&self) -> bool {
-        self.benchmark(&[]).is_nvls()
+    /// Whether it tests the network, or NVLink between nodes.
+    pub fn route(&self) -> Wanted {
+        self.benchmark(&[]).route()
     }
 
     fn benchmark<'a>(&'a self, nodes: &'a [Node]) -> Benchmark<'a> {
         Benchmark {
             nodes,
             leave_out: &[],
+            withheld: Vec::new(),
             variant: self
                 .variant
                 .as_deref()
@@ -71,7 +72,7 @@ impl Trial {
 
     /// Creates what all of a step's trials share: on Kubernetes, the ComputeDomain for NVLink.
     pub async fn prepare(&self, site: &Site, context: &StepContext) -> Result<(), Problem> {
-        if self.is_nvls() {
+        if self.route() == Wanted::Nvls {
             site.cluster().prepare_nvlink(context).await?;
         }
         Ok(())

@@ -1,10 +1,10 @@
 //! Reads what follows `NCCL INFO`. Nearly all of a large log passes through here.
 
 use super::scan::{find_word, leading_number, split_at_mark, split_number};
-use crate::facts::{Channel, Domains, Facts, Layer, Line, Port, Seat, Via, note};
+use crate::facts::{Channel, Domains, Facts, Layer, Line, Port, RankPlace, Via, note};
 
-/// Takes in one message. `seat` is where it was printed.
-pub(super) fn read(facts: &mut Facts, line: Line<'_>, seat: Seat, message: &str) {
+/// Records one message. `seat` is where it was printed.
+pub(super) fn read(facts: &mut Facts, line: Line<'_>, seat: RankPlace, message: &str) {
     match message.as_bytes() {
         [b'C', b'h', ..] | [b'R', b'i', b'n', b'g', b' ', ..] => {
             if let Some(channel) = channel(message) {
@@ -86,7 +86,7 @@ fn ranks(ends: &str) -> Option<(u32, u32)> {
 
 /// `comm 0x1 rank 0 nRanks 8 nNodes 1 localRanks 8 localRank 0 MNNVL 1`, or one of the
 /// `comm 0x1 rank 0 nranks 8 … - Init COMPLETE` kind.
-fn communicator(facts: &mut Facts, line: Line<'_>, seat: Seat, message: &str) {
+fn communicator(facts: &mut Facts, line: Line<'_>, seat: RankPlace, message: &str) {
     let mut words = message.split_ascii_whitespace();
     if !words.any(|word| word == "rank") {
         return;
@@ -114,7 +114,7 @@ fn communicator(facts: &mut Facts, line: Line<'_>, seat: Seat, message: &str) {
 }
 
 /// What follows `NET/`.
-pub(super) fn network(facts: &mut Facts, line: Line<'_>, seat: Seat, message: &str) {
+pub(super) fn network(facts: &mut Facts, line: Line<'_>, seat: RankPlace, message: &str) {
     let Some((plugin, text)) = split_at_mark(message, b' ') else {
         return;
     };
@@ -195,7 +195,7 @@ fn ports(list: &str) -> Vec<Port> {
 }
 
 /// `Made virtual device [4] name=mlx5_0+mlx5_1 speed=400000 ndevs=2`
-fn virtual_device(facts: &mut Facts, seat: Seat, message: &str) {
+fn virtual_device(facts: &mut Facts, seat: RankPlace, message: &str) {
     if let Some(rest) = message.strip_prefix("Made virtual device [")
         && let (Some(device), Some((_, names))) = (leading_number(rest), rest.split_once("name="))
         && let Some(first) = names.split(['+', ' ']).next()

@@ -1,4 +1,4 @@
-//! Parts the lines of runs that wrote to one log at the same time.
+//! Separates the lines of runs that wrote to one log at the same time.
 //!
 //! A run that has no footer when the next header comes may have hung, or may still be running.
 //! It stays open, and each later line goes to the open run that it fits: by its label where a
@@ -168,7 +168,8 @@ impl<'a> Runs<'a> {
             .collect()
     }
 
-    /// `None` for a rank that fits no run: in another's list it would look like a test without MPI.
+    /// The run that a line belongs to. `None` for a rank that fits none: added to a run, it would
+    /// look like a test without MPI.
     fn owner_of_step(&mut self, step: &Step<'_>, label: Label) -> Option<usize> {
         let mut rivals = self.labelled(label);
         // What looks like a label may change from line to line, as a line number does.
@@ -177,7 +178,7 @@ impl<'a> Runs<'a> {
         }
         let run = |at: usize| &self.open[at];
         let newest = rivals[0];
-        // Until lines are seen to alternate, the older runs are taken to have stopped.
+        // Until lines are seen to alternate, assume that the older runs have stopped.
         if !run(newest).reader.facts.interleaved && step.continues(&run(newest).reader) {
             return Some(newest);
         }

@@ -10,7 +10,7 @@ use memchr::{memchr_iter, memmem};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::facts::{Cell, Facts, Half, HostId, Line, Row, Seat, Series, element_bytes, note};
+use crate::facts::{Cell, Facts, Half, HostId, Line, RankPlace, Row, Series, element_bytes, note};
 
 const LARGEST: u64 = 32 << 20;
 const MOST_GPUS_PER_PROCESS: u32 = 1024;
@@ -246,7 +246,7 @@ fn list_ranks(facts: &mut Facts, config: &Config, keys: &mut Keys<'_>) {
             number: keys.next("\"hostname\""),
             text,
         };
-        let seat = Seat {
+        let seat = RankPlace {
             host: facts.placement.host(&device.hostname),
             device: None,
         };

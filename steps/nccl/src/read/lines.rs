@@ -2,7 +2,8 @@
 
 use std::io::{self, ErrorKind, Read};
 
-use memchr::{memchr, memchr3_iter, memmem, memrchr2};
+use anstream::adapter::strip_str;
+use memchr::{memchr3_iter, memmem, memrchr2};
 
 use crate::facts::Line;
 
@@ -53,9 +54,10 @@ fn split(bytes: &[u8], number: &mut u64, visit: &mut impl FnMut(Line<'_>)) {
     } else {
         block
     };
+    // Few lines have colour codes, so only those pay for stripping them.
     let mut emit = |text: &str, number: u64, coloured: bool| {
         if coloured {
-            let text = &without_escapes(text);
+            let text = &strip_str(text).to_string();
             visit(Line { number, text });
         } else if !text.is_empty() {
             visit(Line { number, text });
@@ -73,22 +75,6 @@ fn split(bytes: &[u8], number: &mut u64, visit: &mut impl FnMut(Line<'_>)) {
         }
     }
     emit(&block[start..], *number, coloured);
-}
-
-/// Removes terminal sequences: `ESC [ parameters letter`, `ESC ( B` and the like.
-fn without_escapes(mut text: &str) -> String {
-    let mut plain = String::with_capacity(text.len());
-    while let Some(at) = memchr(ESCAPE, text.as_bytes()) {
-        plain.push_str(&text[..at]);
-        let sequence = &text[at + 1..];
-        let from_last = match sequence.strip_prefix('[') {
-            Some(parameters) => parameters.trim_start_matches(|c| (' '..='?').contains(&c)),
-            None => sequence.trim_start_matches(|c| (' '..='/').contains(&c)),
-        };
-        let is_final = |c| ('0'..='~').contains(&c);
-        text = from_last.strip_prefix(is_final).unwrap_or(from_last);
-    }
-    plain + text
 }
 
 #[cfg(test)]

@@ -34,7 +34,7 @@ struct Piece {
 }
 
 impl RowReader {
-    /// Takes in `text` if it is the header that names the columns.
+    /// Records `text` if it is the header that names the columns.
     pub(super) fn read_header(&mut self, text: &str) -> bool {
         let names: Vec<&str> = text.split_ascii_whitespace().collect();
         let busbw: Vec<usize> = (0..names.len())
@@ -93,14 +93,15 @@ impl RowReader {
         self.start(line, &joined, true)
     }
 
-    /// Gives up waiting. Without a header, only now does a row of one half show itself as whole.
+    /// Stops waiting for more pieces. Without a header, a row with one half is only now known to be
+    /// complete.
     pub(super) fn flush(&mut self) -> Option<Row> {
         let piece = self.piece.take()?;
         let could_be_whole = !piece.interrupted && self.columns.halves.is_none();
         could_be_whole.then(|| parse(piece.line, &piece.text, 1, self.columns))?
     }
 
-    /// Reads `text` if it is a row in one piece and no other waits, as is nearly always so.
+    /// The fast path: reads `text` if it is a complete row and no partial row is waiting.
     pub(super) fn read_whole(&mut self, line: u64, text: &str) -> Option<Row> {
         self.piece.is_none().then(|| self.whole_row(line, text))?
     }
@@ -133,7 +134,7 @@ fn parse(line: u64, text: &str, halves: usize, columns: Columns) -> Option<Row> 
         [redop, numbers @ ..] if !is_number(redop) => (Some(*redop), numbers),
         _ => (None, rest),
     };
-    // A root is one field more than the halves account for.
+    // If one field is left over after the halves, it is the `root` column.
     let width = numbers.len() / halves;
     let width = columns.half_width.unwrap_or(width - width % HALF_WIDTHS[0]);
     let (root, numbers) = match numbers.len().checked_sub(width * halves)? {

@@ -10,13 +10,13 @@ use super::info;
 use super::prefix::{self, Label};
 use super::report::{Rank, ReportLine, Stage};
 use super::row::{self, RowReader};
-use crate::facts::{Citation, Facts, HostId, Line, Row, Seat, launcher, note};
+use crate::facts::{Citation, Facts, HostId, Line, RankPlace, Row, launcher, note};
 
 const MARKER: &str = "NCCL ";
 const MARKER_AND_LEVEL: usize = "NCCL INFO ".len();
 /// How many lines a warning that was wrapped when it was pasted may take.
 const WARNING_LINES: u64 = 3;
-/// Bounds on the origins that are remembered. With timestamps, no two are alike.
+/// Criteria on the cache of line prefixes. With timestamps, every prefix is different.
 const MOST_HEADS: usize = 28_000;
 const LONGEST_HEAD: usize = 200;
 
@@ -40,9 +40,9 @@ pub(super) struct TextReader {
     rows: RowReader,
     /// The last warning, while its text may still go on.
     warning: Option<Warning>,
-    /// What has stood before a message, and where that is. Each rank repeats its own.
+    /// Each prefix seen before a message, and the host and device it names. Ranks repeat theirs.
     /// This map's table is small enough to stay in the processor's cache with thousands of ranks.
-    heads: IndexMap<Box<str>, Seat, FxBuildHasher>,
+    heads: IndexMap<Box<str>, RankPlace, FxBuildHasher>,
 }
 
 impl TextReader {
@@ -66,14 +66,14 @@ impl TextReader {
         self.facts.footer.is_none() && self.facts.troubles.failure.is_none()
     }
 
-    /// Whether the table has come as far as it was to, give or take a collective's rounding.
+    /// Whether the table has reached its last size, allowing for a collective's rounding.
     pub(super) fn has_its_last_row(&self) -> bool {
         let last_size = self.facts.table.last_size;
         last_size.is_some_and(|size| size > self.max_bytes.unwrap_or(0) / 4 * 3)
     }
 
-    /// Reads `line`, unless this run is `alone` and the line begins another that may run beside
-    /// it. Says whether the line was read.
+    /// Reads `line` and returns true. Returns false instead if this run is the only open one
+    /// (`alone`) and the line begins another run that may overlap with it.
     pub(super) fn read(&mut self, line: Line<'_>, alone: bool) -> bool {
         let Some(mut at) = self.find_message(line.text) else {
             return self.read_plain(line, alone);
@@ -118,12 +118,12 @@ impl TextReader {
     }
 
     /// Reads what stands before a message: where it comes from, and any piece of a row.
-    fn read_origin(&mut self, line: Line<'_>, head: &str, starts_line: bool) -> Seat {
+    fn read_origin(&mut self, line: Line<'_>, head: &str, starts_line: bool) -> RankPlace {
         if let Some(seat) = self.heads.get(head) {
             return *seat;
         }
         let Some(origin) = prefix::origin(head) else {
-            return Seat::default();
+            return RankPlace::default();
         };
         let mut host = origin.host;
         let piece = prefix::strip(origin.before);
@@ -134,7 +134,7 @@ impl TextReader {
                 Some(name) => host.len() - name,
                 None if in_row && !piece.ends_with([':', ']']) => row::field_length(host),
                 // Nothing tells where the earlier message ends and the name begins.
-                None if !starts_line => return Seat::default(),
+                None if !starts_line => return RankPlace::default(),
                 None => 0,
             };
             let piece = format!("{piece}{}", &host[..field]);
@@ -145,7 +145,7 @@ impl TextReader {
             }
             host = &host[field..];
         }
-        let seat = Seat {
+        let seat = RankPlace {
             host: self.facts.placement.speaker(host),
             device: origin.device,
         };
@@ -155,7 +155,7 @@ impl TextReader {
         seat
     }
 
-    fn read_warning(&mut self, line: Line<'_>, seat: Seat, head: &str, message: &str) {
+    fn read_warning(&mut self, line: Line<'_>, seat: RankPlace, head: &str, message: &str) {
         self.end_warning();
         if let Some(message) = message.strip_prefix("NET/") {
             info::network(&mut self.facts, line, seat, message);
@@ -310,7 +310,7 @@ impl TextReader {
         }
         self.facts.saw(line);
         let placement = &mut self.facts.placement;
-        let seat = Seat {
+        let seat = RankPlace {
             host: placement.host(rank.host),
             device: Some(rank.device),
         };
@@ -323,7 +323,7 @@ impl TextReader {
             && line.number < warning.citation.line + WARNING_LINES
         {
             warning.text = format!("{} {text:.200}", warning.text);
-            // Then the words that matter start here.
+            // In that case, the part that names the cause starts here.
             if warning.citation.text.ends_with(':') {
                 warning.citation = line.cite();
             }

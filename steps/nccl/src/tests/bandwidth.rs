@@ -19,7 +19,7 @@ fn a_gb200_pair_passes_from_90_warns_from_80_and_fails_above_its_ceiling() {
 #[test]
 fn nvlink_speed_is_never_a_net_pass() {
     let log = Log { peak: 837.0, ..NET };
-    let generous = Limits {
+    let generous = Criteria {
         expected_busbw: Some(837.0),
         min_busbw: Some(40.0),
         ..net()
@@ -37,7 +37,7 @@ fn nvlink_speed_is_never_a_net_pass() {
 
 #[test]
 fn the_users_figures_add_to_the_derived_one_or_replace_it() {
-    let with = |min_busbw, expected_busbw, tolerance| Limits {
+    let with = |min_busbw, expected_busbw, tolerance| Criteria {
         min_busbw,
         expected_busbw,
         tolerance,
@@ -154,7 +154,7 @@ fn small_messages_are_said_to_be_small_and_blame_no_hardware() {
     );
     assert_eq!(verdict(&small(320.0), &net()), "warn messages_too_small");
     assert_eq!(
-        verdict(&small(150.0), &Limits::default()),
+        verdict(&small(150.0), &Criteria::default()),
         "warn messages_too_small"
     );
 }
@@ -267,7 +267,7 @@ fn a_collective_that_nccl_holds_back_blames_no_link() {
         }
         .named();
         assert_eq!(verdict(&log, &h100()), want, "{collective} at {peak}");
-        let own_figure = Limits {
+        let own_figure = Criteria {
             expected_busbw: Some(2.0 * peak),
             ..h100()
         };

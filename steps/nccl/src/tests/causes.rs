@@ -16,7 +16,7 @@ fn failure(host: &str, error: &str) -> String {
 }
 
 fn concern(log: &str) -> Concern {
-    run(log, &Limits::default()).findings.remove(0)
+    run(log, &Criteria::default()).findings.remove(0)
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn each_warning_gets_its_own_cause_and_advice() {
             ),
             failure("n1", "unhandled system error"),
         ];
-        let run = run(&log.concat(), &Limits::default());
+        let run = run(&log.concat(), &Criteria::default());
         assert_eq!(verdict_of(&run), format!("fail {reason}"), "{row}");
         assert!(run.findings[0].fix.contains(advice), "{run:#?}");
         assert_eq!(run.findings.len(), 1, "{run:#?}");
@@ -88,7 +88,7 @@ fn a_peer_that_never_answered_gives_way_to_the_reason_why() {
         let log = H100.beginning()
             + &warning("n0", "net_ib.cc:1", RETRIES)
             + &warning("n1", "net_ib.cc:1", text);
-        let findings = run(&log, &Limits::default()).findings;
+        let findings = run(&log, &Criteria::default()).findings;
         let blamed: Vec<_> = findings
             .iter()
             .map(|concern| (concern.reason, concern.hosts.join(",")))

@@ -197,7 +197,7 @@ fn a_build_without_mpi_is_recognised() {
         .collect();
     let (head, table) = alone.split_at(alone.find("#  size").unwrap());
     for log in [line_by_line, format!("{head}{other}{table}")] {
-        let report = judge(log.as_bytes(), &Limits::default());
+        let report = judge(log.as_bytes(), &Criteria::default());
         assert_eq!(report.status, Status::Fail);
         assert!(
             report

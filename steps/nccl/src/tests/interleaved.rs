@@ -30,7 +30,7 @@ fn interleave(logs: &[String], turns: &[usize]) -> String {
     text
 }
 
-fn verdicts(log: &str, limits: &Limits) -> Vec<String> {
+fn verdicts(log: &str, limits: &Criteria) -> Vec<String> {
     let runs = judge(log.as_bytes(), limits).runs;
     runs.iter().map(verdict_of).collect()
 }
@@ -74,7 +74,7 @@ fn runs_without_labels_have_hung_only_if_a_footer_is_missing() {
     for turns in turns() {
         let hung_runs = |other: String| {
             let log = interleave(&[NET.named(), elsewhere(&other)], &turns);
-            let report = judge(log.as_bytes(), &Limits::default());
+            let report = judge(log.as_bytes(), &Criteria::default());
             (
                 report.runs.iter().filter(|run| !run.complete).count(),
                 report.status,
@@ -101,7 +101,7 @@ fn a_slow_run_without_labels_does_not_pass_among_fast_ones() {
 
 #[test]
 fn a_run_that_starts_late_takes_no_footer_of_an_earlier_one() {
-    let (early, late, limits) = (NET.named(), elsewhere(&NET.named()), Limits::default());
+    let (early, late, limits) = (NET.named(), elsewhere(&NET.named()), Criteria::default());
     let [early, late] = [&early, &late].map(|log| log.split_inclusive('\n').collect::<Vec<_>>());
     for lead in 1..early.len() {
         for overlap in (1 + lead % 3..late.len()).step_by(3) {
@@ -161,7 +161,7 @@ fn a_run_that_hung_is_found_before_any_number_of_good_ones() {
     ] {
         let all = log[..log.find(cut_at).unwrap()].to_owned() + &elsewhere(&log).repeat(3);
         assert_eq!(
-            verdicts(&all, &Limits::default()),
+            verdicts(&all, &Criteria::default()),
             ["error incomplete", "pass", "pass", "pass"]
         );
     }
@@ -194,7 +194,7 @@ fn hosts_that_ran_alone_lack_mpi_only_if_they_were_ranks_of_one_job() {
             labelled(labels[1], &elsewhere(&alone)),
         ];
         assert_eq!(
-            verdicts(&interleave(&logs, &[1]), &Limits::default()),
+            verdicts(&interleave(&logs, &[1]), &Criteria::default()),
             ["pass", second]
         );
     }

@@ -14,7 +14,7 @@ fn launch() -> Launch {
     }
 }
 
-fn against(log: &str, limits: &Limits, launch: &Launch) -> Run {
+fn against(log: &str, limits: &Criteria, launch: &Launch) -> Run {
     judge_against(log.as_bytes(), limits, Some(launch))
         .runs
         .remove(0)
@@ -138,10 +138,10 @@ fn a_launch_cut_at_any_byte_or_begun_at_any_line_never_passes() {
 
 #[test]
 fn unknown_hardware_is_never_a_plain_pass() {
-    let with = |min_busbw, expected_busbw| Limits {
+    let with = |min_busbw, expected_busbw| Criteria {
         min_busbw,
         expected_busbw,
-        ..Limits::default()
+        ..Criteria::default()
     };
     for (limits, want) in [
         (with(None, None), "unsupported unknown_hardware"),
@@ -149,7 +149,7 @@ fn unknown_hardware_is_never_a_plain_pass() {
         (with(Some(40.0), None), "warn unknown_hardware"),
         (with(None, Some(320.0)), "pass"),
         (
-            Limits {
+            Criteria {
                 tolerance: Some(0.1),
                 ..with(Some(40.0), None)
             },
@@ -164,10 +164,10 @@ fn unknown_hardware_is_never_a_plain_pass() {
 fn a_low_floor_does_not_excuse_unknown_hardware_that_is_slower_than_its_like() {
     let types = ["p5.48xlarge", "nvl72-gb200-ib", GB200]
         .map(|name| limits(None, Some(name)).hardware.unwrap());
-    let limits = Limits {
+    let limits = Criteria {
         min_busbw: Some(40.0),
         known_types: types.into(),
-        ..Limits::default()
+        ..Criteria::default()
     };
     for (peak, status, says) in [
         (328.0, Status::Warn, "101%"),

@@ -16,7 +16,7 @@ use std::fmt::Write;
 use flow_engine::{Files, Status};
 use flow_hardware::Collective;
 
-use crate::{Limits, Run, Wanted, judge};
+use crate::{Criteria, Run, Wanted, judge};
 
 const GB200: &str = "p6e-gb200.36xlarge";
 const EFA: &[&str] = &[
@@ -172,33 +172,33 @@ impl Log {
     }
 }
 
-fn limits(transport: Option<Wanted>, hardware: Option<&str>) -> Limits {
+fn limits(transport: Option<Wanted>, hardware: Option<&str>) -> Criteria {
     let files = Files::new(
         Some(concat!(env!("CARGO_MANIFEST_DIR"), "/../../workflows").into()),
         &[],
     );
-    Limits {
+    Criteria {
         transport,
         hardware: hardware.map(|name| flow_hardware::find(&files, name).unwrap()),
-        ..Limits::default()
+        ..Criteria::default()
     }
 }
 
-fn net() -> Limits {
+fn net() -> Criteria {
     limits(Some(Wanted::Net), Some(GB200))
 }
 
-fn h100() -> Limits {
+fn h100() -> Criteria {
     limits(None, Some("hgx-h100-ib"))
 }
 
-fn nvls() -> Limits {
+fn nvls() -> Criteria {
     limits(Some(Wanted::Nvls), Some(GB200))
 }
 
 /// The only run of `log`. Whatever the verdict, each line that it cites must be in the log.
 #[track_caller]
-fn run(log: &str, limits: &Limits) -> Run {
+fn run(log: &str, limits: &Criteria) -> Run {
     let mut report = judge(log.as_bytes(), limits);
     assert_eq!(report.runs.len(), 1, "{report:#?}");
     let run = report.runs.remove(0);
@@ -217,7 +217,7 @@ fn run(log: &str, limits: &Limits) -> Run {
 
 /// `pass`, or the status and reason of the worst concern, such as `fail socket_fallback`.
 #[track_caller]
-fn verdict(log: &str, limits: &Limits) -> String {
+fn verdict(log: &str, limits: &Criteria) -> String {
     verdict_of(&run(log, limits))
 }
 

@@ -191,7 +191,7 @@ fn a_good_run_hides_no_bad_one_however_many_there_are() {
     .without("NCCL INFO")
     .replace("     1048576  262144", "4294967296  1073741824");
     let log = good.repeat(8200) + &good.replace("0 OK", "1 FAILED") + &good;
-    let report = judge(log.as_bytes(), &Limits::default());
+    let report = judge(log.as_bytes(), &Criteria::default());
     assert_eq!(
         (report.status, report.runs.len(), report.runs_left_out),
         (Status::Fail, 8193, 9)
@@ -208,7 +208,7 @@ fn what_is_no_whole_log_is_an_error() {
         b"{\"kind\": \"Pod\"}",
         &zipped[..zipped.len() - 4],
     ] {
-        let report = judge(log, &Limits::default());
+        let report = judge(log, &Criteria::default());
         assert!(
             report.status == Status::Error && report.error.is_some(),
             "{report:#?}"
@@ -237,7 +237,7 @@ fn json_log(average: &str) -> Value {
 fn json_is_read_in_both_spellings() {
     for average in ["bandwidth", "bandwidith"] {
         let text = format!("{:#}", json_log(average));
-        let run = judge(text.as_bytes(), &Limits::default()).runs.remove(0);
+        let run = judge(text.as_bytes(), &Criteria::default()).runs.remove(0);
         assert_eq!(
             run.summary(),
             "all_reduce of 8 ranks on 2 hosts: 328.00 GB/s over an unknown transport"
@@ -278,7 +278,7 @@ fn json_is_read_in_both_spellings() {
         ),
         ("average_bus", "other", "error incomplete"),
     ] {
-        let report = judge(text.replace(old, new).as_bytes(), &Limits::default());
+        let report = judge(text.replace(old, new).as_bytes(), &Criteria::default());
         assert_eq!(verdict_of(&report.runs[0]), want);
     }
 }
@@ -313,7 +313,7 @@ proptest! {
         for (start, length) in pieces {
             log.extend(source[start.index(source.len())..].iter().take(length));
         }
-        for limits in [Limits::default(), limits(Some(Wanted::Net), None), net(), nvls()] {
+        for limits in [Criteria::default(), limits(Some(Wanted::Net), None), net(), nvls()] {
             let report = judge(&log[..], &limits);
             prop_assert!(report.runs.iter().all(|run| run.status <= report.status));
             prop_assert!(!report.status.passed() || report.runs.iter().all(|run| run.complete && run.rows > 0));

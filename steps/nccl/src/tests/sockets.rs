@@ -42,7 +42,7 @@ fn tcp_fails_if_a_plugin_or_a_setting_asked_for_more() {
         let log = over_tcp(&[request, NO_DEVICE]);
         let without_channels = log.replace("Channel 00/0", "");
         for log in [log, without_channels] {
-            let run = run(&log, &Limits::default());
+            let run = run(&log, &Criteria::default());
             assert_eq!(verdict_of(&run), "fail socket_fallback", "{request}");
             assert!(run.evidence.iter().any(|line| line.text.ends_with(request)));
         }
@@ -68,7 +68,7 @@ fn tcp_only_warns_where_nothing_else_was_wanted() {
             "NCCL_IB_DISABLE set by environment to 1.",
         ],
     ] {
-        let verdict = verdict(&over_tcp(lines), &Limits::default());
+        let verdict = verdict(&over_tcp(lines), &Criteria::default());
         assert_eq!(verdict, "warn socket_fallback", "{lines:?}");
     }
 }

@@ -23,10 +23,10 @@ fn both(shares: [f64; 5]) -> String {
     table(8, &shares.map(|share| (share, share)))
 }
 
-fn at_least(min_busbw: f64) -> Limits {
-    Limits {
+fn at_least(min_busbw: f64) -> Criteria {
+    Criteria {
         min_busbw: Some(min_busbw),
-        ..Limits::default()
+        ..Criteria::default()
     }
 }
 
@@ -38,7 +38,7 @@ fn one_good_row_does_not_make_up_for_the_others() {
             shares[good] = 1.0;
             let log = both(shares);
             assert_eq!(verdict(&log, &net()), "fail below_expected", "{shares:?}");
-            let alone = verdict(&log, &Limits::default());
+            let alone = verdict(&log, &Criteria::default());
             assert_eq!(alone == "fail collapsed", unasked, "{shares:?}: {alone}");
         }
     }
@@ -54,7 +54,7 @@ fn one_good_half_does_not_make_up_for_the_other() {
         }
     }
     let log = table(8, &[(0.1, 1.0); 5]);
-    assert_eq!(verdict(&log, &Limits::default()), "fail collapsed");
+    assert_eq!(verdict(&log, &Criteria::default()), "fail collapsed");
 }
 
 #[test]
@@ -73,9 +73,9 @@ fn a_minimum_must_be_held_but_may_be_reached_late() {
 
 #[test]
 fn a_curve_that_still_rises_and_a_few_slow_halves_are_healthy() {
-    let limits = Limits {
+    let limits = Criteria {
         expected_busbw: Some(328.0),
-        ..Limits::default()
+        ..Criteria::default()
     };
     let rising = [0.3, 0.47, 0.66, 0.84, 0.97].map(|share| (share, share));
     assert_eq!(verdict(&table(1024, &rising), &limits), "pass");

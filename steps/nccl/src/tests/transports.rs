@@ -54,7 +54,7 @@ fn a_network_is_named_by_what_lies_behind_its_plugin() {
         (IB, "via P2P/CUMEM", Transport::Unknown),
     ] {
         assert_eq!(
-            run(&Log { start, via, ..NET }.text(), &Limits::default()).transport,
+            run(&Log { start, via, ..NET }.text(), &Criteria::default()).transport,
             want,
             "{via}"
         );
@@ -259,7 +259,7 @@ fn a_host_that_fell_back_alone_is_named() {
             "GDRn1:7:9 [0] NCCL INFO Channel 01/0 : 4[0] -> 8[0] via NET/Socket/0",
         ),
     ] {
-        let run = run(&log, &Limits::default());
+        let run = run(&log, &Criteria::default());
         assert_eq!(
             (run.transport, verdict_of(&run).as_str()),
             (Transport::Socket, "fail socket_fallback"),
@@ -281,7 +281,7 @@ fn a_stray_port_and_a_missing_nic_are_named() {
     .text();
     let stray = run(
         &ib.replace("8[0] [send] via NET/IB/0", "8[0] [send] via NET/IB/1"),
-        &Limits::default(),
+        &Criteria::default(),
     );
     assert_eq!(verdict_of(&stray), "warn mixed_transports");
     assert_eq!(
@@ -314,11 +314,11 @@ fn a_fallback_comes_with_its_cause() {
         assert!(run.findings[0].summary.contains(cause), "{run:#?}");
     }
     assert_eq!(
-        verdict(&SOCKET.text(), &Limits::default()),
+        verdict(&SOCKET.text(), &Criteria::default()),
         "warn socket_fallback"
     );
     assert_eq!(
-        verdict(&SOCKET.without("Channel"), &Limits::default()),
+        verdict(&SOCKET.without("Channel"), &Criteria::default()),
         "warn socket_selected"
     );
 }

@@ -1,5 +1,6 @@
 //! The step `nccl.verify`.
 
+mod nodes;
 mod outcome;
 
 use std::fs::File;
@@ -11,14 +12,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::judge::judge_against;
-use crate::{Job, Launch, Limits, Wanted};
+use crate::{Criteria, Job, Launch, Wanted};
 use outcome::{Judged, Outputs, conclude, tested_nodes};
 
 /// The step `nccl.verify`.
 pub struct Verify;
 
-/// Judges the output of nccl-tests: that the run ended with right data on every rank that was
-/// launched, over the transport asked for, and as fast as the hardware must be.
+/// Judges the output of nccl-tests: that the run ended with correct data on every rank that was
+/// launched, over the transport asked for, and as fast as the hardware must be. The nodes of a job
+/// that fails become suspects, for `nccl.split`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Params {
@@ -86,7 +88,7 @@ impl StepType for Verify {
     }
 
     fn plan(&self, params: Params, _: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
-        let mut demands = vec!["a whole run with right data".to_owned()];
+        let mut demands = vec!["a complete run with correct data".to_owned()];
         demands.extend(params.transport.map(|wanted| match wanted {
             Wanted::Net => "over a fast network, with NVLink between hosts unused".to_owned(),
             Wanted::Nvls => "over NVLink SHARP between hosts".to_owned(),
@@ -125,7 +127,7 @@ impl StepType for Verify {
         if let Some(log) = &params.log {
             judged = judge_log(&files.path(log), params.limits(files, None)?, None).await?;
         }
-        let mut unread = None;
+        let (mut unread, mut problem) = (Vec::new(), None);
         for launch in params.job.iter().flat_map(|job| &job.launches) {
             // One clique's lost log must not hide what another's shows.
             match judge_log(
@@ -136,14 +138,19 @@ impl StepType for Verify {
             .await
             {
                 Ok(runs) => judged.extend(runs),
-                Err(problem) => unread = unread.or(Some(problem)),
+                Err(error) => {
+                    unread.push(launch);
+                    problem = problem.or(Some(error));
+                }
             }
         }
         for run in &judged {
             run.record(context);
         }
         context.tested_nodes(tested_nodes(&judged));
-        conclude(judged, unread)
+        let verdicts = nodes::verdicts(&params, &judged, &unread, context);
+        context.add_verdicts(&verdicts);
+        conclude(judged, problem, &verdicts)
     }
 }
 
@@ -152,14 +159,14 @@ impl Params {
         self.hardware.as_deref().filter(|name| !name.is_empty())
     }
 
-    fn limits(&self, files: &Files, launch: Option<&Launch>) -> Result<Limits, Problem> {
+    fn limits(&self, files: &Files, launch: Option<&Launch>) -> Result<Criteria, Problem> {
         let found = launch.and_then(|launch| launch.hardware.as_deref());
         let hardware = match (self.hardware(), found) {
             (Some(name), _) => Some(flow_hardware::find(files, name)?),
             (None, Some(name)) => described(files, name)?,
             (None, None) => None,
         };
-        Ok(Limits {
+        Ok(Criteria {
             transport: self.transport,
             min_busbw: self.min_busbw,
             expected_busbw: self.expected_busbw,
@@ -184,7 +191,7 @@ fn described(files: &Files, name: &str) -> Result<Option<Hardware>, Problem> {
 
 async fn judge_log<'a>(
     log: &Path,
-    limits: Limits,
+    limits: Criteria,
     launch: Option<&'a Launch>,
 ) -> Result<Vec<Judged<'a>>, Problem> {
     let unreadable = |why: String| {

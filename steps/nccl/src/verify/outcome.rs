@@ -5,24 +5,18 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use flow_engine::text::{count, some_of};
-use flow_engine::{Check, Component, Figure, Finding, Outcome, Plot, Problem, Status, StepContext};
+use flow_engine::{
+    Better, Check, Component, Figure, Finding, Measurement, NodeVerdicts, Outcome, Plot, Problem,
+    Status, StepContext,
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{Concern, Launch, Run};
+use super::nodes::convicts;
+use crate::{Collective, Concern, Launch, Run};
 
 /// A fault on more hosts than this is the job's, and makes one finding.
 const MOST_HOSTS_BLAMED: usize = 32;
-
-/// The causes that lie in the host that reports them, and not in a peer or on the way to it.
-const OF_THE_HOST: [&str; 6] = [
-    "imex_down",
-    "gpu_fault",
-    "nic_fault",
-    "fabric_manager",
-    "nvls_bind",
-    "gpu_count",
-];
 
 /// The fields of the worst run, which among equals is the slowest, and all runs.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -47,6 +41,7 @@ pub(super) struct Judged<'a> {
 pub(super) fn conclude(
     judged: Vec<Judged>,
     unread: Option<Problem>,
+    verdicts: &NodeVerdicts,
 ) -> Result<Outcome<Outputs>, Problem> {
     let slowness = |judged: &Judged| judged.run.peak_busbw.unwrap_or(0.0);
     let worst = judged.iter().min_by(|a, b| {
@@ -103,7 +98,13 @@ pub(super) fn conclude(
     );
     let findings: Vec<Finding> = judged.iter().flat_map(|one| one.findings(main)).collect();
     let worst = worst.run.clone();
-    let (good, bad) = sort_nodes(&judged);
+    let measurements: Vec<Measurement> = judged
+        .iter()
+        .filter_map(|one| one.measurement(several))
+        .collect();
+    let launches = judged.iter().filter_map(|one| one.launch);
+    let nodes: BTreeSet<&String> = launches.flat_map(|launch| &launch.nodes).collect();
+    let flow_engine::Roster { good, bad, .. } = verdicts.sort(nodes);
     let outputs = Outputs {
         worst,
         runs: judged.into_iter().map(|one| one.run).collect(),
@@ -112,10 +113,11 @@ pub(super) fn conclude(
     };
     Ok(Outcome::new(outputs, verdict)
         .with_checks(checks)
-        .with_findings(findings))
+        .with_findings(findings)
+        .with_measurements(measurements))
 }
 
-/// The nodes whose bandwidth was judged, for good or ill, in every run of their launch.
+/// The nodes whose bandwidth was judged, whatever the verdict, in every run of their launch.
 pub(super) fn tested_nodes<'a>(judged: &'a [Judged]) -> BTreeSet<&'a String> {
     let (mut tested, mut untested) = (BTreeSet::new(), BTreeSet::new());
     for one in judged {
@@ -129,38 +131,27 @@ pub(super) fn tested_nodes<'a>(judged: &'a [Judged]) -> BTreeSet<&'a String> {
     &tested - &untested
 }
 
-/// The good nodes and the bad. A launch may hold several runs, and all must pass.
-fn sort_nodes(judged: &[Judged]) -> (Vec<String>, Vec<String>) {
-    let nodes = |passed: bool| -> BTreeSet<&String> {
-        let runs = judged
-            .iter()
-            .filter(|one| one.run.status.passed() == passed);
-        runs.filter_map(|one| one.launch)
-            .flat_map(|launch| &launch.nodes)
-            .collect()
-    };
-    let good = &nodes(true) - &nodes(false);
-    let bad: BTreeSet<&String> = judged.iter().flat_map(Judged::culprits).collect();
-    [good, bad]
-        .map(|names| names.into_iter().cloned().collect())
-        .into()
-}
-
 impl Judged<'_> {
-    fn culprits(&self) -> impl Iterator<Item = &String> {
-        let nodes = self.launch.map_or(&[][..], |launch| &launch.nodes);
-        let is_theirs = |concern: &&Concern| {
-            concern.status == Status::Fail
-                && OF_THE_HOST.contains(&concern.reason)
-                && concern.hosts.len() < nodes.len()
+    /// The run's peak bus bandwidth or, if a lower figure such as the sustained one missed its
+    /// limit, that figure. It belongs to the whole job, and to no single node.
+    fn measurement(&self, several: bool) -> Option<Measurement> {
+        let run = &self.run;
+        let rows = || run.checks.iter().filter(|row| row.unit.is_some());
+        let missed = rows().filter(|row| row.status != Status::Pass);
+        let value = (missed.filter_map(|row| row.value.as_f64())).fold(run.peak_busbw?, f64::min);
+        let group = match self.launch {
+            Some(launch) => launch.group(),
+            None => run.collective.filter(|_| several).map(Collective::name),
         };
-        let hosts = self
-            .run
-            .findings
-            .iter()
-            .filter(is_theirs)
-            .flat_map(|concern| &concern.hosts);
-        hosts.filter(|host| nodes.contains(host))
+        let judged = rows().map(|row| row.status).max();
+        Some(Measurement {
+            group: group.map(str::to_owned),
+            at_least: rows().filter_map(|row| row.at_least).reduce(f64::max),
+            at_most: rows().filter_map(|row| row.at_most).reduce(f64::min),
+            status: judged.filter(|_| run.speed_judged).unwrap_or(run.status),
+            better: Some(Better::Higher),
+            ..Measurement::new("nccl_busbw", Some(value), "GB/s")
+        })
     }
 
     /// Tells the report which NCCL ran, and the curve that was measured.
@@ -183,7 +174,7 @@ impl Judged<'_> {
         }
     }
 
-    /// The launch's nodes, if the run shows all of them at work, for good or ill.
+    /// The launch's nodes, if the run shows that all of them took part.
     fn nodes_at_work(&self) -> &[String] {
         let run = &self.run;
         match self.launch {
@@ -248,7 +239,7 @@ impl Judged<'_> {
             .iter()
             .filter(|evidence| concern.lines.contains(&evidence.line));
         let mut finding = Finding {
-            // A name that no launched node answers to is only the log's word.
+            // A host name that belongs to no launched node must not pass for a node's.
             node: host
                 .filter(|host| self.launch.is_none_or(|launch| launch.nodes.contains(host)))
                 .cloned(),
@@ -267,8 +258,9 @@ impl Judged<'_> {
             ..Finding::new(concern.status, component, concern.summary.clone())
         };
         finding.reason = Some(concern.reason.to_owned());
-        if host.is_none()
-            && let Some(launch) = self.launch
+        // A host that only showed the failure is a suspect like the others, and not yet bad.
+        if let Some(launch) = self.launch
+            && (host.is_none() || (concern.status == Status::Fail && !convicts(concern, launch)))
         {
             (finding.nodes, finding.whole_job) = (launch.nodes.clone(), true);
         }

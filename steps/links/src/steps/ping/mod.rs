@@ -3,27 +3,27 @@
 mod outputs;
 
 use std::num::{NonZeroU8, NonZeroU16, NonZeroU32};
-use std::rc::Rc;
 
-use flow_cluster::{Command, SERVER, Site, Task};
-use flow_engine::{
-    Duration, Files, Invalid, Outcome, Plan, PlanContext, Problem, Status, StepContext, StepType,
-};
+use flow_cluster::{Command, ImageChoice, SERVER, Task};
+use flow_engine::{Better, Duration, Invalid, Limits, Problem, Status};
 use flow_rdma::pair::{fi_pingpong, pingpong};
 use flow_rdma::{Inventory, LinkLayer, Rail};
 
 use self::outputs::{Outputs, Tallies, failed, results};
-use super::{RDMA_IMAGE, action, gid_index, pair_params, task, words};
-use crate::locator::{Kind, Lane, Way};
+use super::{RDMA_IMAGE, gid_index, pair_params, task, words};
+use crate::locator::{Direction, Kind, Lane};
 use crate::pair_test::{
-    self, Measure, Member, PairTestRun, PairTool, Participants, Sample, Scripts, Summary,
-    Transcript,
+    Group, Member, Metric, NodeResults, PairTest, PairTestRun, PairTool, Participants, Sample,
+    Scripts, Setting, SharedParams, Summary, Transcript,
 };
-use crate::switches::{Leaves, Switches};
+use crate::switches::Leaves;
+
+/// The key in `images.yaml` of an image with `fi_pingpong`.
+const EFA_IMAGE: &str = "nccl-efa";
 
 const PORT: u16 = 18_515;
 
-/// The kinds.
+/// The two kinds of ping: along a rail, and from one rail to the next.
 const RAIL: usize = 0;
 const CROSS_RAIL: usize = 1;
 
@@ -32,15 +32,14 @@ const MOST_FAILURES: usize = 2000;
 
 const MOST_TRIES: u8 = 10;
 
-pub(crate) struct Ping(pub(crate) Rc<Site>);
-
 pair_params! {
     /// Pings over RDMA from every NIC, along its rail and to the next rail, and names the NIC or
     /// the switch that does not answer. It uses `ibv_rc_pingpong`, and on EFA `fi_pingpong`.
     struct Params {
-        /// `${{ steps.NAME.outputs.inventory }}` of an `rdma.check` step.
+        /// The nodes' NICs. Default: the `inventory` of the `rdma.check` step before this one.
+        #[serde(default)]
         inventory: Vec<Inventory>,
-        /// `${{ steps.NAME.outputs.leaves }}` of a `fabric.switches` step.
+        /// The leaf switches. Default: the `leaves` of the `fabric.switches` step before this one.
         #[serde(default)]
         switches: Leaves,
         /// Whether the fabric is built so that a NIC reaches only its own rail. Left out, the
@@ -61,7 +60,7 @@ pair_params! {
     }
 }
 
-struct Pinger<'a> {
+pub(crate) struct Pinger<'a> {
     params: &'a Params,
     lanes: Vec<Lane>,
     is_efa: bool,
@@ -76,86 +75,71 @@ impl Params {
         self.tries.map_or(3, NonZeroU8::get).into()
     }
 
-    fn campaigns<'a>(
+    fn group<'a>(
         &'a self,
-        roll: &mut Participants<'a>,
-        switches: &'a Switches,
-        files: &Files,
-    ) -> Vec<(PairTestRun<'a>, Pinger<'a>)> {
-        let measure = |name, fix| Measure {
-            name,
-            unit: "µs",
-            limits: None,
-            kind: Kind {
-                symmetric: true,
-                lower_is_better: true,
-                outlier: None,
-            },
-            fix,
-        };
-        let measures = vec![
-            measure(
-                "ping along the rail",
-                "check its address, GID index and MTU; then reseat or swap its cable, and replace the NIC if the fault stays with it",
-            ),
-            measure(
-                "ping across rails",
-                "check the routes or the partition keys that lead from this NIC to the other rails",
-            ),
-        ];
-        let campaign = |members: Vec<Member<'a>>| {
-            let rails = members[0].nics.len();
-            let described = members[0]
-                .node
-                .hardware
-                .as_ref()
-                .and_then(|name| flow_hardware::find(files, name).ok());
-            let declared_rail_only = self
-                .rail_only
-                .or(described.and_then(|hardware| hardware.nics.rail_only));
-            let rail_only = declared_rail_only == Some(true);
-            let along = (0..rails).map(|rail| Lane {
-                kind: RAIL,
+        members: Vec<Member<'a>>,
+        setting: &Setting<'a>,
+    ) -> Group<'a, Pinger<'a>> {
+        let rails = members[0].nics.len();
+        let hardware = (members[0].node.hardware.as_ref())
+            .and_then(|name| flow_hardware::find(setting.files, name).ok());
+        let declared_rail_only =
+            (self.rail_only).or(hardware.and_then(|hardware| hardware.nics.rail_only));
+        let along = (0..rails).map(|rail| Lane {
+            kind: RAIL,
+            from: rail,
+            to: rail,
+        });
+        let across = (0..rails)
+            .filter(|_| rails > 1 && declared_rail_only != Some(true))
+            .map(|rail| Lane {
+                kind: CROSS_RAIL,
                 from: rail,
-                to: rail,
+                to: (rail + 1) % rails,
             });
-            let across = (0..rails)
-                .filter(|_| rails > 1 && !rail_only)
-                .map(|rail| Lane {
-                    kind: CROSS_RAIL,
-                    from: rail,
-                    to: (rail + 1) % rails,
-                });
-            let lanes: Vec<Lane> = along.chain(across).collect();
-            let host_network = super::needs_host_network(&members);
-            let is_efa = members
-                .iter()
-                .flat_map(Member::rails)
-                .any(|rail| rail.link_layer == LinkLayer::Efa);
-            let campaign = PairTestRun::new(
-                members,
-                measures.clone(),
-                lanes.clone(),
-                self.arrangement().pattern(),
-                switches,
-            );
-            (
-                campaign,
-                Pinger {
-                    params: self,
-                    lanes,
-                    is_efa,
-                    host_network,
-                    declared_rail_only,
-                    seems_rail_only: false,
-                },
-            )
+        let lanes: Vec<Lane> = along.chain(across).collect();
+        let tool = Pinger {
+            params: self,
+            lanes: lanes.clone(),
+            is_efa: (members.iter().flat_map(Member::rails))
+                .any(|rail| rail.link_layer == LinkLayer::Efa),
+            host_network: super::needs_host_network(&members),
+            declared_rail_only,
+            seems_rail_only: false,
         };
-        roll.by_nic(&self.inventory, switches, |_| None)
-            .into_iter()
-            .map(campaign)
-            .collect()
+        let pattern = self.arrangement().pattern();
+        let run = PairTestRun::new(members, metrics(), lanes, pattern, setting.switches);
+        Group { run, tool }
     }
+}
+
+/// Any answer passes, however long it took.
+fn metrics() -> Vec<Metric> {
+    let metric = |id, name, fix| Metric {
+        id,
+        name,
+        unit: "µs",
+        kind: Kind {
+            symmetric: true,
+            limits: Limits {
+                better: Some(Better::Lower),
+                ..Limits::default()
+            },
+        },
+        fix,
+    };
+    vec![
+        metric(
+            Some("ping_latency"),
+            "ping along the rail",
+            "check its address, GID index and MTU; then reseat or swap its cable, and replace the NIC if the fault stays with it",
+        ),
+        metric(
+            None,
+            "ping across rails",
+            "check the routes or the partition keys that lead from this NIC to the other rails",
+        ),
+    ]
 }
 
 impl Pinger<'_> {
@@ -223,7 +207,7 @@ impl Pinger<'_> {
 
 impl PairTool for Pinger<'_> {
     fn task(&self) -> Task {
-        let image = if self.is_efa { "nccl-efa" } else { RDMA_IMAGE };
+        let image = if self.is_efa { EFA_IMAGE } else { RDMA_IMAGE };
         Task {
             rdma: true,
             host_network: self.host_network,
@@ -231,7 +215,7 @@ impl PairTool for Pinger<'_> {
         }
     }
 
-    /// A server takes one connection, and may hang after it, so each try has its own.
+    /// A server accepts one connection, and may hang after it, so each try has a server of its own.
     fn scripts(&self, client: &Member, server: &Member, lanes: &[usize]) -> Scripts {
         let (tries, limit) = (
             self.params.tries(),
@@ -271,7 +255,7 @@ impl PairTool for Pinger<'_> {
         &self,
         transcript: &Transcript,
         lanes: &[usize],
-    ) -> Result<Vec<Sample>, (Way, Problem)> {
+    ) -> Result<Vec<Sample>, (Direction, Problem)> {
         let parse = |text: &str| {
             if self.is_efa {
                 let run = fi_pingpong::parse(text);
@@ -285,25 +269,27 @@ impl PairTool for Pinger<'_> {
             let made =
                 |attempt: &usize| transcript.client.of(&Self::name(*lane, *attempt)).is_some();
             let last = (0..self.params.tries()).rfind(made).unwrap_or(0);
-            let judge = |value: Option<f64>| value.map_or(Status::Fail, |_| Status::Pass);
-            let mut sample = transcript.sample(&Self::name(*lane, last), *lane, parse, judge)?;
-            sample.note.count = Some(last as u64 + 1);
+            let mut sample = transcript.sample(&Self::name(*lane, last), *lane, parse)?;
+            sample.details.count = Some(last as u64 + 1);
             Ok(sample)
         };
         lanes.iter().map(sample).collect()
     }
 
-    /// Rails that work and never meet may be built so, or be cut off from their spine. No retest
-    /// could tell which.
-    fn review(&mut self, campaign: &mut PairTestRun) {
-        let Tallies { rail, cross_rail } = Tallies::of(campaign, campaign.survey.observations());
+    /// If each rail works but none reaches another, the fabric may be rail-only by design, or its
+    /// spine may be dead. No retest could tell which, so the pings across rails are dropped.
+    fn review(&mut self, run: &mut PairTestRun) {
+        if run.rounds() > 1 {
+            return;
+        }
+        let Tallies { rail, cross_rail } = Tallies::of(run, run.locator.observations());
         if self.declared_rail_only.is_none()
             && 2 * rail.passed > rail.total
             && cross_rail.passed == 0
             && cross_rail.total > 0
         {
             self.seems_rail_only = true;
-            campaign.survey.abandon(CROSS_RAIL);
+            run.locator.abandon(CROSS_RAIL);
         }
     }
 }
@@ -318,21 +304,33 @@ fn rails_never_meet() -> Problem {
     )
 }
 
-impl StepType for Ping {
+impl PairTest for Params {
     const NAME: &'static str = "fabric.ping";
-    const VALIDATES_EARLY: bool = true;
-    type Params = Params;
+    const ACTION: &'static str = "ping from every RDMA NIC";
+    const FAULT_REASON: &'static str = "unreachable";
+    type Tool<'a> = Pinger<'a>;
     type Outputs = Outputs;
 
-    fn validate(&self, params: &Params, _: &Files) -> Result<(), Invalid> {
-        params.validate_shared()?;
-        if params.tries() > MOST_TRIES.into() {
+    fn images() -> Vec<ImageChoice> {
+        [RDMA_IMAGE, EFA_IMAGE].map(ImageChoice::new).into()
+    }
+
+    fn shared(&self) -> SharedParams<'_> {
+        self.shared_params()
+    }
+
+    fn inventory(&self) -> Option<&[Inventory]> {
+        Some(&self.inventory)
+    }
+
+    fn validate(&self) -> Result<(), Invalid> {
+        if self.tries() > MOST_TRIES.into() {
             return Err(Invalid::new(
                 "tries",
                 format!("`tries` must be at most {MOST_TRIES}"),
             ));
         }
-        if params
+        if self
             .mtu
             .is_some_and(|mtu| !mtu.is_power_of_two() || !(256..=4096).contains(&mtu.get()))
         {
@@ -341,94 +339,64 @@ impl StepType for Ping {
                 "`mtu` must be 256, 512, 1024, 2048 or 4096",
             ));
         }
-        super::validate_seconds("time_limit", params.time_limit)
+        super::validate_seconds("time_limit", self.time_limit)
     }
 
-    async fn prepare(&self) -> Result<(), Problem> {
-        self.0.require_cluster()
+    fn groups<'a>(
+        &'a self,
+        participants: &mut Participants<'a>,
+        setting: &Setting<'a>,
+    ) -> Vec<Group<'a, Pinger<'a>>> {
+        let groups = participants.by_nic(setting, |_, _| None).into_iter();
+        groups.map(|members| self.group(members, setting)).collect()
     }
 
-    fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
-        let (mut roll, switches) = (params.roll()?, Switches::new(&params.switches));
-        let action = action(
-            "ping from every RDMA NIC",
-            &roll,
-            params.arrangement().pattern(),
-        );
-        pair_test::plan(
-            &self.0,
-            &mut params.campaigns(&mut roll, &switches, context.files()),
-            action,
-            context,
-        )
-    }
-
-    async fn run(
-        &self,
-        params: Params,
-        context: &StepContext,
-    ) -> Result<Outcome<Outputs>, Problem> {
-        let mut roll = match params.roll() {
-            Ok(roll) => roll,
-            Err(problem) => {
-                let sorted = params.untested();
-                return Ok(Outcome::problem(
-                    Outputs {
-                        sorted,
-                        ..Outputs::default()
-                    },
-                    problem,
-                ));
-            }
-        };
-        let switches = Switches::new(&params.switches);
-        let mut campaigns = params.campaigns(&mut roll, &switches, context.files());
-        pair_test::run_all(&self.0, &mut campaigns, context).await;
-        let mut summary = Summary::of(&roll, campaigns.iter().map(|(campaign, _)| campaign));
-
-        let (mut tallies, mut statuses) = (Tallies::default(), [Status::Pass; 2]);
-        let (mut pairs, mut failures) = (Vec::new(), Vec::new());
-        for ((campaign, _), verdict) in campaigns.iter().zip(&summary.verdicts) {
-            tallies.add(campaign, campaign.survey.observations());
-            pairs.extend(results(campaign));
-            failures.extend(failed(campaign));
+    fn add_rows(groups: &[Group<'_, Pinger<'_>>], summary: &mut Summary) {
+        let mut statuses = [Status::Pass; 2];
+        for (group, verdict) in groups.iter().zip(&summary.verdicts) {
             for (kind, status) in statuses.iter_mut().enumerate() {
-                *status = campaign
-                    .worst(verdict, kind)
-                    .map_or(*status, |(worst, _)| worst.max(*status));
+                let worst = group.run.worst(verdict, kind);
+                *status = worst.map_or(*status, |(worst, _)| worst.max(*status));
             }
         }
-        failures.truncate(MOST_FAILURES);
-        let is_declared = |(_, pinger): &(_, Pinger)| pinger.declared_rail_only == Some(true);
-        let rail_only = campaigns.iter().any(is_declared);
-        let judges_across = !rail_only || !campaigns.iter().all(is_declared);
-        for (campaign, _) in campaigns
-            .iter()
-            .filter(|(_, pinger)| pinger.seems_rail_only)
-        {
+        for group in groups.iter().filter(|group| group.tool.seems_rail_only) {
             let problem = rails_never_meet();
             statuses[CROSS_RAIL] = statuses[CROSS_RAIL].max(problem.status);
-            let nodes = campaign.members.iter().map(|member| member.node);
+            let nodes = group.run.members.iter().map(|member| member.node);
             summary.leave_untested(nodes, &problem.reason);
             summary.problems.push(problem);
         }
-        summary.checks.extend([
-            tallies
-                .rail
-                .check("pings along a rail", Some(statuses[RAIL])),
-            (tallies.cross_rail).check(
+        let judges_across = groups.is_empty() || !groups.iter().all(is_rail_only);
+        let Tallies { rail, cross_rail } = tallies(groups);
+        summary.rows.extend([
+            rail.check("pings along a rail", Some(statuses[RAIL])),
+            cross_rail.check(
                 "pings across rails",
                 judges_across.then_some(statuses[CROSS_RAIL]),
             ),
         ]);
-        Ok(
-            summary.conclude(&roll, "unreachable", context, |sorted| Outputs {
-                sorted,
-                tallies,
-                rail_only,
-                pairs,
-                failures,
-            }),
-        )
     }
+
+    fn outputs(nodes: NodeResults, groups: &[Group<'_, Pinger<'_>>]) -> Outputs {
+        let runs = || groups.iter().map(|group| &group.run);
+        Outputs {
+            nodes,
+            tallies: tallies(groups),
+            rail_only: groups.iter().any(is_rail_only),
+            pairs: runs().flat_map(results).collect(),
+            failures: runs().flat_map(failed).take(MOST_FAILURES).collect(),
+        }
+    }
+}
+
+fn is_rail_only(group: &Group<'_, Pinger<'_>>) -> bool {
+    group.tool.declared_rail_only == Some(true)
+}
+
+fn tallies(groups: &[Group<'_, Pinger<'_>>]) -> Tallies {
+    let mut tallies = Tallies::default();
+    for Group { run, .. } in groups {
+        tallies.add(run, run.locator.observations());
+    }
+    tallies
 }

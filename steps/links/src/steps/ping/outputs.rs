@@ -6,13 +6,13 @@ use serde::Serialize;
 
 use super::RAIL;
 use crate::locator::Observation;
-use crate::pair_test::{NodeVerdicts, PairTestRun};
+use crate::pair_test::{NodeResults, PairTestRun};
 
 /// What answered, and what follows for each node.
-#[derive(Debug, Default, Serialize, JsonSchema)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub(crate) struct Outputs {
     #[serde(flatten)]
-    pub(super) sorted: NodeVerdicts,
+    pub(super) nodes: NodeResults,
     #[serde(flatten)]
     pub(super) tallies: Tallies,
     /// Whether the fabric is declared rail-only, so that pings across rails are not judged.
@@ -65,7 +65,7 @@ pub(super) struct Failure {
     pub(super) dst_dev: String,
     /// `rail` or `xrail`.
     pub(super) category: &'static str,
-    /// The tool's words.
+    /// The tool's error message.
     pub(super) error: String,
     /// How many tries were made.
     pub(super) attempt: u64,
@@ -86,15 +86,15 @@ impl Tally {
 }
 
 impl Tallies {
-    pub(super) fn of(campaign: &PairTestRun, pings: &[Observation]) -> Self {
+    pub(super) fn of(run: &PairTestRun, pings: &[Observation]) -> Self {
         let mut tallies = Self::default();
-        tallies.add(campaign, pings);
+        tallies.add(run, pings);
         tallies
     }
 
-    pub(super) fn add(&mut self, campaign: &PairTestRun, pings: &[Observation]) {
+    pub(super) fn add(&mut self, run: &PairTestRun, pings: &[Observation]) {
         for ping in pings {
-            let tally = if campaign.survey.lane(ping.path).kind == RAIL {
+            let tally = if run.locator.lane(ping.path).kind == RAIL {
                 &mut self.rail
             } else {
                 &mut self.cross_rail
@@ -105,38 +105,37 @@ impl Tallies {
     }
 }
 
-pub(super) fn results<'a>(campaign: &'a PairTestRun) -> impl Iterator<Item = PairResult> + 'a {
-    campaign.tests().map(|(test, _)| PairResult {
-        node_a: campaign.name(test[0].path.from).to_owned(),
-        node_b: campaign.name(test[0].path.to).to_owned(),
-        tallies: Tallies::of(campaign, test),
+pub(super) fn results<'a>(run: &'a PairTestRun) -> impl Iterator<Item = PairResult> + 'a {
+    run.tests().map(|(test, _)| PairResult {
+        node_a: run.name(test[0].path.from).to_owned(),
+        node_b: run.name(test[0].path.to).to_owned(),
+        tallies: Tallies::of(run, test),
     })
 }
 
-pub(super) fn failed<'a>(campaign: &'a PairTestRun) -> impl Iterator<Item = Failure> + 'a {
-    campaign
-        .results()
+pub(super) fn failed<'a>(run: &'a PairTestRun) -> impl Iterator<Item = Failure> + 'a {
+    run.results()
         .filter(|(ping, _)| ping.value.is_none())
-        .map(|(ping, note)| {
-            let lane = campaign.survey.lane(ping.path);
+        .map(|(ping, details)| {
+            let lane = run.locator.lane(ping.path);
             let device = |node: usize, rail| {
-                campaign.members[node]
+                run.members[node]
                     .device(rail)
                     .unwrap_or_default()
                     .to_owned()
             };
             Failure {
-                node_a: campaign.name(ping.path.from).to_owned(),
-                node_b: campaign.name(ping.path.to).to_owned(),
+                node_a: run.name(ping.path.from).to_owned(),
+                node_b: run.name(ping.path.to).to_owned(),
                 src_dev: device(ping.path.from, lane.from),
                 dst_dev: device(ping.path.to, lane.to),
                 category: if lane.kind == RAIL { "rail" } else { "xrail" },
-                error: note
+                error: details
                     .trouble
                     .as_ref()
                     .map(|trouble| trouble.line.clone())
                     .unwrap_or_default(),
-                attempt: note.count.unwrap_or(1),
+                attempt: details.count.unwrap_or(1),
             }
         })
 }

@@ -1,20 +1,20 @@
-//! Sorts nodes into groups that can be compared, each in the order of its cables.
+//! Decides which nodes and NICs take part, and sorts them into groups that can be compared.
 
 use std::collections::{HashMap, HashSet};
 
 use flow_checks::majority;
 use flow_cluster::Node;
 use flow_engine::text::some_of;
-use flow_engine::{Invalid, Problem};
+use flow_engine::{Invalid, Load, NodeVerdicts, Problem};
 use flow_rdma::{Inventory, Rail};
 use indexmap::IndexMap;
 
 use super::coverage::Untested;
-use super::{Member, Nic};
+use super::{Member, Nic, Setting};
 use crate::locator::Pattern;
 use crate::switches::Switches;
 
-/// Who is to meet whom, as a workflow asks for it.
+/// Which nodes the workflow wants tested against which.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Arrangement<'a> {
     pub(crate) pattern: Pattern,
@@ -22,11 +22,19 @@ pub(crate) struct Arrangement<'a> {
     pub(crate) clients: &'a [String],
 }
 
-/// The nodes that a step is asked to test, and those of their parts that it cannot.
+/// The nodes that a step is to test, and those of their parts that it cannot test.
 #[derive(Debug)]
 pub(crate) struct Participants<'a> {
     pub(crate) nodes: Vec<&'a Node>,
+    /// What earlier steps found.
+    pub(crate) roster: &'a NodeVerdicts,
     pub(super) untested: Vec<Untested>,
+    /// Nodes that were asked for, but that an earlier fault keeps from all network load.
+    pub(super) withheld: Vec<Node>,
+    /// How many NICs the withheld nodes and those without an inventory should have.
+    pub(super) unseen_nics: usize,
+    /// How many pairs a full mesh of each group has, in all.
+    pub(super) possible_pairs: usize,
     /// Whether it holds only a star's server and named clients.
     pub(super) is_narrowed: bool,
     server: Option<&'a str>,
@@ -65,24 +73,45 @@ impl Arrangement<'_> {
 }
 
 impl<'a> Participants<'a> {
-    pub(crate) fn of(nodes: &'a [Node], exclude: &[String]) -> Self {
-        let excluded: HashSet<&String> = exclude.iter().collect();
-        let mut seen = HashSet::new();
-        let mut nodes: Vec<&Node> = nodes
-            .iter()
-            .filter(|node| !excluded.contains(&node.name) && seen.insert(&node.name))
-            .collect();
+    pub(crate) fn new(nodes: &'a [Node], exclude: &[String], roster: &'a NodeVerdicts) -> Self {
+        let mut seen: HashSet<&String> = exclude.iter().collect();
+        let (mut nodes, withheld): (Vec<&Node>, Vec<&Node>) = (nodes.iter())
+            .filter(|node| seen.insert(&node.name))
+            .partition(|node| roster.can_take(&node.name, Load::Network));
         nodes.sort_by_cached_key(|node| natural(&node.name));
         Self {
             nodes,
+            roster,
             untested: Vec::new(),
+            withheld: withheld.into_iter().cloned().collect(),
+            unseen_nics: 0,
+            possible_pairs: 0,
             is_narrowed: false,
             server: None,
         }
     }
 
-    /// Narrows the roll to a star's server and clients, if they are named.
-    pub(crate) fn arranged(mut self, arrangement: &Arrangement<'a>) -> Result<Self, Problem> {
+    pub(crate) fn names(&self) -> impl Iterator<Item = &'a String> {
+        self.nodes.iter().map(|node| &node.name)
+    }
+
+    /// The nodes that can join a job, by the roster and by what this step has `found`.
+    pub(super) fn fit_for_a_job(&self, found: &NodeVerdicts) -> Vec<Node> {
+        let is_fit = |node: &&Node| {
+            (self.roster.can_take(&node.name, Load::Job)) && found.can_take(&node.name, Load::Job)
+        };
+        self.nodes.iter().copied().filter(is_fit).cloned().collect()
+    }
+
+    /// Says that a part of the test cannot be made on the nodes for which `applies` is true.
+    pub(crate) fn leave_partly_untested(&mut self, reason: &str, applies: impl Fn(&Node) -> bool) {
+        let nodes = self.nodes.iter().filter(|node| applies(node));
+        self.untested
+            .extend(nodes.map(|node| Untested::node(node, reason)));
+    }
+
+    /// Keeps only a star's server and clients, if the clients are named.
+    pub(super) fn arrange(&mut self, arrangement: &Arrangement<'a>) -> Result<(), Problem> {
         let names = || self.nodes.iter().map(|node| node.name.as_str());
         let mut named = arrangement
             .server
@@ -90,7 +119,7 @@ impl<'a> Participants<'a> {
             .chain(arrangement.clients.iter().map(String::as_str));
         if let Some(name) = named.find(|name| !names().any(|known| known == *name)) {
             let fix = format!(
-                "name nodes that are chosen, can take work and have passed the earlier checks: {}",
+                "name nodes that are chosen for this run and can take work: {}",
                 some_of(names(), 8)
             );
             return Err(Problem::error(
@@ -107,9 +136,10 @@ impl<'a> Participants<'a> {
         if !arrangement.clients.is_empty() {
             self.nodes
                 .retain(|node| Some(node.name.as_str()) == server || is_client(&node.name));
+            self.withheld.clear();
             self.is_narrowed = true;
         }
-        Ok(self)
+        Ok(())
     }
 
     /// Groups for a test of whole nodes, by `key`.
@@ -127,19 +157,19 @@ impl<'a> Participants<'a> {
             groups
                 .entry(key(node))
                 .or_default()
-                .push(Member { node, nics });
+                .push(Member::new(node, nics));
         }
         self.finish(groups.into_values().collect())
     }
 
-    /// Groups for a test of NICs, by type of node, of fabric and of rails. Each node has its own names for
-    /// its NICs. `obstacle` gives the reason why a live NIC cannot take part.
+    /// Groups for a test of NICs. The nodes of a group have the same type, kind of network and
+    /// number of rails. `obstacle` gives the reason why a working NIC cannot take part.
     pub(crate) fn by_nic(
         &mut self,
-        inventory: &'a [Inventory],
-        switches: &Switches,
-        obstacle: impl Fn(&Rail) -> Option<&'static str>,
+        setting: &Setting<'a>,
+        obstacle: impl Fn(&Node, &Rail) -> Option<&'static str>,
     ) -> Vec<Vec<Member<'a>>> {
+        let (inventory, switches) = (setting.inventory, setting.switches);
         let inventory: HashMap<&str, &Inventory> = inventory
             .iter()
             .map(|one| (one.node.as_str(), one))
@@ -172,7 +202,20 @@ impl<'a> Participants<'a> {
                     .collect(),
             );
         }
+        self.count_unseen_nics(&sorted, &inventory);
         self.finish(sorted)
+    }
+
+    /// A node whose NICs were never listed is taken to have as many as the others of its type.
+    fn count_unseen_nics(&mut self, groups: &[Vec<Member>], listed: &HashMap<&str, &Inventory>) {
+        let firsts = || groups.iter().filter_map(|group| group.first());
+        let unlisted =
+            (self.nodes.iter().copied()).filter(|node| !listed.contains_key(&*node.name));
+        let nics = |node: &Node| {
+            let alike = firsts().find(|member| member.node.hardware == node.hardware);
+            alike.map_or(0, |member| member.nics.len())
+        };
+        self.unseen_nics = unlisted.chain(&self.withheld).map(nics).sum();
     }
 
     fn member(
@@ -181,13 +224,19 @@ impl<'a> Participants<'a> {
         rails: &'a [Rail],
         width: usize,
         switches: &Switches,
-        obstacle: impl Fn(&Rail) -> Option<&'static str>,
+        obstacle: impl Fn(&Node, &Rail) -> Option<&'static str>,
     ) -> Member<'a> {
+        let roster = self.roster;
+        let has_failed = |rail: &Rail| {
+            let mut parts = roster.failed_parts(&node.name);
+            parts.any(|part| part.device.as_ref() == Some(&rail.device))
+        };
         let mut nics = vec![None; width];
         for rail in rails {
             let reason = match nics.get(rail.rail) {
                 _ if rail.dead => Some(Untested::DOWN),
-                Some(None) => obstacle(rail),
+                _ if has_failed(rail) => Some(Untested::FAILED_EARLIER),
+                Some(None) => obstacle(node, rail),
                 _ => Some(Untested::NO_PARTNER),
             };
             match reason {
@@ -209,19 +258,21 @@ impl<'a> Participants<'a> {
                 Untested::MISSING,
             ));
         }
-        Member { node, nics }
+        Member::new(node, nics)
     }
 
-    /// Orders each group, and sets aside the nodes that have nobody to meet.
+    /// Orders each group, and sets aside the nodes that have no partner.
     fn finish(&mut self, mut groups: Vec<Vec<Member<'a>>>) -> Vec<Vec<Member<'a>>> {
-        for lone in groups.extract_if(.., |group| group.len() < 2).flatten() {
+        for alone in groups.extract_if(.., |group| group.len() < 2).flatten() {
             self.untested
-                .push(Untested::node(lone.node, Untested::NO_PARTNER));
-            let devices = (0..lone.nics.len()).filter_map(|rail| lone.device(rail));
+                .push(Untested::node(alone.node, Untested::NO_PARTNER));
+            let devices = (0..alone.nics.len()).filter_map(|rail| alone.device(rail));
             self.untested.extend(
-                devices.map(|device| Untested::nic(lone.node, device, Untested::NO_PARTNER)),
+                devices.map(|device| Untested::nic(alone.node, device, Untested::NO_PARTNER)),
             );
         }
+        let pairs = |group: &Vec<Member>| group.len() * (group.len() - 1) / 2;
+        self.possible_pairs = groups.iter().map(pairs).sum();
         groups
             .into_iter()
             .map(|group| self.in_cable_order(group))
@@ -241,7 +292,10 @@ impl<'a> Participants<'a> {
             placed.push(((is_client, first.unwrap_or(position)), member));
         }
         placed.sort_by_key(|(place, _)| *place);
-        placed.into_iter().map(|(_, member)| member).collect()
+        let numbered = placed.into_iter().enumerate();
+        numbered
+            .map(|(place, (_, member))| Member { place, ..member })
+            .collect()
     }
 }
 
