@@ -1,4 +1,4 @@
-//! Which cluster a run reached, once flags, `flow.toml`, variables and defaults had their say.
+//! Which cluster a run reached, after flags, `flow.toml`, variables and defaults were applied.
 
 use flow_engine::Diagnostic;
 use flow_kube_client::Connection;
@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 
 use crate::site::Site;
 
-/// The variables that tell Slurm's commands where their cluster is. `SLURM_JWT` is a secret.
+/// The variables that tell Slurm's commands where their cluster is. `SLURM_JWT` is left out,
+/// because it is a secret.
 const SLURM_VARIABLES: [&str; 3] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS"];
 
 /// What a later command must be given to reach the same cluster, whatever the defaults are by then.

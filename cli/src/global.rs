@@ -83,7 +83,7 @@ impl Global {
         self.state_dir.as_deref()
     }
 
-    /// The same flags, with paths that hold in any working folder.
+    /// The same flags, with absolute paths, for a command that changes its working folder.
     pub(crate) fn anchored(&self) -> Result<Self, Failure> {
         Ok(Self {
             state_dir: self
@@ -95,7 +95,8 @@ impl Global {
         })
     }
 
-    /// For a message that follows a result, which must stay the only JSON on standard output.
+    /// The same flags with text output. It is for a message after a result, since standard output
+    /// must hold only one JSON value.
     pub(crate) fn as_text(&self) -> Self {
         Self {
             format: Format::Text,
@@ -168,7 +169,7 @@ pub(crate) fn print(text: &str) -> Result<(), Failure> {
     written(anstream::stdout().lock().write_all(text.as_bytes()))
 }
 
-/// A reader that has gone, such as `head`, is no error.
+/// A closed pipe is no error: a reader such as `head` may stop early.
 fn written(result: std::io::Result<()>) -> Result<(), Failure> {
     match result {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
@@ -178,9 +179,9 @@ fn written(result: std::io::Result<()>) -> Result<(), Failure> {
     }
 }
 
-/// Prints a line of progress or advice. With nobody to read it, work must still go on.
+/// Prints a line of progress or advice. A failed write is ignored, so that the work goes on.
 pub(crate) fn say(line: &str) {
-    // In one write, which anstream's own stream would split at each colour.
+    // The line goes out in one write. anstream's own stream would split it at each colour.
     let line = if stderr_has_colour() {
         format!("{line}\n")
     } else {
@@ -194,21 +195,21 @@ pub(crate) fn stderr_has_colour() -> bool {
     *CHOICE != ColorChoice::Never
 }
 
-/// Runs `work` on one thread. With `virtual_time` the clock leaps over every wait, for a rehearsal.
+/// Runs `work` on one thread. With `virtual_time` the clock skips every wait, for a rehearsal.
 pub(crate) fn block_on<T>(
     virtual_time: bool,
     work: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        // Each running command takes one, and `--jobs` bounds those.
+        // Each running command takes one thread, and `--jobs` limits their number.
         .max_blocking_threads(1 << 16)
         .start_paused(virtual_time)
         .build();
     let runtime =
         runtime.map_err(|error| Problem::error("internal", format!("cannot start: {error}")))?;
     let result = tokio::task::LocalSet::new().block_on(&runtime, work);
-    // A thread that is stuck, in a name look-up for one, must not hold up the exit.
+    // A thread that is stuck, for example in a DNS look-up, must not hold up the exit.
     runtime.shutdown_background();
     result
 }

@@ -16,7 +16,8 @@ pub(crate) struct Signals {
 }
 
 impl Signals {
-    /// A run that is `shown` has its progress, and the command that removes what it would leave behind.
+    /// Starts to listen. `shown` is the command that cleans up after the run, and the run's progress
+    /// display. It is `None` for a run that prints nothing.
     pub(crate) fn listen(shown: Option<(String, Arc<Progress>)>) -> Result<Self, Failure> {
         let heeds_hangup = !hangup_is_ignored();
         let listen = |kind| {

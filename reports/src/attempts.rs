@@ -1,4 +1,5 @@
-//! The attempts that `retry` gave up. A pass at the second try must not read like a clean one.
+//! The attempts that failed before `retry` ran their step again. Every report shows them, so that a
+//! pass at the second try does not look like a pass at the first.
 
 use flow_engine::{Report, Status, StepReport};
 
@@ -15,7 +16,8 @@ pub struct Retried<'a> {
 /// Every such attempt of the run, at any depth of groups and rounds.
 pub fn retried(report: &Report) -> Vec<Retried<'_>> {
     let mut found = Vec::new();
-    // The rounds or attempts of a group hold the steps inside it, which follow it in the report.
+    // A group's rounds and attempts already hold the steps inside it. Those steps also follow it in
+    // the report, and are skipped there so that no attempt is counted twice.
     let mut covered: Option<&str> = None;
     for step in &report.steps {
         let rest = covered.and_then(|group| step.path.strip_prefix(group));

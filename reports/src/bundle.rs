@@ -12,7 +12,7 @@ use flate2::write::GzEncoder;
 use flow_engine::{Problem, Redactor, Report, RunFolder};
 use serde_json::Value;
 
-/// The starts of the names of variables that tune a test. A vendor needs to see their values.
+/// Prefixes of the variables that tune a test. They are not masked, because a vendor needs to see them.
 const SETTINGS: [&str; 19] = [
     "NCCL_", "RCCL_", "FI_", "OFI_", "UCX_", "OMPI_", "PMIX_", "CUDA_", "NVIDIA_", "HIP_", "HSA_",
     "ROCR_", "GLOO_", "TORCH_", "OMP_", "LD_", "LC_", "LANG", "PATH",
@@ -58,7 +58,7 @@ pub fn write(
             )?;
         }
         for file in &evidence {
-            // An entry's size comes before its contents, and masking changes the size.
+            // Tar needs a file's size first, and masking changes the size, so this goes through a file.
             let mut masked = tempfile::tempfile()?;
             redactor.copy(BufReader::new(File::open(file)?), &masked)?;
             let size = masked.stream_position()?;
@@ -99,7 +99,7 @@ fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// The report with the paths of its evidence starting inside the bundle.
+/// The report, with the paths of its evidence made relative to the bundle's root.
 fn portable(report: &Report, folder: &RunFolder) -> serde_json::Result<Report> {
     let quoted = Value::from(format!("{}/", folder.path().display())).to_string();
     serde_json::from_str(&serde_json::to_string(report)?.replace(quoted.trim_matches('"'), ""))

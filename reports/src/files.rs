@@ -114,7 +114,8 @@ pub(crate) fn replace(
     })
 }
 
-/// `None` for a link, a pipe or a device such as `/dev/stdout`, which must be written in place.
+/// The temporary file to write first. `None` for a link, a pipe or a device such as `/dev/stdout`,
+/// which must be written in place.
 fn draft_of(path: &Path) -> Option<PathBuf> {
     let is_special = path.symlink_metadata().is_ok_and(|found| !found.is_file());
     (!is_special).then(|| path.with_added_extension(format!("{}.new", std::process::id())))

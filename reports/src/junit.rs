@@ -39,7 +39,7 @@ pub(crate) fn xml(report: &Report, strict: bool) -> String {
 }
 
 fn step_case(step: &StepReport, attempts: &[Retried], report: &Report, strict: bool) -> TestCase {
-    // What a group tolerates as a whole is no error in its steps either.
+    // If a group tolerates a failure, the step inside it must not turn the report red.
     let tolerates = |group: &StepReport| {
         group.status == Status::Warn
             && step
@@ -94,7 +94,7 @@ fn describe_attempt(one: &Retried) -> String {
     )
 }
 
-/// The verdict on the whole run, which covers nodes that were left out; and its cleanup.
+/// The cases that belong to no step: a problem of the whole run, such as untested nodes, and a leak.
 fn run_cases(report: &Report, strict: bool) -> Vec<TestCase> {
     let mut cases = Vec::new();
     if let Some(message) = &report.message {
@@ -144,7 +144,7 @@ fn case(name: &str, status: Status, reason: Option<&str>, message: &str, strict:
     TestCase::new(name, verdict)
 }
 
-/// XML cannot hold most control characters, nor the two code points at the end of the plane.
+/// XML cannot hold most control characters, nor U+FFFE and U+FFFF.
 fn plain(text: &str) -> String {
     printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }

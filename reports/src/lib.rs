@@ -14,6 +14,7 @@ mod markdown;
 mod placeholder;
 mod prometheus;
 pub mod retest;
+mod saved;
 #[cfg(test)]
 mod test_reports;
 mod upgrade;
@@ -21,4 +22,5 @@ pub mod wording;
 
 pub use self::files::ReportFiles;
 pub use self::placeholder::Placeholders;
+pub use self::saved::read_saved;
 pub use self::upgrade::upgrade;

@@ -1,7 +1,7 @@
 //! Keeps an earlier run's report files from being read as the result of this one.
 //!
-//! Before a run does anything that can fail, each such file is replaced by a report that says that
-//! there is no result. So it makes no difference how the run ends, a kill included.
+//! Before a run does anything that can fail, each such file is replaced by a placeholder, which says
+//! that there is no result yet. So even a run that is killed does not leave yesterday's pass behind.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -21,7 +21,7 @@ pub struct Placeholders {
 }
 
 impl Placeholders {
-    /// Says in the files of `files` that the run has not ended.
+    /// Writes placeholders that say that the run has not ended.
     pub fn begin(files: ReportFiles, workflow: &str, simulated: bool) -> Self {
         let placeholders = Self {
             files,
@@ -36,13 +36,13 @@ impl Placeholders {
         placeholders
     }
 
-    /// Says in them why the run never started.
+    /// Writes placeholders that say why the run never started.
     pub fn refuse(&self, why: &str) {
         let message = format!("the run did not start: {why}");
         self.write(Problem::error("not_started", message));
     }
 
-    /// Only a file that `flow` wrote is touched: the path may be a slip of the user's.
+    /// Replaces only files that `flow` wrote, since the user may have mistyped the path.
     fn write(&self, problem: Problem) {
         let report = Report {
             flow: 1,
@@ -69,7 +69,7 @@ impl Placeholders {
         };
         for (path, writer) in self.files.wanted().filter(|(path, _)| is_report(path)) {
             let text = writer(&report, false);
-            // A full or read-only folder takes no draft, but the file itself may be writable.
+            // No new file can be made in a full or read-only folder, but this one may be writable.
             if replace(path, |to| fs::write(to, &text)).is_err() {
                 let _ = fs::write(path, &text);
             }

@@ -49,7 +49,7 @@ const PAIRING: [&str; 6] = [
 const PARTNERS: usize = 2;
 
 /// The checks of GPUs and NICs that may compare a node with the majority of its peers.
-const COMPARING: [&str; 8] = [
+const MAJORITY_CHECKS: [&str; 8] = [
     "gpu_count",
     "driver",
     "nvlink",
@@ -249,7 +249,7 @@ fn add_majority<'a>(
         good.sort_by_key(|name| !nodes.contains(name));
         nodes.extend(good.into_iter().take(bad.len() + 1));
     };
-    let compared = failing(&COMPARING);
+    let compared = failing(&MAJORITY_CHECKS);
     let mut kinds: Vec<&Node> = Vec::new();
     for node in fleet.iter().filter(|node| compared.contains(&*node.name)) {
         if !kinds.iter().any(|kind| same_type(kind, node)) {

@@ -40,7 +40,8 @@ const INPUTS: [(&str, &str); 15] = [
     ("/operators/namespaces", "operators"),
 ];
 
-/// What the old plugin wrote into its ConfigMap for every cluster. A link at half speed passes these.
+/// The thresholds that the old plugin wrote into every cluster's ConfigMap. They are ignored, because
+/// a 400 Gb/s link at half speed passes them.
 const OLD_RDMA_DEFAULTS: [(&str, f64, f64); 2] = [
     ("rdma_bandwidth_pd_gbps", 180.0, 100.0),
     ("rdma_bandwidth_wep_gbps", 350.0, 200.0),
@@ -155,7 +156,7 @@ impl Settings {
         Self::parse(&Source::read(path)?)
     }
 
-    /// The settings in the ConfigMap, without the thresholds that nobody chose.
+    /// The settings in the ConfigMap, without the old plugin's default RDMA thresholds.
     pub(crate) fn stored(name: &str, text: &str) -> Result<Self, Diagnostics> {
         let mut settings = Self::parse(&Source::new(name, text))?;
         for (key, pass, warn) in OLD_RDMA_DEFAULTS {
@@ -185,7 +186,7 @@ impl Settings {
         entries.map(|(key, _)| key.to_owned()).collect()
     }
 
-    /// The file's keys over the stored ones. A pass mark in the file replaces both stored marks.
+    /// Merges the two, and the file wins. A `pass` in the file replaces the stored `pass` and `warn`.
     pub fn layered(stored: Option<Self>, file: Option<Self>) -> Result<Self, Diagnostic> {
         let mut all = json!({});
         for Self(layer) in [stored, file].into_iter().flatten() {
@@ -234,7 +235,7 @@ impl Settings {
             .filter(|service| service != "any")
     }
 
-    /// The inputs of all playbooks.
+    /// The playbook inputs that these settings stand for. Each playbook takes those that it declares.
     pub fn inputs(&self, service: &str) -> Map<String, Value> {
         let mut inputs = json!({"preset": "rhaii"});
         match service {
@@ -246,7 +247,7 @@ impl Settings {
             _ => {}
         }
         for (key, input) in INPUTS {
-            // The old plugin writes an empty text, a zero or -1 for what is left to it.
+            // The old plugin writes an empty text, a zero or -1 for a setting that the user did not choose.
             let is_chosen = |value: &&Value| {
                 **value != ""
                     && value.as_f64().is_none_or(|number| {
@@ -277,7 +278,7 @@ impl Settings {
             .collect()
     }
 
-    /// Lays the platform and the pods' settings over a target.
+    /// The target, with the platform and the pods' resources of these settings.
     pub fn over(&self, mut target: Target) -> Target {
         target.service = self.service().or(target.service);
         add(&mut target.node_pods, &self.0["agent"]);
@@ -304,7 +305,7 @@ fn add(pods: &mut PodSettings, given: &Value) {
     pods.limits.extend(texts("limits"));
     pods.annotations.extend(texts("annotations"));
     for (name, amount) in [("cpu", "500m"), ("memory", "512Mi")] {
-        // A request above its limit is refused, and without one the limit stands for both.
+        // Kubernetes refuses a request above the limit, and uses the limit where there is no request.
         if !pods.limits.contains_key(name) {
             pods.requests
                 .entry(name.to_owned())

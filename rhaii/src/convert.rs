@@ -13,13 +13,14 @@ use crate::report::{
     Verdict,
 };
 
-/// Stands for the step of results that belong to the run as a whole.
+/// The `step` of a result that belongs to the whole run, and not to any step.
 const COVERAGE: &str = "coverage";
 
 /// A result's name, with the checks that it stands for.
 type Named = (&'static str, &'static [&'static str]);
 
-/// The category and the names of a node's results for a step type. The last takes all other checks.
+/// The category and the names of a node's results for a step type. The findings of a check that no
+/// name lists go under the last name.
 fn layout(step: &str) -> Option<(&'static str, &'static [Named])> {
     Some(match step {
         GPU => (
@@ -84,7 +85,7 @@ pub(crate) fn covering(run: &flow_engine::Report) -> impl Iterator<Item = &StepR
         .filter(|step| !step.outputs["coverage"].is_null())
 }
 
-/// What is printed: the old shape, and what only makes sense of a single run.
+/// The JSON to print: the old plugin's fields, and those that describe only this run.
 pub fn printed_json(results: &Results, run: &flow_engine::Report) -> Value {
     let mut shown = json!(results.report);
     shown["run"] = json!(run.run);
@@ -166,7 +167,8 @@ impl Builder {
             });
         }
         worst = worst.max(checks[before..].iter().map(|row| row.status).max());
-        // No step's verdict may go unsaid, whether or not the old plugin had such a step.
+        // If no result so far is as bad as the step, the step itself becomes a result. Otherwise the
+        // failure of a step that the old plugin did not have would be lost.
         let is_measurement = uses.starts_with("nccl.") && !step.checks.is_empty();
         if worst < Some(step.status.into()) && (step.status > Status::Pass || is_measurement) {
             let category = uses.split('.').next().unwrap_or(uses);
@@ -178,7 +180,7 @@ impl Builder {
         self.add_pairs(uses, step);
     }
 
-    /// Gives the worst of the results that it added.
+    /// Adds each node's results, and returns the worst of them.
     fn add_nodes(
         &mut self,
         uses: &str,
@@ -364,7 +366,7 @@ fn node_rows(uses: &str, findings: &[&Finding], facts: &Value, inventory: &Value
             .position(|(_, checks)| checks.contains(&check))
             .unwrap_or(names.len() - 1)
     };
-    // Where no device was read, whatever prevented that stands for every check.
+    // If no device could be read, every result of the node gives the reason for that.
     let is_unread = facts["gpus"]
         .as_u64()
         .or(facts["rails"].as_u64())

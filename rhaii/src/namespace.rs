@@ -244,7 +244,8 @@ impl<'a> Namespace<'a> {
     }
 }
 
-/// Whether another machine's run has ended and kept its pods. A live run's lease is minutes long.
+/// Whether another machine's run has ended and kept its pods. A kept run's anchor has a deadline of a
+/// day, while a live run's is only minutes ahead.
 fn is_kept(anchor: &Object) -> bool {
     const HOUR: i64 = 3600;
     let began = anchor["status"]["startTime"]

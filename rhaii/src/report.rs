@@ -16,7 +16,7 @@ pub(crate) const TCP: &str = "fabric.tcp";
 pub(crate) const RDMA: &str = "fabric.rdma";
 pub(crate) const DEPS: &str = "cluster.deps";
 
-/// A stored format.
+/// The `report.json` of the ConfigMap. It is a stored format, so fields may only be added.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Report {
@@ -192,8 +192,8 @@ impl Report {
             .chain(&mut self.job_results)
     }
 
-    /// Gives the results of the old plugin the step and the time that its report leaves out.
-    pub(crate) fn adopt(&mut self) {
+    /// Fills in the `step` and `timestamp` of results that the old plugin wrote without them.
+    pub(crate) fn fill_in_old_results(&mut self) {
         for node in &mut self.nodes {
             for row in node
                 .results
@@ -297,7 +297,7 @@ impl Report {
         self.recount();
     }
 
-    /// Works out all that follows from the results: ages, sums and the status.
+    /// Updates the ages, the sums and the status from the results.
     pub(crate) fn recount(&mut self) {
         let second = |time: &str| {
             time.parse::<jiff::Timestamp>()
@@ -383,7 +383,7 @@ mod tests {
 
     fn opened(text: &str) -> Report {
         let mut report: Report = serde_json::from_str(text).unwrap();
-        report.adopt();
+        report.fill_in_old_results();
         report
     }
 

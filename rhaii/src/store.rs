@@ -21,12 +21,12 @@ const REPORT: &str = "rhaii-validate-report";
 
 /// A ConfigMap holds 1 MiB in all. A report that needs more is stored twice: compressed, and
 /// abridged as text.
-const ALONE: usize = 950_000;
-const COMPRESSED: usize = 700_000;
-const ABRIDGED: usize = 300_000;
+const MOST_PLAIN_BYTES: usize = 950_000;
+const MOST_COMPRESSED_BYTES: usize = 700_000;
+const MOST_ABRIDGED_BYTES: usize = 300_000;
 
-/// How long other runs may keep getting their write in first.
-const PATIENCE: Duration = Duration::from_mins(2);
+/// How long to keep trying while other runs write first.
+const RETRY_FOR: Duration = Duration::from_mins(2);
 
 /// Merges a run's results into the stored ones, and returns a line that says where they are.
 /// `on_all_nodes` says that no flag narrowed the run to some nodes.
@@ -60,7 +60,7 @@ async fn update(
     mut change: impl AsyncFnMut(Option<&Object>) -> Result<Option<Value>, Problem>,
 ) -> Result<Option<Object>, Problem> {
     let address = Kind::CONFIG_MAP.at(namespace.name, name);
-    let mut backoff = Backoff::new(PATIENCE);
+    let mut backoff = Backoff::new(RETRY_FOR);
     loop {
         let stored = namespace.get(&Kind::CONFIG_MAP, name).await?;
         let Some(mut body) = change(stored.as_ref()).await? else {
@@ -114,7 +114,7 @@ fn open(map: &Object) -> Result<Report, Problem> {
     if report.flow > VERSION {
         return Err(unreadable(format!("it has version {}", report.flow)));
     }
-    report.adopt();
+    report.fill_in_old_results();
     Ok(report)
 }
 
@@ -122,7 +122,7 @@ fn open(map: &Object) -> Result<Report, Problem> {
 fn contents(mut report: Report) -> Value {
     let text = |report: &Report| serde_json::to_string(report).unwrap_or_default();
     let mut plain = text(&report);
-    if plain.len() <= ALONE {
+    if plain.len() <= MOST_PLAIN_BYTES {
         return json!({"data": {"report.json": plain}, "binaryData": null});
     }
     let mut cuts = 0;
@@ -132,11 +132,11 @@ fn contents(mut report: Report) -> Value {
         text(report)
     };
     let mut packed = compress(&plain);
-    while packed.len() > COMPRESSED {
+    while packed.len() > MOST_COMPRESSED_BYTES {
         plain = abridged(&mut report);
         packed = compress(&plain);
     }
-    while plain.len() > ABRIDGED {
+    while plain.len() > MOST_ABRIDGED_BYTES {
         plain = abridged(&mut report);
     }
     json!({"data": {"report.json": plain}, "binaryData": {"report.json.gz": BASE64_STANDARD.encode(packed)}})
@@ -150,7 +150,8 @@ fn compress(text: &str) -> Vec<u8> {
         .unwrap_or_default()
 }
 
-/// Makes the `cut`-th cut. What passed goes first, and the nodes that failed go last.
+/// Shortens the report by one more stage; `cut` counts the stages from 1. Results that passed are
+/// dropped first, and the nodes that failed are dropped last.
 fn abridge(report: &mut Report, cut: u32) {
     fn halve<T>(list: &mut Vec<T>) {
         list.truncate(list.len() / 2);
@@ -212,8 +213,10 @@ fn abridge(report: &mut Report, cut: u32) {
     report.abridged = Some(format!("left out: {left_out}"));
 }
 
-/// An empty list marks a ConfigMap that is about to be deleted, and nobody adds to such a one. So
-/// a run that found no failure cannot delete those that another has just stored.
+/// Merges the failed pings into their ConfigMap, and deletes it once none is left.
+///
+/// Deleting takes two writes: the list is emptied first, and no run adds to an emptied list. So a
+/// run that found no failure cannot delete the failures that another run has just stored.
 async fn save_failures(namespace: &Namespace<'_>, results: &Results) -> Result<(), Problem> {
     let written = update(namespace, FAILURES, async |stored| {
         let mut failures = stored.map(failures_in).unwrap_or_default();
@@ -245,7 +248,7 @@ fn failures_text(timestamp: &str, failures: Vec<Value>) -> String {
     let (total, mut size) = (failures.len(), 0);
     let fits = |failure: &Value| {
         size += failure.to_string().len() + 1;
-        size < ALONE
+        size < MOST_PLAIN_BYTES
     };
     let failures: Vec<Value> = failures.into_iter().take_while(fits).collect();
     json!({"flow": VERSION, "timestamp": timestamp, "total": total, "failures": failures})

@@ -6,35 +6,35 @@ use flow_engine::{Diagnostic, Given, document};
 use serde_json::{Map, Value};
 
 /// One entry of the config's `thresholds`.
-struct Marks {
+struct Threshold {
     key: &'static str,
     /// The test that it is for, as the input `tests` names it.
     test: &'static str,
-    /// The inputs that its two marks become.
+    /// The inputs that its `pass` and `warn` become.
     pass: &'static str,
     warn: &'static str,
 }
 
-const MARKS: [Marks; 4] = [
-    Marks {
+const THRESHOLDS: [Threshold; 4] = [
+    Threshold {
         key: "tcp_bandwidth_gbps",
         test: "tcp",
         pass: "tcp_pass",
         warn: "tcp_warn",
     },
-    Marks {
+    Threshold {
         key: "tcp_latency_ms",
         test: "tcp",
         pass: "latency_pass",
         warn: "latency_warn",
     },
-    Marks {
+    Threshold {
         key: "rdma_bandwidth_pd_gbps",
         test: "rdma",
         pass: "rdma_pass_gbps",
         warn: "rdma_warn_gbps",
     },
-    Marks {
+    Threshold {
         key: "rdma_bandwidth_wep_gbps",
         test: "rdma",
         pass: "all_pass_gbps",
@@ -42,7 +42,7 @@ const MARKS: [Marks; 4] = [
     },
 ];
 
-/// Takes out of `inputs` the marks of tests that do not run, and those that the user's `own` inputs
+/// Takes out of `inputs` the thresholds of tests that do not run, and those that the user's `own` inputs
 /// replace. `in_file` are the keys of `thresholds` in the file of `--config`. If that file has
 /// thresholds and the run would use none of them, the run is refused.
 pub fn fit_thresholds(
@@ -53,26 +53,26 @@ pub fn fit_thresholds(
     let own = as_text(own);
     let tests = own.get("tests").cloned();
     let tests = tests.or_else(|| inputs.get("tests").map(Value::to_string));
-    let runs = |marks: &Marks| {
+    let runs = |threshold: &Threshold| {
         tests
             .as_ref()
-            .is_none_or(|tests| tests.contains(marks.test))
+            .is_none_or(|tests| tests.contains(threshold.test))
     };
-    for marks in &MARKS {
-        let is_replaced =
-            own.contains_key(marks.pass) || (marks.test == "rdma" && own.contains_key("rdma_pass"));
-        if is_replaced || !runs(marks) {
-            inputs.remove(marks.pass);
-            inputs.remove(marks.warn);
+    for threshold in &THRESHOLDS {
+        let is_replaced = own.contains_key(threshold.pass)
+            || (threshold.test == "rdma" && own.contains_key("rdma_pass"));
+        if is_replaced || !runs(threshold) {
+            inputs.remove(threshold.pass);
+            inputs.remove(threshold.warn);
         }
     }
     let asked = || {
-        MARKS
+        THRESHOLDS
             .iter()
-            .filter(|marks| in_file.iter().any(|key| key == marks.key))
+            .filter(|threshold| in_file.iter().any(|key| key == threshold.key))
     };
     match asked().next() {
-        Some(Marks { key, test, .. }) if !asked().any(runs) => Err(Diagnostic {
+        Some(Threshold { key, test, .. }) if !asked().any(runs) => Err(Diagnostic {
             hint: Some(
                 "choose a command that runs that test, or leave the threshold out".to_owned(),
             ),

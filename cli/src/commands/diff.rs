@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use flow_engine::{Diagnostic, Exit, Report, Source};
+use flow_engine::{Diagnostic, Exit, Report};
 use flow_reports::drift::{Baseline, compare};
 
 use crate::failure::Failure;
@@ -78,31 +78,12 @@ pub(super) fn baseline(name: &str, simulated: bool, global: &Global) -> Result<B
     Ok(baseline)
 }
 
+/// The report that `name` means: a stored run, or a saved file.
 fn report(name: &str, global: &Global) -> Result<Report, Failure> {
     let path = Path::new(name);
     if !path.is_file() && path.extension().is_none() && !name.contains('/') {
         let folder = global.store()?.find(name)?;
         return Ok(folder.report(&folder.history()?)?);
     }
-    let source = Source::read(path)?;
-    let report: Report = serde_json::from_str(source.text()).map_err(|error| {
-        let line: usize = source
-            .text()
-            .split_inclusive('\n')
-            .take(error.line().saturating_sub(1))
-            .map(str::len)
-            .sum();
-        let at = line + error.column().saturating_sub(1);
-        Diagnostic::new(format!("this is not the report of a run: {error}"))
-            .at(&source, at..at)
-            .with_hint("save one with `flow show RUN -o json`")
-    })?;
-    if report.flow != 1 {
-        return Err(Diagnostic::new(format!(
-            "{name} is in format {}, from a later flow",
-            report.flow
-        ))
-        .into());
-    }
-    Ok(report)
+    Ok(flow_reports::read_saved(path)?)
 }

@@ -24,7 +24,7 @@ pub(crate) struct Args {
     workflow: WorkflowArgs,
 }
 
-/// The steps of a plan, each known by its place in it.
+/// The steps of a plan, which refer to each other by their index.
 struct Graph<'a> {
     steps: &'a [PlannedStep],
     children: HashMap<&'a str, Vec<usize>>,
@@ -34,7 +34,7 @@ struct Graph<'a> {
 struct Edge {
     from: usize,
     to: usize,
-    /// `needs`, and not only `after`.
+    /// Whether the edge is a `needs`. Otherwise it is an `after`.
     needs: bool,
 }
 
@@ -183,7 +183,7 @@ impl<'a> Graph<'a> {
             )
         });
         for Edge { from, to, needs } in &self.edges {
-            // An edge of DOT joins two nodes, and can only be cut off at their clusters.
+            // DOT has no edges between groups. One is drawn between two steps, and clipped at the groups' borders.
             let (tail, head) = (
                 self.leaf(*from, <[usize]>::last),
                 self.leaf(*to, <[usize]>::first),

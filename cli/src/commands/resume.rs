@@ -50,7 +50,7 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
             })?;
             return Ok(report.exit(invocation.options.strict));
         }
-        // If another process has come since, `Run::reopen` refuses.
+        // If another process has taken the run over by now, `Run::reopen` refuses it.
         State::Live | State::Interrupted | State::Crashed => {}
     }
 

@@ -65,7 +65,7 @@ pub(super) struct Invocation {
     pub(super) folder: PathBuf,
     pub(super) only: Vec<String>,
     pub(super) site: SiteArgs,
-    /// The kubectl plugin's, which is in no file.
+    /// The target that the kubectl plugin put together, which no `flow.toml` holds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) target: Option<flow_cluster::Target>,
     #[serde(default, rename = "aim")]
@@ -244,7 +244,7 @@ fn carry_out_with_hooks(
             .announce_plan(&|| loaded.plan().unwrap_or_default());
         prepare().await?;
         let run = open()?;
-        // A resumed run may find the files of a run that came in between.
+        // Another run may have written these report files since a resumed run first began.
         Placeholders::begin(
             invocation.exports.clone(),
             workflow.name(),
@@ -284,7 +284,8 @@ fn carry_out_with_hooks(
         let undelivered = delivered
             .err()
             .map(|failure| global.as_text().show_failure(failure));
-        // A leak outranks a signal, which outranks the verdict, which outranks an undelivered report.
+        // The exit code tells of the first of these: a leak, a signal, a verdict other than a pass,
+        // and a report that could not be written.
         Ok(match (report.exit(strict), signals.exit()) {
             (Exit::Leaked, _) => Exit::Leaked,
             (_, Some(signal)) => signal,

@@ -54,7 +54,7 @@ struct Args {
     /// A Secret of type kubernetes.io/dockerconfigjson in the namespace
     #[arg(long, value_name = "NAME")]
     pull_secret: Option<String>,
-    /// Settings, laid over those in the ConfigMap rhaii-validate-config
+    /// Settings that override those in the ConfigMap rhaii-validate-config
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// How long to wait for a pod to start, or for a job in the queue
@@ -100,7 +100,7 @@ enum Command {
 }
 
 impl Command {
-    /// Its playbook, and the `tests` that it narrows that to.
+    /// The playbook that it runs and, if it runs only one test of that playbook, which.
     fn playbook(self) -> Option<(&'static str, Option<&'static str>)> {
         Some(match self {
             Self::Gpu => ("gpu", None),
@@ -118,7 +118,8 @@ impl Command {
     }
 }
 
-/// Whether the program was started as the plugin, with a command that is not just `flow`'s own.
+/// Whether the program was started as the plugin, with one of the plugin's commands.
+/// Other commands, such as `kubectl flow show`, are left to `flow` itself.
 pub(crate) fn is_called(arguments: &[OsString], flow: fn() -> clap::Command) -> bool {
     let is_plugin = arguments.first().is_some_and(|program| {
         Path::new(program)
@@ -146,7 +147,8 @@ impl Args {
         let named = site.resolve(&config, &files)?.0.target().namespace.clone();
         site.namespace = Some(named.unwrap_or_else(|| flow_rhaii::DEFAULT_NAMESPACE.to_owned()));
 
-        // The settings and the platform are read through a first connection, as they shape the second.
+        // The cluster's settings and platform decide the run's target, so they are read first, through
+        // a connection of their own.
         let first = site.resolve(&config, &files)?.0;
         first.require_cluster().map_err(Failure::refusal)?;
         let Some((playbook, tests)) = self.command.playbook() else {
@@ -269,7 +271,7 @@ impl Args {
                 say(&command);
             }
         }
-        // A run that was cut short would replace measurements with their absence.
+        // An interrupted run is not stored, because it would replace results with "not measured".
         if run
             .steps
             .iter()

@@ -27,7 +27,7 @@ impl Live {
             area: ProgressBar::no_length().with_style(style),
         };
         let drawer = live.clone();
-        // A thread of its own: a timer on a rehearsal's clock would fire without end.
+        // This needs its own thread: a rehearsal's clock skips waits, so a timer there would spin.
         std::thread::spawn(move || {
             while drawer.redraw() {
                 std::thread::sleep(REDRAW_EVERY);
@@ -56,7 +56,7 @@ impl Live {
         }
     }
 
-    /// Whether to go on. The tree's lock keeps this from drawing after `finish`.
+    /// Draws the tree, and returns whether to go on. The tree's lock keeps this from drawing after `finish`.
     fn redraw(&self) -> bool {
         let tree = self.tree();
         if !self.area.is_finished() {

@@ -158,3 +158,15 @@ fn a_fleet_that_has_shrunk_does_not_match_its_baseline() {
         .exited(3)
         .says("2 nodes fewer");
 }
+
+#[test]
+fn a_baseline_may_be_as_large_as_a_big_fleet_makes_it() {
+    let sandbox = with_baseline();
+    let padded = sandbox.read("base.json") + &" ".repeat(33 << 20);
+    sandbox.write("base.json", padded);
+    against(&sandbox, &[]).exited(0);
+    sandbox.write("base.json", format!("[{}", "1,".repeat(10_000)));
+    let refused = against(&sandbox, &[]).exited(2);
+    refused.says("base.json is not the report of a run");
+    assert!(refused.stderr.len() < 1000);
+}

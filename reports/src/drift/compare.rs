@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use flow_engine::{Check, Direction, Drift, Moved, Replaced, Report, Status, StepReport, Untested};
+use flow_engine::{
+    Better, Check, Direction, Drift, Moved, Replaced, Report, Status, StepReport, Untested,
+};
 
 use super::baseline::{Baseline, Figure};
 use super::series::{Place, Series, by_metric, scatter, worst_first};
@@ -115,7 +117,11 @@ impl Matcher<'_> {
             old.iter()
                 .filter_map(|(place, old)| Some((*old, *new.get(place)?)))
         };
-        let changes = pairs().map(|(old, new)| change(old, new)).collect();
+        let gain = |(old, new): (&Figure, &Figure)| match direction::better(&new.measurement) {
+            Some(Better::Lower) => -change(old, new),
+            _ => change(old, new),
+        };
+        let changes = pairs().map(gain).collect();
         let noise = self.least_noise.max(scatter(changes, self.least_noise));
         for (old, new) in pairs() {
             self.compared += 1;

@@ -52,6 +52,7 @@ pub(super) fn worst_first<'a>(series: &Series<'a>, better: Option<Better>) -> Ve
 }
 
 /// The change that one device may show by chance, judged by how the `changes` of all scatter.
+/// Each is a fraction, and is negative if it is for the worse.
 ///
 /// If the bandwidths of 8,000 NICs each vary by 3% from night to night, hundreds fall by more than
 /// 5% every night. Five standard deviations leave about one false alarm in a year of nights.
@@ -70,10 +71,13 @@ pub(super) fn scatter(mut changes: Vec<f64>, least_noise: f64) -> f64 {
     }
     changes.sort_by(f64::total_cmp);
     let [low, median, high] = [1, 2, 3].map(|quarters| changes[changes.len() * quarters / 4]);
-    // When the whole fleet has moved, scatter is no excuse for any part of it.
-    if median.abs() > least_noise {
+    let deviation = (median - low).min(high - median) / QUARTILE;
+    let peers = f64::from(u32::try_from(changes.len()).unwrap_or(u32::MAX));
+    // The median of many figures varies far less than each of them. If it has fallen by more than
+    // that, the whole fleet got worse, and scatter is no excuse for any part of it.
+    let fall = (-median).max(0.0);
+    if fall > least_noise.max(4.0 * deviation / peers.sqrt()) {
         return 0.0;
     }
-    let deviation = (median - low).min(high - median) / QUARTILE;
-    (median.abs() + 5.0 * deviation).min(MOST)
+    (fall + 5.0 * deviation).min(MOST)
 }

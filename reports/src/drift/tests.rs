@@ -75,6 +75,7 @@ fn scatter_is_no_alarm_and_hides_no_fall() {
     };
     let before = night(0, |_| 1.0);
     assert_eq!(judged(&before, &night(1, |_| 1.0)).1, None);
+    assert_eq!(judged(&before, &night(1, |_| 1.06)).1, None);
     let falls: [fn(u32) -> f64; 4] = [
         |node| if node == 9 { 0.7 } else { 1.0 },
         |node| if node < 400 { 0.7 } else { 1.0 },

@@ -92,7 +92,7 @@ pub(super) fn svg(figure: &Figure, points: &[(u64, f64)]) -> String {
     )
 }
 
-/// The least of 1, 2 or 5 times a power of ten that is at least `rough`.
+/// Rounds the distance between grid lines up to 1, 2 or 5 times a power of ten.
 fn round_step(rough: f64) -> f64 {
     let power = 10_f64.powf(rough.log10().floor());
     [1.0, 2.0, 5.0]

@@ -12,7 +12,7 @@ const STEP: (f64, f64) = (128.0, 42.0);
 const GAP: (f64, f64) = (26.0, 10.0);
 const PADDING: f64 = 8.0;
 const TITLE: f64 = 24.0;
-/// Of a group with more steps than this, the worst are drawn.
+/// If a group has more steps than this, only the worst are drawn.
 const MOST: usize = 40;
 
 type Children<'a> = HashMap<&'a str, Vec<&'a StepReport>>;
@@ -107,7 +107,7 @@ fn siblings(all: &[&StepReport], children: &Children<'_>) -> Drawing {
     }
 }
 
-/// Each step stands one column past the last that it waited for.
+/// The column of each step: one to the right of the rightmost step that it waited for.
 fn columns(steps: &[&StepReport]) -> Vec<usize> {
     let mut columns = vec![0; steps.len()];
     for _ in 0..steps.len() {

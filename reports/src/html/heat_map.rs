@@ -95,10 +95,10 @@ impl<'a> HeatMap<'a> {
     }
 
     pub(super) fn markup(&self, title: &str) -> String {
-        let (strong, last) = if self.lower_is_better {
-            ("lower", "highest")
+        let strong = if self.lower_is_better {
+            "lower"
         } else {
-            ("higher", "lowest")
+            "higher"
         };
         let legend = format!(
             "<p class=\"faint\">The stronger the blue, the {strong} the value. Red failed or has no value, and amber is a warning.</p>"
@@ -113,7 +113,7 @@ impl<'a> HeatMap<'a> {
             .collect();
         worst.sort_by(|(a, _), (b, _)| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
         format!(
-            "{legend}{}<p class=\"faint\">Each column above is a node, and each row a device; an empty cell was not measured. The {MOST_IN_TABLE} worst or {last} of {} nodes:</p>{}",
+            "{legend}{}<p class=\"faint\">Each column above is a node, and each row a device; an empty cell was not measured. The {MOST_IN_TABLE} worst of {} nodes:</p>{}",
             self.strips(title),
             self.rows.len(),
             self.table(worst.into_iter().take(MOST_IN_TABLE).map(|(_, row)| row))
