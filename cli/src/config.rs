@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use flow_engine::{Diagnostics, Source, document};
+use flow_cluster::Target;
+use flow_engine::document::Document;
+use flow_engine::{Diagnostics, SiteInputs, Source};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::site::{SiteArgs, Target};
 
 const NAME: &str = "flow.toml";
 
@@ -20,10 +20,13 @@ pub(crate) struct Config {
     /// Clusters by name, for `--target`.
     pub(crate) targets: IndexMap<String, Target>,
     /// Defaults for `flow submit`.
-    pub(crate) submit: crate::commands::batch::Settings,
+    pub(crate) submit: flow_sbatch::Settings,
     /// The file that this was read from, if there is one.
     #[serde(skip)]
     pub(crate) path: Option<PathBuf>,
+    /// That file as it was parsed, so that a message can point into it.
+    #[serde(skip)]
+    document: Option<Document>,
 }
 
 impl Config {
@@ -51,19 +54,29 @@ impl Config {
             .ok()
             .and_then(|here| path.strip_prefix(here).ok())
             .unwrap_or(&path);
-        let config = document::load(&Source::read(shown)?)?;
+        let document = Document::parse(&Source::read(shown)?)?;
+        let config = document.read()?;
         Ok(Self {
             path: Some(path),
+            document: Some(document),
             ..config
         })
     }
 
-    /// Adds a target that no file holds, and makes `site` name it.
-    pub(crate) fn adopt(&mut self, target: Target, site: &mut SiteArgs) {
+    /// The `inputs` of the target that `--target` names, or else of the default target.
+    pub(crate) fn site_inputs(&self, target: Option<&str>) -> SiteInputs {
+        match (&self.document, target.or(self.default_target.as_deref())) {
+            (Some(document), Some(name)) => SiteInputs::at(document, &["targets", name, "inputs"]),
+            _ => SiteInputs::default(),
+        }
+    }
+
+    /// Adds a target that no file holds, and gives the name by which `--target` finds it.
+    pub(crate) fn adopt(&mut self, target: Target) -> String {
         const NAME: &str = "(adopted)";
         self.targets.insert(NAME.to_owned(), target);
         // A target is looked up only where there is a file.
         self.path.get_or_insert_default();
-        site.target = Some(NAME.to_owned());
+        NAME.to_owned()
     }
 }

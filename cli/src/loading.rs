@@ -3,16 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use flow_engine::{
+use flow_engine::text::printable;
+use flow_engine::{SiteInputs, 
     Diagnostic, Diagnostics, Given, Inputs, Origin, PlannedStep, Registry, Selection, Snapshot,
     Source, Workflow,
 };
 
 use crate::config::Config;
 use crate::failure::Failure;
-use crate::global::Global;
+use crate::global::{Global, say};
 use crate::site::{Site, SiteArgs};
-use crate::{commands, embedded};
+use crate::{commands, embedded, site_inputs};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Inputs")]
@@ -57,6 +58,27 @@ impl InputArgs {
             .iter()
             .map(|argument| pair("--set", argument).map(|(name, text)| Given::Set(name, text)));
         files.chain(set_file).chain(set).collect()
+    }
+}
+
+/// For the commands that read a workflow and reach no cluster.
+#[derive(Clone, Debug, clap::Args)]
+pub(crate) struct TargetArg {
+    /// Take the site's values for inputs from this target of flow.toml
+    #[arg(long, value_name = "NAME")]
+    target: Option<String>,
+}
+
+impl TargetArg {
+    /// Loads the workflow that the command line names, with the target's values for inputs.
+    pub(crate) fn load(&self, workflow: &Path, registry: &Registry) -> Result<Rc<Workflow>, Diagnostics> {
+        let config = Config::find(workflow.parent())?;
+        if let Some(name) = (self.target.as_ref()).filter(|name| !config.targets.contains_key(*name)) {
+            let unknown = Diagnostic::new(format!("flow.toml has no target named `{name}`"));
+            return Err(unknown.suggesting(name, config.targets.keys().map(String::as_str)).into());
+        }
+        let site = config.site_inputs(self.target.as_deref());
+        Ok(load(&locate(workflow)?, &site, registry)?.0)
     }
 }
 
@@ -105,7 +127,7 @@ impl WorkflowArgs {
         let origin = locate(&self.workflow)?;
         let (site, registry) = set_up(&origin, &self.site, config, global)?;
         let (workflow, snapshot) =
-            Workflow::load(&origin, embedded::files_for(origin.folder()), &registry)?;
+            load(&origin, &config.site_inputs(self.site.target.as_deref()), &registry)?;
         let inputs = workflow.inputs(&self.inputs.given()?)?;
         let selection = Selection::only(&workflow, &self.only)?;
         Ok(Loaded {
@@ -126,6 +148,23 @@ impl Loaded {
     }
 }
 
+/// Reads and checks the workflow at `origin`, with a site's values as the defaults of its inputs.
+pub(crate) fn load(
+    origin: &Origin,
+    site: &SiteInputs,
+    registry: &Registry,
+) -> Result<(Rc<Workflow>, Snapshot), Diagnostics> {
+    let files = embedded::files_for(origin.folder());
+    let snapshot = Snapshot::read(origin, &files)?;
+    let (workflow, snapshot) = Workflow::load_from(snapshot, site, files.clone(), registry)?;
+    site_inputs::check_names(site, &snapshot, &files)?;
+    for part in snapshot.replaced_parts(&files) {
+        say(&printable(&format!("note: {part} replaces the shipped part of that name")));
+    }
+    Ok((workflow, snapshot))
+}
+
+/// A workflow's file, or the shipped playbook of that name.
 pub(crate) fn locate(workflow: &Path) -> Result<Origin, Diagnostic> {
     embedded::locate(workflow, "", "playbook")
 }

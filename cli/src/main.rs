@@ -13,6 +13,7 @@ mod progress;
 mod render;
 mod signals;
 mod site;
+mod site_inputs;
 
 use std::process::ExitCode;
 

@@ -79,6 +79,11 @@ impl Registry {
         self.steps.keys().copied()
     }
 
+    /// The step types that are built in.
+    pub(crate) fn actions(&self) -> impl Iterator<Item = &Rc<dyn Action>> {
+        self.steps.values()
+    }
+
     pub(crate) fn remover(&self, kind: &str) -> Result<&dyn AnyRemover, String> {
         let remover = self.removers.get(kind).map(Box::as_ref);
         remover

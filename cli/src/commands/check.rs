@@ -3,19 +3,20 @@
 use std::path::{Path, PathBuf};
 
 use flow_engine::text::printable;
-use flow_engine::{Diagnostics, Exit, Given, Registry, Selection, Workflow};
+use flow_engine::{Diagnostics, Exit, Given, Registry, Selection};
 use serde_json::json;
 
-use crate::embedded;
 use crate::failure::Failure;
 use crate::global::Global;
-use crate::loading::{self, InputArgs};
+use crate::loading::{self, InputArgs, TargetArg};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// Workflow files, or names of playbooks
     #[arg(required = true, value_name = "WORKFLOW")]
     workflows: Vec<PathBuf>,
+    #[command(flatten)]
+    target: TargetArg,
     #[command(flatten)]
     inputs: InputArgs,
 }
@@ -26,7 +27,7 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     for mistakes in args
         .workflows
         .iter()
-        .filter_map(|workflow| check(workflow, &given, &registry).err())
+        .filter_map(|workflow| check(workflow, &args.target, &given, &registry).err())
     {
         // A workflow that several others call is reported once.
         let earlier = found.len();
@@ -54,8 +55,7 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     Ok(Exit::Success)
 }
 
-fn check(workflow: &Path, given: &[Given], registry: &Registry) -> Result<(), Diagnostics> {
-    let origin = loading::locate(workflow)?;
-    let (workflow, _) = Workflow::load(&origin, embedded::files_for(origin.folder()), registry)?;
+fn check(workflow: &Path, target: &TargetArg, given: &[Given], registry: &Registry) -> Result<(), Diagnostics> {
+    let workflow = target.load(workflow, registry)?;
     flow_engine::preflight(&workflow, &workflow.inputs(given)?, &Selection::default()).map(drop)
 }

@@ -12,6 +12,7 @@ use crate::{embedded, loading};
 #[derive(Serialize)]
 struct Listing {
     playbooks: Vec<Entry>,
+    parts: Vec<Entry>,
     steps: Vec<Entry>,
     hardware: Vec<Entry>,
     clusters: Vec<Entry>,
@@ -27,6 +28,7 @@ pub(super) fn run(global: &Global) -> Result<Exit, Failure> {
     let steps = loading::detached_registry(global)?.schemas();
     let listing = Listing {
         playbooks: files_in(""),
+        parts: files_in("parts"),
         steps: steps
             .iter()
             .map(|step| Entry {
@@ -40,6 +42,7 @@ pub(super) fn run(global: &Global) -> Result<Exit, Failure> {
     global.emit(&listing, || {
         let sections = [
             ("Playbooks (flow run NAME)", &listing.playbooks),
+            ("Parts (include: parts/NAME.yaml)", &listing.parts),
             ("Steps (flow schema NAME)", &listing.steps),
             ("Hardware", &listing.hardware),
             ("Clusters (--rehearse NAME)", &listing.clusters),

@@ -64,7 +64,7 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     let snapshot = folder.snapshot()?;
     let mut config = Config::find(snapshot.origin()?.folder().as_deref())?;
     if let Some(target) = invocation.target.clone() {
-        config.adopt(target, &mut invocation.site);
+        invocation.site.target = Some(config.adopt(target));
     }
     let (site, registry) = loading::set_up(snapshot.origin()?, &invocation.site, &config, global)?;
     let files = embedded::files_for(snapshot.origin()?.folder());

@@ -1,20 +1,25 @@
 //! `flow schema`.
 
+use std::path::Path;
+
 use flow_engine::{Diagnostic, Exit, Registry};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::failure::Failure;
 use crate::global::{Global, print_json};
-use crate::loading;
-use crate::render::reference;
+use crate::embedded;
+use crate::loading::{self, TargetArg};
+use crate::render::{inputs, reference};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// A step type such as nccl.verify, or a kind of file: workflow, test, config, cluster, hardware, runtime or report
+    /// A step type such as nccl.verify, a playbook or a workflow file, or a kind of file: workflow, test, config, cluster, hardware, runtime or report
     #[arg(default_value = "workflow")]
     name: String,
+    #[command(flatten)]
+    target: TargetArg,
 }
 
 type FileSchema = fn(&Registry) -> Value;
@@ -43,13 +48,19 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
         print_json(&schema(&registry))?;
     } else if let Some(step) = steps.iter().find(|step| step.name == args.name) {
         global.emit(step, || reference::page(step))?;
+    } else if loading::locate(Path::new(&args.name)).is_ok() {
+        let workflow = args.target.load(Path::new(&args.name), &registry)?;
+        let described = workflow.describe_inputs();
+        let json = json!({"name": workflow.name(), "description": workflow.description(), "inputs": described});
+        global.emit(&json, || inputs::page(&workflow, &described))?;
     } else {
         let known = steps
             .iter()
             .map(|step| step.name)
-            .chain(FILES.iter().map(|(name, _)| *name));
+            .chain(FILES.iter().map(|(name, _)| *name))
+            .chain(embedded::named_in("").map(|(name, _)| name));
         return Err(Diagnostic::new(format!(
-            "no step type or kind of file is named `{}`",
+            "no step type, playbook or kind of file is named `{}`",
             args.name
         ))
         .suggesting(&args.name, known)

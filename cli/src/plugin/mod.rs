@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Parser;
 use flow_cluster::Target;
-use flow_engine::document::Document;
 use flow_engine::{
-    Diagnostic, Duration, Exit, Files, Given, Origin, Report, Selection, Source, Status, Workflow,
+    Duration, Exit, Given, Origin, Report, Selection, Source, Status,
 };
 use flow_rhaii::{Namespace, Settings, Tables};
 use serde_json::{Map, Value, json};
@@ -139,7 +138,7 @@ pub(crate) fn main(arguments: Vec<OsString>) -> Exit {
 impl Args {
     fn run(&self) -> Result<Exit, Failure> {
         let mut config = Config::find(None)?;
-        let files = Files::new(None, embedded::FILES);
+        let files = embedded::files_for(None);
         let file = self.config.as_deref().map(Settings::read).transpose()?;
         let own_thresholds = file.as_ref().map(Settings::thresholds).unwrap_or_default();
         let mut site = self.site.clone();
@@ -169,8 +168,8 @@ impl Args {
         self.add_inputs(&mut inputs, tests);
         let given = self.inputs.given()?;
         flow_rhaii::fit_thresholds(&mut inputs, &given, &own_thresholds)?;
-        config.adopt(self.target(first.target(), &settings), &mut site);
-        let loaded = self.load(playbook, (inputs, given), &site, &config, &files)?;
+        site.target = Some(config.adopt(self.target(first.target(), &settings)));
+        let loaded = self.load(playbook, (inputs, given), &site, &config)?;
         let prepare = async || match namespace_of(&loaded.site.0).await? {
             Some(namespace) => {
                 let on_created = |address: &_| say(&format!("created {address}"));
@@ -226,24 +225,17 @@ impl Args {
         (mut inputs, own): (Map<String, Value>, Vec<Given>),
         site: &SiteArgs,
         config: &Config,
-        files: &Files,
     ) -> Result<Loaded, Failure> {
-        let path = format!("{playbook}.yaml");
-        let document = Document::parse(
-            &files
-                .embedded(&path)
-                .ok_or_else(|| Diagnostic::new(format!("{path} is missing")))?,
-        )?;
-        inputs.retain(|name, _| document.has(&["inputs", name]));
+        let origin = Origin::Embedded(format!("{playbook}.yaml"));
+        let (resolved, registry) = loading::set_up(&origin, site, config, &self.global)?;
+        let site_inputs = config.site_inputs(self.site.target.as_deref());
+        let (workflow, snapshot) = loading::load(&origin, &site_inputs, &registry)?;
+        inputs.retain(|name, _| workflow.has_input(name));
         let mut given = vec![Given::File(Source::new(
             "the plugin's settings.json",
             &format!("{:#}", Value::Object(inputs)),
         ))];
         given.extend(own);
-
-        let origin = Origin::Embedded(path);
-        let (resolved, registry) = loading::set_up(&origin, site, config, &self.global)?;
-        let (workflow, snapshot) = Workflow::load(&origin, embedded::FILES, &registry)?;
         Ok(Loaded {
             inputs: workflow.inputs(&given)?,
             selection: Selection::only(&workflow, &[])?,
@@ -326,7 +318,10 @@ mod tests {
     /// A playbook takes only the inputs that it declares, so a renamed one would be lost silently.
     #[test]
     fn all_declares_every_input_that_a_key_or_a_flag_sets() {
-        let all = Document::parse(&embedded::behind(".").embedded("all.yaml").unwrap()).unwrap();
+        let global = Args::parse_from(["kubectl-flow", "all"]).global;
+        let registry = loading::detached_registry(&global).ok().unwrap();
+        let origin = Origin::Embedded("all.yaml".to_owned());
+        let (all, _) = flow_engine::Workflow::load(&origin, embedded::FILES, &registry).unwrap();
         let of_flags = [
             "tests",
             "image",
@@ -336,7 +331,7 @@ mod tests {
             "clients",
         ];
         for input in Settings::input_names().chain(of_flags) {
-            assert!(all.has(&["inputs", input]), "{input}");
+            assert!(all.has_input(input), "{input}");
         }
     }
 }

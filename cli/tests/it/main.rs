@@ -8,6 +8,7 @@
 mod batch;
 mod check;
 mod cleanup;
+mod compose;
 mod drift;
 mod exec;
 mod exports;

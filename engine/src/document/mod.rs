@@ -71,6 +71,18 @@ impl Document {
         })
     }
 
+    /// The file, and its value at `path` if it has one.
+    pub(crate) fn part(&self, path: &[&str]) -> (&Arc<Source>, Option<&Node>) {
+        let (node, is_there) = self.root.locate(path);
+        (&self.source, is_there.then_some(node))
+    }
+
+    /// The keys of the map at `path`, if there is one.
+    pub fn keys(&self, path: &[&str]) -> impl Iterator<Item = &str> + use<'_> {
+        let entries = self.part(path).1.map_or(&[][..], Node::entries);
+        entries.iter().map(|entry| entry.key.as_str())
+    }
+
     /// Whether there is a value at `path`.
     pub fn has(&self, path: &[&str]) -> bool {
         self.root.locate(path).1

@@ -65,6 +65,23 @@ impl Node {
         Self { span: 0..0, kind }
     }
 
+    /// Moves every span on by `distance`.
+    pub(crate) fn shift(&mut self, distance: usize) {
+        let shift = |span: &mut Span| *span = span.start + distance..span.end + distance;
+        shift(&mut self.span);
+        match &mut self.kind {
+            _ if distance == 0 => {}
+            Kind::List(items) => items.iter_mut().for_each(|item| item.shift(distance)),
+            Kind::Map(entries) => {
+                for entry in entries {
+                    shift(&mut entry.key_span);
+                    entry.value.shift(distance);
+                }
+            }
+            _ => {}
+        }
+    }
+
     pub(crate) fn to_value(&self) -> Value {
         match &self.kind {
             Kind::Null | Kind::Refused => Value::Null,

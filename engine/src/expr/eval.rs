@@ -53,7 +53,7 @@ impl Expr {
     pub(crate) fn eval<'a>(&'a self, values: &'a dyn Values) -> Result<Cow<'a, Value>, EvalError> {
         let owned = |expr: &Expr| expr.eval(values).map(Cow::into_owned);
         Ok(Cow::Owned(match &self.op {
-            Op::Const(value) => return Ok(Cow::Borrowed(value)),
+            Op::Const(value) | Op::Fixed(value) => return Ok(Cow::Borrowed(value)),
             Op::Variable(variable) => return values.get(variable),
             Op::Index(pair) => {
                 let (key, name) = (pair[1].eval(values)?, || pair[0].path());

@@ -25,6 +25,7 @@ impl Expr {
             |at: usize, wanted: &Type| self.children()[at].require(&operands[at], wanted, found);
         match &self.op {
             Op::Const(value) => Type::of_value(value),
+            Op::Fixed(_) => Type::Any,
             Op::Variable(variable) => types.get(variable),
             Op::Index(pair) => self.indexed(&operands[0], pair).unwrap_or_else(|mismatch| {
                 found.push(mismatch);

@@ -32,6 +32,8 @@ pub(crate) struct Expr {
 #[derive(Debug)]
 enum Op {
     Const(Value),
+    /// An input whose value an `include` has fixed. That value has been checked against its type.
+    Fixed(Value),
     Variable(Variable),
     /// `a.b` and `a[b]`.
     Index(Box<[Expr; 2]>),
@@ -76,6 +78,15 @@ pub(crate) enum Variable {
     Roster,
 }
 
+/// What a variable of an included file stands for in the workflow that includes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Binding {
+    /// A variable, perhaps with another name.
+    Variable(Variable),
+    /// A fixed value.
+    Value(Value),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum StepField {
     Outputs,
@@ -111,7 +122,7 @@ impl fmt::Display for Variable {
 impl Expr {
     fn children(&self) -> &[Expr] {
         match &self.op {
-            Op::Const(_) | Op::Variable(_) => &[],
+            Op::Const(_) | Op::Fixed(_) | Op::Variable(_) => &[],
             Op::Not(inner) => std::slice::from_ref(inner),
             Op::Index(pair)
             | Op::And(pair)
@@ -120,6 +131,31 @@ impl Expr {
             | Op::Concat(pair) => pair.as_slice(),
             Op::Slice(three) | Op::If(three) => three.as_slice(),
             Op::Compare(_, all) | Op::Apply(_, all) | Op::List(all) | Op::Map(_, all) => all,
+        }
+    }
+
+    /// Replaces each variable that it reads by what `bind` gives for it at that place.
+    pub(crate) fn rebind(&mut self, bind: &dyn Fn(&Variable, &Span) -> Binding) {
+        let children: &mut [Self] = match &mut self.op {
+            Op::Variable(variable) => {
+                self.op = match bind(variable, &self.span) {
+                    Binding::Variable(variable) => Op::Variable(variable),
+                    Binding::Value(value) => Op::Fixed(value),
+                };
+                return;
+            }
+            Op::Const(_) | Op::Fixed(_) => return,
+            Op::Not(inner) => std::slice::from_mut(inner),
+            Op::Index(pair)
+            | Op::And(pair)
+            | Op::Or(pair)
+            | Op::Arithmetic(_, pair)
+            | Op::Concat(pair) => pair.as_mut_slice(),
+            Op::Slice(three) | Op::If(three) => three.as_mut_slice(),
+            Op::Compare(_, all) | Op::Apply(_, all) | Op::List(all) | Op::Map(_, all) => all,
+        };
+        for child in children {
+            child.rebind(bind);
         }
     }
 

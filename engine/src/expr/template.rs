@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::eval::{as_text, brief, within_limit};
 use super::parse::parse;
-use super::{Comparison, EvalError, Expr, Op, Types, Values, Variable};
+use super::{Binding, Comparison, EvalError, Expr, Op, Types, Values, Variable};
 use crate::document::{Kind, Node, Span};
 use crate::shape::{Mismatch, Type};
 use crate::{Check, Problem, Source, Status};
@@ -44,6 +44,50 @@ impl Templated {
             texts,
             optional: Vec::new(),
         }
+    }
+
+    /// A value in which nothing is computed.
+    pub(crate) fn literal(node: Node) -> Self {
+        Self {
+            node,
+            texts: Vec::new(),
+            optional: Vec::new(),
+        }
+    }
+
+    /// Calls [`Expr::rebind`] on each of its expressions.
+    pub(crate) fn rebind(&mut self, bind: &dyn Fn(&Variable, &Span) -> Binding) {
+        for part in self.texts.iter_mut().flat_map(|(_, parts)| parts) {
+            if let Part::Expr(expr) = part {
+                expr.rebind(bind);
+            }
+        }
+    }
+
+    /// Whether this map lacks `key`, or would with a null input.
+    pub(crate) fn may_leave_out(&self, key: &str) -> bool {
+        let is_optional = |node: &Node| self.omits(node, &Value::Null);
+        !self.is_computed(&self.node) && self.node.get(key).is_none_or(is_optional)
+    }
+
+    /// The path to each key whose whole value is `${{ inputs.NAME }}`.
+    pub(crate) fn keys_set_to(&self, name: &str) -> Vec<Vec<&str>> {
+        let is_the_input = |node: &Node| match self.parts(node) {
+            Some([Part::Expr(whole)]) => {
+                matches!(&whole.op, Op::Variable(Variable::Input(own)) if own == name)
+            }
+            _ => false,
+        };
+        let (mut found, mut pending) = (Vec::new(), vec![(Vec::new(), &self.node)]);
+        while let Some((path, node)) = pending.pop() {
+            for entry in node.entries() {
+                pending.push(([path.as_slice(), &[entry.key.as_str()]].concat(), &entry.value));
+            }
+            if is_the_input(node) {
+                found.push(path);
+            }
+        }
+        found
     }
 
     /// Makes a null input leave its key out, wherever `wanted` does not take null. The step's own
@@ -400,6 +444,17 @@ impl Condition {
             text: bare.to_owned(),
             expr,
         })
+    }
+
+    /// The condition that holds where both do.
+    pub(crate) fn and(self, other: Self) -> Self {
+        Self {
+            text: format!("({}) and ({})", self.text, other.text),
+            expr: Expr {
+                span: other.expr.span.clone(),
+                op: Op::And(Box::new([self.expr, other.expr])),
+            },
+        }
     }
 
     pub(crate) fn check(&self, types: &dyn Types, found: &mut Vec<Mismatch>) {

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{Duration, Status};
@@ -24,10 +24,39 @@ pub(super) struct WorkflowKeys {
     inputs: Option<IndexMap<String, InputKeys>>,
     /// How many steps may hold each pool at once.
     pools: Option<IndexMap<String, NonZeroU32>>,
-    /// The steps, by name.
-    steps: IndexMap<String, Value>,
+    /// Files whose inputs and steps become this workflow's own. Each runs after the one before.
+    include: Option<OneOrMany<IncludeKey>>,
+    /// The steps, by name. They run after those of `include`.
+    steps: Option<IndexMap<String, Value>>,
     /// What the report, or a calling workflow, gets from this one.
     outputs: Option<IndexMap<String, Value>>,
+}
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "only the schema is used")]
+enum IncludeKey {
+    File(String),
+    Entry(IncludeEntry),
+}
+
+/// A file to include, or steps to put between two files.
+#[derive(JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "only the schema is used")]
+pub(super) struct IncludeEntry {
+    /// A path such as `parts/gpu.yaml`, or the name of a shipped playbook.
+    file: Option<String>,
+    /// New names for the file's inputs, by their old names.
+    rename: Option<IndexMap<String, String>>,
+    /// New names for the file's steps, by their old names.
+    rename_steps: Option<IndexMap<String, String>>,
+    /// Fixed values for the file's inputs, which are then no longer inputs.
+    with: Option<IndexMap<String, Value>>,
+    /// A condition on inputs only. If it is false, all these steps are `skipped`.
+    r#if: Option<ConditionKey>,
+    /// Steps of this workflow's own, in place of `file`.
+    steps: Option<IndexMap<String, Value>>,
 }
 
 /// An action (`uses`), a group (`steps`) or a bare check (`expect`).
@@ -37,7 +66,7 @@ pub(super) struct WorkflowKeys {
 pub(super) struct StepKeys {
     /// What the step is for.
     description: Option<String>,
-    /// A step type, or a workflow file such as `./other.yaml`.
+    /// A step type, a check, a shipped playbook such as `gpu`, or a file such as `./other.yaml`.
     uses: Option<String>,
     /// The step type's parameters, or the called workflow's inputs.
     with: Option<IndexMap<String, Value>>,
@@ -187,7 +216,8 @@ impl Retry {
 pub(super) struct InputKeys {
     /// `--set` is read as this type.
     pub(super) r#type: InputType,
-    /// Its value unless one is given. Without a default it is required; null makes it optional.
+    /// Its value unless one is given. Without a default it is required. Null makes it optional, and
+    /// leaves the default to the step that is given it.
     #[expect(
         dead_code,
         reason = "read from the tree, where null differs from absent"
@@ -200,13 +230,13 @@ pub(super) struct InputKeys {
     /// Keep it out of logs, the journal and reports. Only a string can be secret.
     #[serde(default)]
     pub(super) secret: bool,
-    /// It is a limit that measurements are held to. A run that gives it another value than its
-    /// default, and leaves out every step that reads it, is refused.
+    /// It is a limit that measurements are compared with. A run that sets it, and leaves out every
+    /// step that reads it, is refused.
     #[serde(default)]
     pub(super) threshold: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum InputType {
     String,

@@ -14,12 +14,15 @@ use crate::shape::{Mismatch, Record, Type};
 use crate::{Diagnostic, Diagnostics, Source};
 
 pub(crate) struct Input {
-    kind: InputType,
+    pub(super) kind: InputType,
     pub(crate) shape: Type,
     pub(crate) default: Option<Value>,
     pub(crate) secret: bool,
-    threshold: bool,
-    description: Option<String>,
+    /// Whether `default` is the site's value, and not the one that the workflow declares.
+    pub(super) is_from_site: bool,
+    pub(super) options: Vec<Value>,
+    pub(super) threshold: bool,
+    pub(super) description: Option<String>,
     span: Span,
 }
 
@@ -59,7 +62,7 @@ impl Input {
             InputType::Map => Type::map(Type::Any),
         };
         let mut shape = plain.clone();
-        if let Some((options, node)) = keys.options.zip(entry.value.get("options")) {
+        if let Some((options, node)) = keys.options.clone().zip(entry.value.get("options")) {
             let is_list = keys.r#type == InputType::List;
             found.extend(if is_list { plain } else { Type::list(plain) }.mismatches(node));
             shape = Type::Choice(options.into());
@@ -97,6 +100,8 @@ impl Input {
             shape,
             default: default.map(Node::to_value),
             secret: keys.secret,
+            is_from_site: false,
+            options: keys.options.unwrap_or_default(),
             threshold: keys.threshold,
             description: keys.description,
             span: entry.key_span.clone(),
@@ -110,9 +115,28 @@ impl Input {
             shape: Type::Any,
             default: Some(Value::Null),
             secret: false,
+            is_from_site: false,
+            options: Vec::new(),
             threshold: false,
             description: None,
             span,
+        }
+    }
+
+    /// What is wrong with `value` as the one that an `include` fixes for this input.
+    pub(super) fn refusals_of_fixed(&self, value: &Node) -> Vec<Mismatch> {
+        let refuse = |message: &str, hint: &str| {
+            vec![Mismatch::new(&value.span, message.to_owned(), Some(hint.to_owned()))]
+        };
+        if self.secret {
+            refuse("a secret input cannot be given a fixed value", "leave it an input")
+        } else if value.to_value().to_string().contains("${{") {
+            refuse(
+                "the `with` of an `include` holds fixed values, and no ${{ }}",
+                "to pass an input on under another name, use `rename`",
+            )
+        } else {
+            self.shape.mismatches(value)
         }
     }
 
@@ -120,7 +144,8 @@ impl Input {
         matches!(&self.default, Some(Value::Array(items)) if !items.is_empty())
     }
 
-    fn read(&self, text: &str) -> Result<Value, String> {
+    /// Reads the text of a `--set` as this input's type.
+    pub(super) fn read(&self, text: &str) -> Result<Value, String> {
         let flow_style = match self.kind {
             InputType::String => None,
             // An unset shell variable must not switch off what the default asks for.
@@ -234,10 +259,8 @@ impl Workflow {
                 .suggesting(name, self.inputs.keys().map(String::as_str))
                 .into());
         };
-        let value = input.read(text).map_err(|why| {
-            Diagnostic::new(format!("the value given for `{name}`: {why}"))
-                .at(&self.source, input.span.clone())
-        })?;
+        let value = (input.read(text))
+            .map_err(|why| self.mistake(&input.span, format!("the value given for `{name}`: {why}")))?;
         Ok(Map::from_iter([(name.to_owned(), value)]))
     }
 
@@ -297,8 +320,7 @@ impl Workflow {
                 } else {
                     format!("pass --set {name}=VALUE")
                 };
-                Diagnostic::new(format!("the input `{name}`{about} needs a value"))
-                    .at(&self.source, input.span.clone())
+                self.mistake(&input.span, format!("the input `{name}`{about} needs a value"))
                     .with_hint(hint)
             });
         Diagnostics(missing.collect()).or(())
@@ -323,10 +345,9 @@ impl Workflow {
             input.threshold && !read.contains(*name) && value_of(name).is_some_and(is_set)
         };
         let mistake = |(name, input): (&String, &Input)| {
-            Diagnostic::new(format!(
+            self.mistake(&input.span, format!(
                 "the threshold `{name}` is set, and every step that would use it is left out"
             ))
-            .at(&self.source, input.span.clone())
             .with_hint(format!("run those steps too, or give no `{name}`"))
         };
         self.inputs.iter().filter(is_unused).map(mistake).collect()

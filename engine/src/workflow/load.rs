@@ -1,18 +1,22 @@
-//! Finds and reads a workflow, and the workflows that it calls.
+//! Finds and reads a workflow, and the files that it calls or includes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::grammar::{StepKeys, WorkflowKeys};
-use super::{Workflow, read};
+use super::{SiteInputs, Workflow, names_a_file, read};
 use crate::shape::Type;
 use crate::{Diagnostic, Diagnostics, Files, Registry, Source};
 
 const DEEPEST_CALL: usize = 16;
+
+/// The folder whose files are also looked for in the project and in the embedded set.
+const PARTS: &str = "parts";
 
 /// Where a workflow comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -24,14 +28,55 @@ pub enum Origin {
     Embedded(String),
 }
 
-/// The text of a workflow and of all that it calls. A resumed run reads this, not the files.
+/// The text of a workflow and of all that it calls or includes. A resumed run reads this, not the files.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     /// The workflow that was run comes first.
     files: Vec<(Origin, Arc<Source>)>,
+    /// For each name that had to be looked up: the file that has it, the name, and what it led to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    lookups: Vec<(Origin, String, Origin)>,
+    /// The site's values that replaced the defaults of inputs.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub(super) site: Map<String, Value>,
+    /// The inputs of the workflow and of all that it calls.
+    #[serde(skip)]
+    pub(super) input_names: BTreeSet<String>,
 }
 
 impl Snapshot {
+    /// Holds one workflow's text, for [`Workflow::load_from`].
+    pub fn of(origin: Origin, source: Arc<Source>) -> Self {
+        Self {
+            files: vec![(origin, source)],
+            ..Self::default()
+        }
+    }
+
+    /// Holds the text of the workflow at `origin`, for [`Workflow::load_from`].
+    pub fn read(origin: &Origin, files: &Files) -> Result<Self, Diagnostic> {
+        Ok(Self::of(origin.clone(), origin.read(files)?))
+    }
+
+    /// The inputs of the workflow that was just loaded, and of all that it calls.
+    pub fn input_names(&self) -> impl Iterator<Item = &str> {
+        self.input_names.iter().map(String::as_str)
+    }
+
+    /// The user's files that a shipped playbook took in place of its own parts, if they differ.
+    pub fn replaced_parts(&self, files: &Files) -> BTreeSet<&str> {
+        let mut replaced = BTreeSet::new();
+        for (from, name, found) in &self.lookups {
+            let own = self.files.iter().find(|(origin, _)| origin == found);
+            if let (Origin::Embedded(_), Some((Origin::File(_), own))) = (from, own)
+                && files.embedded(name).is_some_and(|shipped| shipped.text() != own.text())
+            {
+                replaced.insert(own.name());
+            }
+        }
+        replaced
+    }
+
     /// Where the workflow that was run came from.
     pub fn origin(&self) -> Result<&Origin, Diagnostic> {
         self.files
@@ -48,8 +93,33 @@ impl Workflow {
         files: impl Into<Files>,
         registry: &Registry,
     ) -> Result<(Rc<Self>, Snapshot), Diagnostics> {
-        let mut loader = Loader::new(Snapshot::default(), files.into(), registry);
-        let workflow = loader.load_root(origin)?;
+        let files = files.into();
+        let snapshot = Snapshot::read(origin, &files)?;
+        Self::load_from(snapshot, &SiteInputs::default(), files, registry)
+    }
+
+    /// Like [`Workflow::load`], for the first workflow of `snapshot`, with a site's values for inputs.
+    pub fn load_from(
+        snapshot: Snapshot,
+        site: &SiteInputs,
+        files: Files,
+        registry: &Registry,
+    ) -> Result<(Rc<Self>, Snapshot), Diagnostics> {
+        let origin = snapshot.origin()?.clone();
+        let mut loader = Loader {
+            registry,
+            site,
+            workflow_keys: Type::of::<WorkflowKeys>(),
+            step_keys: Type::of::<StepKeys>(),
+            found: Diagnostics::default(),
+            files: files.beside(origin.folder()),
+            snapshot,
+            loaded: HashMap::new(),
+            calling: Vec::new(),
+        };
+        let workflow = loader.load(&origin)?;
+        loader.found.or(())?;
+        let workflow = workflow.ok_or_else(|| Diagnostic::new("the workflow cannot be read"))?;
         Ok((workflow, loader.snapshot))
     }
 
@@ -59,41 +129,30 @@ impl Workflow {
         files: impl Into<Files>,
         registry: &Registry,
     ) -> Result<Rc<Self>, Diagnostics> {
-        Loader::new(snapshot.clone(), files.into(), registry).load_root(snapshot.origin()?)
+        Self::load_from(snapshot.clone(), &SiteInputs::default(), files.into(), registry)
+            .map(|(workflow, _)| workflow)
     }
 }
 
 pub(super) struct Loader<'a> {
     pub(super) registry: &'a Registry,
+    pub(super) site: &'a SiteInputs,
     pub(super) workflow_keys: Type,
     pub(super) step_keys: Type,
     pub(super) found: Diagnostics,
+    /// Those of the workflow that is run.
     files: Files,
-    snapshot: Snapshot,
+    pub(super) snapshot: Snapshot,
     /// `None` for a file that could not be parsed.
     loaded: HashMap<Origin, Option<Rc<Workflow>>>,
-    /// The chain of calls that is being loaded, each by its one true name.
+    /// The chain of calls that is being loaded, each by its [`Origin::identity`] and the name that messages show.
     calling: Vec<(Origin, String)>,
 }
 
-impl<'a> Loader<'a> {
-    fn new(snapshot: Snapshot, files: Files, registry: &'a Registry) -> Self {
-        Self {
-            registry,
-            workflow_keys: Type::of::<WorkflowKeys>(),
-            step_keys: Type::of::<StepKeys>(),
-            found: Diagnostics::default(),
-            files,
-            snapshot,
-            loaded: HashMap::new(),
-            calling: Vec::new(),
-        }
-    }
-
-    fn load_root(&mut self, origin: &Origin) -> Result<Rc<Workflow>, Diagnostics> {
-        let workflow = self.load(origin)?;
-        std::mem::take(&mut self.found).or(())?;
-        workflow.ok_or_else(|| Diagnostic::new("the workflow cannot be read").into())
+impl Loader<'_> {
+    /// Whether the workflow being read is the one that is run, and not one that it calls.
+    pub(super) fn is_outermost(&self) -> bool {
+        self.calling.len() == 1
     }
 
     /// An `Err` is the caller's mistake; the file's own go to `found`.
@@ -102,12 +161,7 @@ impl<'a> Loader<'a> {
             return Ok(loaded.clone());
         }
         let source = self.source(origin)?;
-        let identity = match origin {
-            Origin::File(path) => {
-                Origin::File(path.canonicalize().unwrap_or_else(|_| path.clone()))
-            }
-            Origin::Embedded(_) => origin.clone(),
-        };
+        let identity = origin.identity();
         if let Some(start) = self
             .calling
             .iter()
@@ -136,26 +190,70 @@ impl<'a> Loader<'a> {
         Ok(workflow)
     }
 
-    fn source(&mut self, origin: &Origin) -> Result<Arc<Source>, Diagnostic> {
-        if let Some((_, source)) = self
-            .snapshot
-            .files
-            .iter()
-            .find(|(stored, _)| stored == origin)
-        {
+    /// The file's text, which is read only once.
+    pub(super) fn source(&mut self, origin: &Origin) -> Result<Arc<Source>, Diagnostic> {
+        let stored = &mut self.snapshot.files;
+        if let Some((_, source)) = stored.iter().find(|(stored, _)| stored == origin) {
             return Ok(Arc::clone(source));
         }
-        let source = match origin {
-            Origin::File(path) => Source::read(path)?,
-            Origin::Embedded(name) => self
-                .files
-                .embedded(name)
-                .ok_or_else(|| Diagnostic::new(format!("no playbook is named {name}")))?,
-        };
-        self.snapshot
-            .files
-            .push((origin.clone(), Arc::clone(&source)));
+        let source = origin.read(&self.files)?;
+        stored.push((origin.clone(), Arc::clone(&source)));
         Ok(source)
+    }
+
+    /// The file that `name` means in a `uses` or an `include` of the file `from`.
+    pub(super) fn resolve(&mut self, from: &Origin, name: &str) -> Result<Origin, Diagnostic> {
+        let mut earlier = self.snapshot.lookups.iter();
+        if let Some((.., found)) = earlier.find(|(file, written, _)| file == from && written == name) {
+            return Ok(found.clone());
+        }
+        let sibling = from.sibling(name);
+        let is_stored = self.snapshot.files.iter().any(|(stored, _)| *stored == sibling);
+        let found = if !names_a_file(name) {
+            self.playbook(name)?
+        } else if name.split('/').next() != Some(PARTS) || (is_stored && from.folder().is_some()) {
+            return Ok(sibling);
+        } else {
+            self.part(name, sibling)?
+        };
+        (self.snapshot.lookups).push((from.clone(), name.to_owned(), found.clone()));
+        Ok(found)
+    }
+
+    /// The shipped playbooks, each by its name and its path.
+    pub(super) fn playbooks(&self) -> Vec<(&'static str, &'static str)> {
+        let paths = self.files.embedded_paths().into_iter();
+        let at_the_top = paths.filter(|path| !path.contains('/') && names_a_file(path));
+        (at_the_top.filter_map(|path| Some((path.rsplit_once('.')?.0, path)))).collect()
+    }
+
+    fn playbook(&self, name: &str) -> Result<Origin, Diagnostic> {
+        let playbooks = self.playbooks();
+        if let Some((_, path)) = playbooks.iter().find(|(bare, _)| *bare == name) {
+            return Ok(Origin::Embedded((*path).to_owned()));
+        }
+        let unknown = Diagnostic::new(format!("no playbook is named `{name}`"));
+        let part = format!("{PARTS}/{name}.yaml");
+        Err(if self.files.list(PARTS).contains(&part) {
+            unknown.with_hint(format!("did you mean `{part}`?"))
+        } else {
+            unknown.suggesting(name, playbooks.iter().map(|(bare, _)| *bare))
+        })
+    }
+
+    fn part(&self, name: &str, sibling: Origin) -> Result<Origin, Diagnostic> {
+        if matches!(&sibling, Origin::File(path) if path.exists()) {
+            return Ok(sibling);
+        }
+        let embedded = || self.files.embedded(name).map(|_| Origin::Embedded(name.to_owned()));
+        let found = self.files.own(name).map(Origin::File).or_else(embedded);
+        found.ok_or_else(|| {
+            let known = self.files.list(PARTS);
+            Diagnostic::new(format!(
+                "cannot read {name}: it is not beside the workflow, in the project or among the shipped parts"
+            ))
+            .suggesting(name, known.iter().map(String::as_str))
+        })
     }
 }
 
@@ -173,8 +271,24 @@ impl Origin {
         }
     }
 
+    /// The same for every path that leads to one file.
+    pub(super) fn identity(&self) -> Self {
+        match self {
+            Self::File(path) => Self::File(path.canonicalize().unwrap_or_else(|_| path.clone())),
+            Self::Embedded(_) => self.clone(),
+        }
+    }
+
+    fn read(&self, files: &Files) -> Result<Arc<Source>, Diagnostic> {
+        match self {
+            Self::File(path) => Source::read(path),
+            Self::Embedded(name) => (files.embedded(name))
+                .ok_or_else(|| Diagnostic::new(format!("no playbook is named {name}"))),
+        }
+    }
+
     /// The workflow that `uses: relative` names from inside this one.
-    pub(super) fn sibling(&self, relative: &str) -> Self {
+    fn sibling(&self, relative: &str) -> Self {
         let relative = relative.strip_prefix("./").unwrap_or(relative);
         match self {
             Self::File(path) => Self::File(path.with_file_name("").join(relative)),

@@ -1,15 +1,19 @@
 //! A workflow that has been read and checked.
 
+mod describe;
 mod frame;
 mod grammar;
 mod graph;
+mod include;
 mod inputs;
 mod items;
 mod limits;
 mod load;
+mod providers;
 mod read;
 mod schema;
 mod selection;
+mod site;
 mod typing;
 
 use std::collections::HashMap;
@@ -18,6 +22,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+pub use self::describe::InputDescription;
 pub(crate) use self::frame::Frame;
 pub(crate) use self::grammar::{Repeat, Retry, Row};
 pub(crate) use self::graph::{Edge, Graph};
@@ -28,17 +33,26 @@ pub(crate) use self::limits::Limits;
 pub use self::load::{Origin, Snapshot};
 pub use self::schema::workflow_schema;
 pub use self::selection::Selection;
+pub use self::site::SiteInputs;
 use crate::document::Span;
 use crate::expr::{Condition, Expr, Templated, Variable};
 use crate::registry::Action;
-use crate::shape::Type;
+use crate::run::NODES;
+use crate::shape::{Mismatch, Type};
 use crate::{Diagnostic, Files, Problem, Source, Status};
 
 /// A workflow in which every name resolves, every type fits and no step waits for itself.
 pub struct Workflow {
     name: String,
     description: Option<String>,
-    pub(crate) source: Arc<Source>,
+    /// Its own file.
+    source: Arc<Source>,
+    /// That file and those that it includes, which its spans point into.
+    sources: include::Sources,
+    /// The parameters, such as `nodes`, that its steps provide to later ones.
+    provides: providers::Keys,
+    /// Those that its steps take, and that only a calling workflow can provide.
+    takes: providers::Keys,
     pub(crate) files: Files,
     pub(crate) inputs: IndexMap<String, Input>,
     /// How many steps may hold each pool at once.
@@ -63,7 +77,7 @@ impl Workflow {
 
     /// A mistake at `span` of this workflow.
     pub(crate) fn mistake(&self, span: &Span, message: String) -> Diagnostic {
-        Diagnostic::new(message).at(&self.source, span.clone())
+        self.sources.locate(Mismatch::new(span, message, None))
     }
 }
 
@@ -79,6 +93,7 @@ pub(crate) struct Group {
     pub(crate) outputs: Option<Box<Templated>>,
 }
 
+#[derive(Default)]
 pub(crate) struct Step {
     pub(crate) name: String,
     pub(crate) span: Span,
@@ -95,34 +110,49 @@ pub(crate) struct Step {
     pub(crate) repeat: Option<Box<Templated>>,
     pub(crate) retry: Option<Box<Templated>>,
     pub(crate) tolerate: Vec<Status>,
-    /// The step type or the file that it names, as written.
+    /// The step type, playbook or file that it names, as written.
     pub(crate) uses: Option<String>,
     pub(crate) body: Body,
 }
 
 impl Step {
-    /// The inputs that it passes on in `with`, or holds its result to in `expect`.
+    /// The inputs that it passes on in `with`, or compares something with in `expect` or `requires`.
     pub(crate) fn inputs_used(&self) -> impl Iterator<Item = &String> {
-        let with = match &self.body {
-            Body::Action(_, with) | Body::Call(_, with) => Some(with),
-            _ => None,
-        };
-        let expected = self.expect.iter().flat_map(Expectation::expressions);
-        let expressions = with
-            .into_iter()
-            .flat_map(Templated::expressions)
-            .chain(expected);
-        let variables = expressions
-            .chain(self.requires.iter().map(|condition| &condition.expr))
-            .flat_map(Expr::variables);
+        let variables = self.working_expressions().flat_map(Expr::variables);
         variables.filter_map(|(variable, _)| match variable {
             Variable::Input(name) => Some(name),
             _ => None,
         })
     }
+
+    /// Whether one of its expressions reads `roster`, or it is an action that lists the roster.
+    fn reads_roster(&self) -> bool {
+        if let Body::Action(action, with) = &self.body
+            && action.takes(&serde_json::Value::Null).is_none()
+            && with.may_leave_out(NODES)
+            && (action.params().field(NODES)).is_some_and(|nodes| matches!(nodes.item(), Type::Record(_)))
+        {
+            return true;
+        }
+        let when = self.when.iter().map(|condition| &condition.expr);
+        let items = self.for_each.iter().flat_map(|items| items.expressions());
+        let expressions = self.working_expressions().chain(when).chain(items);
+        (expressions.flat_map(Expr::variables)).any(|(variable, _)| *variable == Variable::Roster)
+    }
+
+    /// The expressions of `with`, `expect` and `requires`.
+    fn working_expressions(&self) -> impl Iterator<Item = &Expr> {
+        let with = match &self.body {
+            Body::Action(_, with) | Body::Call(_, with) => Some(with),
+            _ => None,
+        };
+        (with.into_iter().flat_map(Templated::expressions))
+            .chain(self.expect.iter().flat_map(Expectation::expressions))
+            .chain(self.requires.iter().map(|condition| &condition.expr))
+    }
 }
 
-/// A step's tie to another, which stands `up` groups further out.
+/// Says that a step waits for the one at `index` of the group `up` levels further out.
 #[derive(Clone, Debug)]
 pub(crate) struct Link {
     pub(crate) up: usize,
@@ -130,7 +160,23 @@ pub(crate) struct Link {
     pub(crate) edge: Edge,
     /// Whether it reads the other's result, and does not only wait for it.
     reads: bool,
+    /// Whether the workflow names the other step. If not, the link follows from the order of
+    /// `include`, or from a parameter that is left to the roster.
+    is_written: bool,
     span: Span,
+}
+
+impl Link {
+    fn implied(up: usize, index: usize, edge: Edge, span: &Span) -> Self {
+        Self {
+            up,
+            index,
+            edge,
+            reads: false,
+            is_written: false,
+            span: span.clone(),
+        }
+    }
 }
 
 pub(crate) enum Expectation {
@@ -139,6 +185,7 @@ pub(crate) enum Expectation {
     Row(Templated),
 }
 
+#[derive(Default)]
 pub(crate) enum Body {
     Action(Rc<dyn Action>, Templated),
     Call(Rc<Workflow>, Templated),
@@ -146,6 +193,7 @@ pub(crate) enum Body {
     /// Nothing but `expect`.
     Check,
     /// It has a mistake, which has been reported. A loaded workflow holds none.
+    #[default]
     Broken,
 }
 

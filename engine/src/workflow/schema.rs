@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::grammar::{StepKeys, WorkflowKeys};
+use super::grammar::{IncludeEntry, StepKeys, WorkflowKeys};
 use crate::Registry;
 use crate::shape::schema_of;
 
@@ -12,15 +12,14 @@ pub fn workflow_schema(registry: &Registry) -> Value {
     let steps = json!({"$ref": "#/definitions/step"});
 
     let mut step = schema_of::<StepKeys>();
-    for key in ["expect", "for_each", "timeout", "repeat", "retry"] {
+    for key in ["expect", "for_each", "timeout", "repeat", "retry", "outputs"] {
         allow_expressions(&mut step["properties"][key]);
     }
     step["title"] = "Step".into();
     step["properties"]["steps"]["additionalProperties"] = steps.clone();
     let named = types.iter().map(|one| json!({"const": one.name, "description": one.with.get("description").unwrap_or(&json!(""))}));
-    step["properties"]["uses"]["anyOf"] = named
-        .chain([json!({"pattern": "/|\\.(ya?ml|toml)$"})])
-        .collect();
+    // Any other name may be that of a file, a playbook or one of the user's own checks.
+    step["properties"]["uses"]["anyOf"] = named.chain([json!({"type": "string"})]).collect();
     step["allOf"] = types
         .into_iter()
         .map(|mut one| {
@@ -33,7 +32,13 @@ pub fn workflow_schema(registry: &Registry) -> Value {
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     schema["title"] = "Workflow".into();
     schema["properties"]["flow"]["const"] = 1.into();
-    schema["properties"]["steps"]["additionalProperties"] = steps;
+    schema["anyOf"] = json!([{"required": ["steps"]}, {"required": ["include"]}, {"required": ["inputs"]}]);
+    schema["properties"]["steps"]["additionalProperties"] = steps.clone();
+    allow_expressions(&mut schema["properties"]["outputs"]);
+    let mut entry = schema_of::<IncludeEntry>();
+    entry["properties"]["steps"]["additionalProperties"] = steps;
+    let entry = json!({"anyOf": [{"type": "string"}, entry]});
+    schema["properties"]["include"]["anyOf"] = json!([{"type": "array", "items": entry}, entry]);
     schema["definitions"] =
         json!({"step": step, "expression": {"type": "string", "pattern": "\\$\\{\\{"}});
     schema

@@ -2,6 +2,9 @@
 
 use std::collections::HashSet;
 
+use petgraph::graph::NodeIndex;
+use petgraph::visit::{Dfs, Reversed, Walker};
+
 use super::{Edge, Group, Step, Workflow, child_path};
 use crate::{Diagnostic, Diagnostics, Problem, Status, StepReport};
 
@@ -34,6 +37,9 @@ impl Selection {
             }
             for (depth, (_, step)) in chain.iter().enumerate() {
                 if taken.insert(path_of(&chain[..=depth])) {
+                    if step.reads_roster() {
+                        pending.extend(awaited(&chain[..=depth]));
+                    }
                     for link in step
                         .links
                         .iter()
@@ -95,6 +101,18 @@ impl Selection {
             format!("--only names `{skipped}`, which was skipped, so it measured nothing"),
         ))
     }
+}
+
+/// Every step that the last one of `chain` waits for, directly or not. The roster is their work.
+fn awaited<'a>(chain: &[(&'a Group, &'a Step)]) -> Vec<Chain<'a>> {
+    let mut found = Vec::new();
+    for (depth, &(group, step)) in chain.iter().enumerate() {
+        let (back, start) = (Reversed(&group.graph), NodeIndex::new(group.names[&step.name]));
+        for earlier in Dfs::new(back, start).iter(back).skip(1) {
+            found.push([&chain[..depth], &[(group, &group.steps[earlier.index()])]].concat());
+        }
+    }
+    found
 }
 
 fn without_items(path: &str) -> String {

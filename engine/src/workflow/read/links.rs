@@ -59,21 +59,27 @@ impl Reader<'_, '_> {
         position: Position,
         links: &mut Vec<Link>,
     ) -> Option<Condition> {
-        let condition = Condition::parse(node, self.source)
+        let mut condition = Condition::parse(node, self.source)
             .map_err(|mismatch| self.found.push(mismatch))
             .ok()?;
+        condition.expr.rebind(&|variable, span| self.sources.bind(variable, span));
         self.link([&condition.expr], position, links);
         Some(condition)
     }
 
     pub(super) fn templated(&mut self, node: Node, links: &mut Vec<Link>) -> Templated {
-        let templated = Templated::parse(node, self.source, &mut self.found);
-        self.link(templated.expressions(), Position::Other, links);
+        self.templated_at(node, Position::Other, links)
+    }
+
+    pub(super) fn templated_at(&mut self, node: Node, position: Position, links: &mut Vec<Link>) -> Templated {
+        let mut templated = Templated::parse(node, self.source, &mut self.found);
+        templated.rebind(&|variable, span| self.sources.bind(variable, span));
+        self.link(templated.expressions(), position, links);
         templated
     }
 
     /// Checks that each variable exists here, and links the steps that are read.
-    pub(super) fn link<'e>(
+    fn link<'e>(
         &mut self,
         expressions: impl IntoIterator<Item = &'e Expr>,
         position: Position,
@@ -122,8 +128,9 @@ impl Reader<'_, '_> {
     }
 
     pub(super) fn named_links(&mut self, step: &Node, key: &str, edge: Edge) -> Vec<Link> {
+        let sources = self.sources;
         names_in(step, key)
-            .filter_map(|(name, span)| self.link_to(name, span, edge))
+            .filter_map(|(name, span)| self.link_to(sources.step_name(name, span), span, edge))
             .collect()
     }
 
@@ -145,6 +152,7 @@ impl Reader<'_, '_> {
             index,
             edge,
             reads: false,
+            is_written: true,
             span: span.clone(),
         })
     }

@@ -9,9 +9,11 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use self::links::Position;
+use super::include::{self, Declared, Section, Sources, Splicer};
 use super::load::Loader;
-use super::{Group, Input, Link, Origin, Workflow, graph, typing};
-use crate::document::{self, Entry, Kind, Node, Span};
+use super::{Group, Input, Link, Origin, Workflow, graph, providers, typing};
+use crate::document::{Entry, Node, Span};
 use crate::shape::Mismatch;
 use crate::{Files, Source};
 
@@ -25,35 +27,40 @@ pub(super) fn workflow(
     source: &Arc<Source>,
     files: Files,
 ) -> Option<Workflow> {
-    let mut root = document::parse(source, &mut loader.found)
-        .map_err(|mistake| loader.found.push(mistake))
-        .ok()?;
+    let mut splicer = Splicer::new(loader);
+    let spliced = splicer.workflow(origin, source);
+    let (sources, sections, found) = (splicer.sources, splicer.sections, splicer.found);
+    let Some((root, declared)) = spliced else {
+        let found = found.into_iter().map(|mismatch| sources.locate(mismatch));
+        loader.found.0.extend(found);
+        return None;
+    };
+    let files = files.then_in(sources.folders().skip(usize::from(origin.folder().is_some())));
     let mut reader = Reader {
         loader,
-        origin,
-        source,
+        source: &sources.joined(),
+        sources: &sources,
         inputs: IndexMap::new(),
         pools: IndexMap::new(),
         nested_pools: Vec::new(),
         scopes: Vec::new(),
         size: 0,
-        found: Vec::new(),
+        found,
     };
-    let group = reader.top_level(&mut root);
+    let mut group = reader.top_level(declared, sections);
     let Reader {
-        inputs,
+        mut inputs,
         pools,
         size,
         mut found,
         ..
     } = reader;
-    let outputs = group
-        .as_ref()
-        .map(|group| typing::check(group, &inputs, &mut found));
-    loader
-        .found
-        .0
-        .extend(found.into_iter().map(|mismatch| mismatch.at(source)));
+    let outputs = typing::check(&group, &inputs, &mut found);
+    let takes = providers::link(&mut group, loader.registry, loader.is_outermost(), &mut found);
+    let found = found.into_iter().map(|mismatch| sources.locate(mismatch));
+    loader.found.0.extend(found);
+    loader.snapshot.input_names.extend(inputs.keys().cloned());
+    (loader.site).apply(source.name(), &mut inputs, &mut loader.snapshot.site, &mut loader.found);
     let text = |key| root.get(key).and_then(Node::text).map(str::to_owned);
     let stem = || {
         Path::new(source.name())
@@ -69,16 +76,20 @@ pub(super) fn workflow(
         files,
         inputs,
         pools,
-        root: group?,
-        outputs: outputs?,
+        sources,
+        provides: providers::provided_in(&group),
+        takes,
+        root: group,
+        outputs,
         size,
     })
 }
 
 struct Reader<'a, 'r> {
     loader: &'a mut Loader<'r>,
-    origin: &'a Origin,
-    source: &'a Arc<Source>,
+    /// The text that spans point into: that of all `sources`.
+    source: &'a Source,
+    sources: &'a Sources,
     inputs: IndexMap<String, Input>,
     pools: IndexMap<String, usize>,
     /// Each pool that is taken while another is held, as `(held, taken)`.
@@ -106,32 +117,8 @@ impl Reader<'_, '_> {
             .push(Mismatch::new(span, message.into(), hint.map(str::to_owned)));
     }
 
-    fn top_level(&mut self, root: &mut Node) -> Option<Group> {
-        if root.get("flow").is_none() && root.get("steps").is_none() {
-            self.refuse(
-                &(0..0),
-                "this is not a workflow",
-                Some("a workflow is a map with `flow: 1` and `steps`"),
-            );
-            return None;
-        }
-        if let Some(version) = root.get("flow").filter(|version| {
-            version
-                .to_value()
-                .as_u64()
-                .is_some_and(|version| version != 1)
-        }) {
-            self.refuse(
-                &version.span,
-                "this `flow` reads version 1 of the workflow language only",
-                None,
-            );
-            return None;
-        }
-        let (steps, outputs) = (root.take("steps"), root.take("outputs"));
-        self.found
-            .extend(self.loader.workflow_keys.mismatches(root));
-        for entry in root.get("inputs").map_or(&[][..], Node::entries) {
+    fn top_level(&mut self, declared: Declared, sections: Vec<Section>) -> Group {
+        for entry in &declared.inputs {
             if !is_name(&entry.key) || entry.key.contains('-') {
                 self.refuse(
                     &entry.key_span,
@@ -143,7 +130,7 @@ impl Reader<'_, '_> {
                 .unwrap_or_else(|| Input::broken(entry.key_span.clone()));
             self.inputs.insert(entry.key.clone(), input);
         }
-        for entry in root.get("pools").map_or(&[][..], Node::entries) {
+        for entry in &declared.pools {
             let size = entry
                 .value
                 .to_value()
@@ -152,7 +139,7 @@ impl Reader<'_, '_> {
             self.pools
                 .insert(entry.key.clone(), size.unwrap_or(1).min(MOST_STEPS));
         }
-        let (group, _) = self.group(steps?, outputs);
+        let group = self.sections(sections, declared.outputs);
         if self.size > MOST_STEPS {
             self.refuse(
                 &(0..0),
@@ -160,24 +147,37 @@ impl Reader<'_, '_> {
                 None,
             );
         }
-        Some(group)
+        group
+    }
+
+    /// Makes one group of the steps of all sections, in which each section runs after the one before.
+    fn sections(&mut self, mut sections: Vec<Section>, outputs: Option<Node>) -> Group {
+        let (mut entries, mut numbers) = (Vec::new(), Vec::new());
+        for (number, section) in sections.iter_mut().enumerate() {
+            entries.append(&mut section.steps);
+            numbers.resize(entries.len(), number);
+        }
+        let (mut group, _) = self.group(entries, outputs);
+        for (step, number) in group.steps.iter_mut().zip(&numbers) {
+            for node in sections[*number].conditions.iter().rev() {
+                if let Some(outer) = self.condition(node, Position::If, &mut Vec::new()) {
+                    step.enabled = Some(Box::new(match step.enabled.take() {
+                        Some(own) => outer.and(*own),
+                        None => outer,
+                    }));
+                }
+            }
+        }
+        // A cycle among the steps has been reported, and would only be reported again.
+        if sections.len() > 1 && self.found.is_empty() {
+            include::chain(&mut group, numbers);
+            graph::connect(&mut group, &mut self.found);
+        }
+        group
     }
 
     /// Also gives the links of its `outputs`.
-    fn group(&mut self, steps: Node, outputs: Option<Node>) -> (Group, Vec<Link>) {
-        if steps.entries().is_empty() {
-            let found = if matches!(steps.kind, Kind::Map(_)) {
-                "an empty one".to_owned()
-            } else {
-                steps.describe()
-            };
-            self.refuse(
-                &steps.span,
-                format!("expected a map of steps by name, found {found}"),
-                None,
-            );
-        }
-        let entries = steps.into_entries();
+    fn group(&mut self, entries: Vec<Entry>, outputs: Option<Node>) -> (Group, Vec<Link>) {
         for Entry { key, key_span, .. } in &entries {
             if !is_name(key) {
                 self.refuse(

@@ -6,10 +6,10 @@ use serde::Deserialize;
 use super::Reader;
 use super::links::{Position, names_in};
 use crate::document::{Entry, Kind, Node, Span};
-use crate::expr::{Condition, Templated};
 use crate::shape::Type;
 use crate::suggestion;
 use crate::workflow::grammar::Tolerable;
+use crate::workflow::include::lacks_steps;
 use crate::workflow::{Body, Edge, Expectation, Link, Step, names_a_file};
 
 /// Keys whose values may be computed, or have a grammar of their own, and are checked later.
@@ -48,7 +48,7 @@ impl Reader<'_, '_> {
         let mut links = self.named_links(&node, "needs", Edge::Needs);
         links.extend(self.named_links(&node, "after", Edge::After));
         let after: Vec<String> = names_in(&node, "after")
-            .map(|(name, _)| name.to_owned())
+            .map(|(name, span)| self.sources.step_name(name, span).to_owned())
             .collect();
         if let Some(when) = later.get("when").filter(|_| after.is_empty()) {
             self.refuse(
@@ -149,7 +149,8 @@ impl Reader<'_, '_> {
                 Body::Broken
             }
             (None, Some(steps)) => {
-                let (group, of_outputs) = self.group(steps, later.swap_remove("outputs"));
+                self.found.extend(lacks_steps(&steps));
+                let (group, of_outputs) = self.group(steps.into_entries(), later.swap_remove("outputs"));
                 links.extend(
                     of_outputs
                         .into_iter()
@@ -203,16 +204,15 @@ impl Reader<'_, '_> {
             return Body::Action(action, with);
         }
         let with = self.templated(with, links);
-        if !names_a_file(name) {
-            let hint = suggestion(name, self.loader.registry.names());
-            self.refuse(
-                &uses.span,
-                format!("no step type is named `{name}`"),
-                hint.as_deref(),
-            );
+        let origin = self.loader.resolve(self.sources.origin_of(&uses.span), name);
+        if origin.is_err() && !names_a_file(name) {
+            let playbooks = self.loader.playbooks().into_iter().map(|(name, _)| name);
+            let types: Vec<&str> = self.loader.registry.names().collect();
+            let hint = suggestion(name, types.iter().copied().chain(playbooks.map(|name| name as &str)));
+            self.refuse(&uses.span, format!("no step type is named `{name}`"), hint.as_deref());
             return Body::Broken;
         }
-        match self.loader.load(&self.origin.sibling(name)) {
+        match origin.and_then(|origin| self.loader.load(&origin)) {
             Ok(Some(workflow)) => {
                 self.size = self.size.saturating_add(workflow.size);
                 // Even an optional input may have a default, from the site's `flow.toml`.
@@ -221,7 +221,7 @@ impl Reader<'_, '_> {
             }
             Ok(None) => {}
             Err(mistake) if mistake.place.is_some() => self.loader.found.push(mistake),
-            Err(mistake) => self.refuse(&uses.span, mistake.message, None),
+            Err(mistake) => self.refuse(&uses.span, mistake.message, mistake.hint.as_deref()),
         }
         Body::Broken
     }
@@ -230,24 +230,10 @@ impl Reader<'_, '_> {
         if node.one_or_many().is_empty() {
             self.refuse(&node.span, "`expect` is empty, so it could not fail", None);
         }
-        let mut all = Vec::new();
-        for one in node.one_or_many() {
-            let parsed = match &one.kind {
-                Kind::Map(_) => Ok(Expectation::Row(Templated::parse(
-                    one.clone(),
-                    self.source,
-                    &mut self.found,
-                ))),
-                _ => Condition::parse(one, self.source).map(Expectation::Condition),
-            };
-            match parsed {
-                Ok(expectation) => {
-                    self.link(expectation.expressions(), Position::Expect, links);
-                    all.push(expectation);
-                }
-                Err(mismatch) => self.found.push(mismatch),
-            }
-        }
-        all
+        let read = |one: &Node| match &one.kind {
+            Kind::Map(_) => Some(Expectation::Row(self.templated_at(one.clone(), Position::Expect, links))),
+            _ => (self.condition(one, Position::Expect, links)).map(Expectation::Condition),
+        };
+        node.one_or_many().iter().filter_map(read).collect()
     }
 }
