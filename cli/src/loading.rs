@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use flow_engine::text::printable;
-use flow_engine::{SiteInputs, 
-    Diagnostic, Diagnostics, Given, Inputs, Origin, PlannedStep, Registry, Selection, Snapshot,
-    Source, Workflow,
+use flow_engine::{
+    Diagnostic, Diagnostics, Given, Inputs, Origin, PlannedStep, Registry, Selection, SiteInputs,
+    Snapshot, Source, Workflow,
 };
 
 use crate::config::Config;
@@ -71,11 +71,19 @@ pub(crate) struct TargetArg {
 
 impl TargetArg {
     /// Loads the workflow that the command line names, with the target's values for inputs.
-    pub(crate) fn load(&self, workflow: &Path, registry: &Registry) -> Result<Rc<Workflow>, Diagnostics> {
+    pub(crate) fn load(
+        &self,
+        workflow: &Path,
+        registry: &Registry,
+    ) -> Result<Rc<Workflow>, Diagnostics> {
         let config = Config::find(workflow.parent())?;
-        if let Some(name) = (self.target.as_ref()).filter(|name| !config.targets.contains_key(*name)) {
+        if let Some(name) =
+            (self.target.as_ref()).filter(|name| !config.targets.contains_key(*name))
+        {
             let unknown = Diagnostic::new(format!("flow.toml has no target named `{name}`"));
-            return Err(unknown.suggesting(name, config.targets.keys().map(String::as_str)).into());
+            return Err(unknown
+                .suggesting(name, config.targets.keys().map(String::as_str))
+                .into());
         }
         let site = config.site_inputs(self.target.as_deref());
         Ok(load(&locate(workflow)?, &site, registry)?.0)
@@ -126,8 +134,11 @@ impl WorkflowArgs {
     pub(crate) fn load_with(&self, config: &Config, global: &Global) -> Result<Loaded, Failure> {
         let origin = locate(&self.workflow)?;
         let (site, registry) = set_up(&origin, &self.site, config, global)?;
-        let (workflow, snapshot) =
-            load(&origin, &config.site_inputs(self.site.target.as_deref()), &registry)?;
+        let (workflow, snapshot) = load(
+            &origin,
+            &config.site_inputs(self.site.target.as_deref()),
+            &registry,
+        )?;
         let inputs = workflow.inputs(&self.inputs.given()?)?;
         let selection = Selection::only(&workflow, &self.only)?;
         Ok(Loaded {
@@ -159,7 +170,9 @@ pub(crate) fn load(
     let (workflow, snapshot) = Workflow::load_from(snapshot, site, files.clone(), registry)?;
     site_inputs::check_names(site, &snapshot, &files)?;
     for part in snapshot.replaced_parts(&files) {
-        say(&printable(&format!("note: {part} replaces the shipped part of that name")));
+        say(&printable(&format!(
+            "note: {part} replaces the shipped part of that name"
+        )));
     }
     Ok((workflow, snapshot))
 }

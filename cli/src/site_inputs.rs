@@ -36,7 +36,9 @@ pub(crate) fn check_names(
         }
         match suggestion(name, snapshot.input_names()).filter(|hint| hint.ends_with('?')) {
             Some(hint) => misspelt.push(mistake.with_hint(hint)),
-            None => say(&printable(&format!("warning: {mistake}, so its value is not used"))),
+            None => say(&printable(&format!(
+                "warning: {mistake}, so its value is not used"
+            ))),
         }
     }
     if misspelt.is_empty() {
@@ -53,16 +55,21 @@ fn candidates(files: &Files) -> Vec<Arc<Source>> {
         ["yaml", "yml", "toml"].iter().any(|one| extension == *one)
     };
     let shipped = files.embedded_paths().into_iter();
-    let named = (shipped.filter(|path| !path.contains('/')).map(str::to_owned))
-        .chain(files.list("parts"))
-        .chain(files.list("checks"))
-        .filter(|path| is_document(Path::new(path)))
-        .flat_map(|path| files.find_all(&path).unwrap_or_default());
+    let named = (shipped
+        .filter(|path| !path.contains('/'))
+        .map(str::to_owned))
+    .chain(files.list("parts"))
+    .chain(files.list("checks"))
+    .filter(|path| is_document(Path::new(path)))
+    .flat_map(|path| files.find_all(&path).unwrap_or_default());
     let own = (files.folders_for("parts"))
         .flat_map(|folder| folder.read_dir().into_iter().flatten().flatten())
         .map(|entry| entry.path())
         .filter(|path| is_document(path))
-        .filter(|path| path.metadata().is_ok_and(|file| file.is_file() && file.len() <= LARGEST))
+        .filter(|path| {
+            path.metadata()
+                .is_ok_and(|file| file.is_file() && file.len() <= LARGEST)
+        })
         .filter_map(|path| Source::read(&path).ok());
     named.chain(own).collect()
 }
@@ -76,7 +83,8 @@ fn declared_in(source: &Arc<Source>) -> Vec<String> {
     let renamed = entries
         .take_while(|index| document.has(&["include", index]))
         .flat_map(|index| {
-            let names = document.read_at::<IndexMap<String, String>>(&["include", &index, "rename"]);
+            let names =
+                document.read_at::<IndexMap<String, String>>(&["include", &index, "rename"]);
             names.unwrap_or_default().into_values()
         });
     let own = document.keys(&["inputs"]).chain(document.keys(&["params"]));

@@ -51,4 +51,7 @@ pub use self::source::Source;
 pub use self::status::{Exit, Status};
 pub use self::step::{Invalid, Plan, PlanContext, PlannedOutputs, StepType};
 pub use self::store::{Header, History, RunFolder, State, Store, StoreError};
-pub use self::workflow::{Given, InputDescription, Inputs, Origin, Selection, SiteInputs, Snapshot, Workflow, workflow_schema};
+pub use self::workflow::{
+    Given, InputDescription, Inputs, Origin, Selection, SiteInputs, Snapshot, Workflow,
+    workflow_schema,
+};

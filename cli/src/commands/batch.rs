@@ -20,7 +20,6 @@ mod step;
 mod submit;
 mod view;
 
-pub(crate) use flow_sbatch::Settings;
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
 

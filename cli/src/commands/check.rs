@@ -55,7 +55,12 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     Ok(Exit::Success)
 }
 
-fn check(workflow: &Path, target: &TargetArg, given: &[Given], registry: &Registry) -> Result<(), Diagnostics> {
+fn check(
+    workflow: &Path,
+    target: &TargetArg,
+    given: &[Given],
+    registry: &Registry,
+) -> Result<(), Diagnostics> {
     let workflow = target.load(workflow, registry)?;
     flow_engine::preflight(&workflow, &workflow.inputs(given)?, &Selection::default()).map(drop)
 }

@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
+use crate::embedded;
 use crate::failure::Failure;
 use crate::global::{Global, print_json};
-use crate::embedded;
 use crate::loading::{self, TargetArg};
 use crate::render::{inputs, reference};
 

@@ -8,9 +8,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Parser;
 use flow_cluster::Target;
-use flow_engine::{
-    Duration, Exit, Given, Origin, Report, Selection, Source, Status,
-};
+use flow_engine::{Diagnostic, Duration, Exit, Given, Origin, Report, Selection, Source, Status};
 use flow_rhaii::{Namespace, Settings, Tables};
 use serde_json::{Map, Value, json};
 

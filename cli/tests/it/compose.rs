@@ -53,14 +53,26 @@ steps:
     sandbox.write("parts/a.yaml", part("a", "one"));
     sandbox.write("b.yaml", part("b", "two"));
     let ran = run(&sandbox, &["--set", "other=given"]).exited(0);
-    assert_eq!(ran.statuses(), "first=pass a=pass between=pass b=pass c=pass last=pass");
-    assert_eq!(sandbox.read("said"), "first\none\nbetween\ngiven\nfixed\nlast\n");
+    assert_eq!(
+        ran.statuses(),
+        "first=pass a=pass between=pass b=pass c=pass last=pass"
+    );
+    assert_eq!(
+        sandbox.read("said"),
+        "first\none\nbetween\ngiven\nfixed\nlast\n"
+    );
 
     sandbox.write("said", "");
     run(&sandbox, &["--only", "b"]).exited(0);
     assert_eq!(sandbox.read("said"), "two\n");
-    let graph = sandbox.flow(&["graph", "w.yaml", "-o", "json"]).exited(0).json();
-    assert_eq!(graph["edges"][0], json!({"from": "first", "to": "a", "needs": false}));
+    let graph = sandbox
+        .flow(&["graph", "w.yaml", "-o", "json"])
+        .exited(0)
+        .json();
+    assert_eq!(
+        graph["edges"][0],
+        json!({"from": "first", "to": "a", "needs": false})
+    );
 }
 
 #[test]
@@ -75,7 +87,10 @@ include:
     );
     sandbox.write("a.yaml", part("a", "one"));
     sandbox.write("b.yaml", part("b", "two"));
-    assert_eq!(run(&sandbox, &[]).exited(1).statuses(), "broken=fail a=pass b=skipped");
+    assert_eq!(
+        run(&sandbox, &[]).exited(1).statuses(),
+        "broken=fail a=pass b=skipped"
+    );
     assert_eq!(sandbox.read("said"), "own\n");
 }
 
@@ -86,8 +101,14 @@ fn a_shared_part_is_included_once_and_may_wait_for_the_including_file() {
         say("setup")
     ));
     sandbox.write("a.yaml", part("a", "one"));
-    sandbox.write("x.yaml", "include: [a.yaml]\nsteps: { x: { needs: setup, expect: 'true' } }\noutputs: { x: 1 }");
-    sandbox.write("y.toml", "flow = 1\ninclude = ['a.yaml']\nsteps.y.expect = 'true'\noutputs.y = 2");
+    sandbox.write(
+        "x.yaml",
+        "include: [a.yaml]\nsteps: { x: { needs: setup, expect: 'true' } }\noutputs: { x: 1 }",
+    );
+    sandbox.write(
+        "y.toml",
+        "flow = 1\ninclude = ['a.yaml']\nsteps.y.expect = 'true'\noutputs.y = 2",
+    );
     let ran = run(&sandbox, &[]).exited(0);
     assert_eq!(ran.json()["outputs"], json!({"x": 1, "y": 2}));
     assert_eq!(sandbox.read("said"), "one\nsetup\n");
@@ -98,19 +119,61 @@ fn each_mistake_points_into_the_file_that_has_it() {
     let (a, b) = (part("a", "one"), part("b", "two"));
     let both = ("w.yaml", "flow: 1\ninclude:\n  - a.yaml\n  - b.yaml");
     for (second, place, message) in [
-        (b.as_str(), "b.yaml:3:3", "also declared at a.yaml:3, with another `default`"),
-        (a.as_str(), "b.yaml:5:3", "already a step named `a`, at a.yaml:5"),
-        ("flow: 1\ninclude: [w.yaml]", "b.yaml:2:11", "w.yaml -> b.yaml -> w.yaml"),
-        ("flow: 1\ninclude: [gone.yaml]", "b.yaml:2:11", "cannot read gone.yaml"),
-        ("flow: 1\ninclude: [netwroking]", "b.yaml:2:11", "did you mean `networking`?"),
-        ("steps:\n  b: { expect: inputs.wrod == 'x' }", "b.yaml:2:16", "did you mean `word`?"),
-        ("include: [{ file: a.yaml, rename: { wrod: x } }]", "b.yaml:1:37", "no input named `wrod`"),
-        ("include: [{ file: a.yaml, with: { word: [] } }]", "b.yaml:1:41", "expected text"),
-        ("include: [{ rename: { word: x } }]", "b.yaml:1:11", "either `file` or `steps`"),
-        ("steps:\n  b: { timeout: 0s, expect: 'true' }", "b.yaml:2:17", "longer than zero"),
+        (
+            b.as_str(),
+            "b.yaml:3:3",
+            "also declared at a.yaml:3, with another `default`",
+        ),
+        (
+            a.as_str(),
+            "b.yaml:5:3",
+            "already a step named `a`, at a.yaml:5",
+        ),
+        (
+            "flow: 1\ninclude: [w.yaml]",
+            "b.yaml:2:11",
+            "w.yaml -> b.yaml -> w.yaml",
+        ),
+        (
+            "flow: 1\ninclude: [gone.yaml]",
+            "b.yaml:2:11",
+            "cannot read gone.yaml",
+        ),
+        (
+            "flow: 1\ninclude: [netwroking]",
+            "b.yaml:2:11",
+            "did you mean `networking`?",
+        ),
+        (
+            "steps:\n  b: { expect: inputs.wrod == 'x' }",
+            "b.yaml:2:16",
+            "did you mean `word`?",
+        ),
+        (
+            "include: [{ file: a.yaml, rename: { wrod: x } }]",
+            "b.yaml:1:37",
+            "no input named `wrod`",
+        ),
+        (
+            "include: [{ file: a.yaml, with: { word: [] } }]",
+            "b.yaml:1:41",
+            "expected text",
+        ),
+        (
+            "include: [{ rename: { word: x } }]",
+            "b.yaml:1:11",
+            "either `file` or `steps`",
+        ),
+        (
+            "steps:\n  b: { timeout: 0s, expect: 'true' }",
+            "b.yaml:2:17",
+            "longer than zero",
+        ),
         ("hardware: 1", "b.yaml:1:1", "this is not a workflow"),
     ] {
-        refused(&[both, ("a.yaml", &a), ("b.yaml", second)]).says(place).says(message);
+        refused(&[both, ("a.yaml", &a), ("b.yaml", second)])
+            .says(place)
+            .says(message);
     }
     refused(&[("w.yaml", "flow: 1\nsteps: { a: { uses: gpuu } }")]).says("did you mean `gpu`?");
 }
@@ -118,9 +181,15 @@ fn each_mistake_points_into_the_file_that_has_it() {
 #[test]
 fn a_resumed_run_reads_its_stored_parts_and_site_values() {
     let sandbox = Sandbox::new();
-    sandbox.write("project/flow.toml", "default_target = 'a'\n[targets.a.inputs]\nword = 'site'");
+    sandbox.write(
+        "project/flow.toml",
+        "default_target = 'a'\n[targets.a.inputs]\nword = 'site'",
+    );
     sandbox.write("project/parts/a.yaml", part("a", "one"));
-    sandbox.write("project/runs/called.yaml", "flow: 1\ninclude: [parts/a.yaml]");
+    sandbox.write(
+        "project/runs/called.yaml",
+        "flow: 1\ninclude: [parts/a.yaml]",
+    );
     sandbox.write(
         "project/runs/w.yaml",
         "flow: 1
@@ -153,22 +222,37 @@ fn a_sites_value_lies_between_the_default_and_the_command_line() {
         &["--target", "lab", "--inputs", "in.yaml"],
         &["--target", "lab", "--set", "word=set"],
     ] {
-        assert!(!run(&sandbox, arguments).exited(0).stderr.contains("warning"));
+        assert!(
+            !run(&sandbox, arguments)
+                .exited(0)
+                .stderr
+                .contains("warning")
+        );
     }
     assert_eq!(sandbox.read("said"), "default\nsite\nfile\nset\n");
 
     let check = || sandbox.flow(&["check", "w.yaml", "--target", "lab"]);
     site("word = 5");
-    check().exited(2).says("flow.toml:2:8").says("expected text");
+    check()
+        .exited(2)
+        .says("flow.toml:2:8")
+        .says("expected text");
     site("wrod = 'x'");
-    check().exited(2).says("flow.toml:2:1").says("did you mean `word`?");
+    check()
+        .exited(2)
+        .says("flow.toml:2:1")
+        .says("did you mean `word`?");
     site("nothing_like_it = 1");
-    check().exited(0).says("no playbook has an input named `nothing_like_it`");
+    check()
+        .exited(0)
+        .says("no playbook has an input named `nothing_like_it`");
 }
 
 #[test]
 fn a_secret_is_never_taken_from_the_sites_file() {
-    let sandbox = Sandbox::with_workflow("\ninputs: { token: { type: string, secret: true } }\nsteps: { a: { expect: 'true' } }");
+    let sandbox = Sandbox::with_workflow(
+        "\ninputs: { token: { type: string, secret: true } }\nsteps: { a: { expect: 'true' } }",
+    );
     sandbox.write("flow.toml", "[targets.lab.inputs]\ntoken = 'hunter2'");
     let ran = run(&sandbox, &["--target", "lab"]).exited(2);
     ran.says("FLOW_INPUT_TOKEN");
@@ -187,15 +271,24 @@ steps:
     run(&sandbox, &[]).exited(0);
     run(&sandbox, &["--set", "maybe=outer"]).exited(0);
     assert_eq!(sandbox.read("said"), "inner\nouter\n");
-    let described = sandbox.flow(&["schema", "w.yaml", "-o", "json"]).exited(0).json();
+    let described = sandbox
+        .flow(&["schema", "w.yaml", "-o", "json"])
+        .exited(0)
+        .json();
     assert_eq!(described["inputs"]["maybe"]["default"], "inner");
 }
 
 #[test]
 fn a_threshold_that_a_called_playbook_would_not_use_is_refused() {
-    let calling = |tests| format!("flow: 1\nsteps: {{ a: {{ uses: networking, with: {{ tests: [{tests}], rdma_pass: 0.99 }} }} }}");
+    let calling = |tests| {
+        format!(
+            "flow: 1\nsteps: {{ a: {{ uses: networking, with: {{ tests: [{tests}], rdma_pass: 0.99 }} }} }}"
+        )
+    };
     refused(&[("w.yaml", &calling("tcp"))]).says("`rdma_pass`");
-    Sandbox::with_file("w.yaml", calling("rdma")).flow(&["check", "w.yaml"]).exited(0);
+    Sandbox::with_file("w.yaml", calling("rdma"))
+        .flow(&["check", "w.yaml"])
+        .exited(0);
 }
 
 #[test]
@@ -207,32 +300,72 @@ fn schema_shows_the_default_that_applies() {
     };
     let plain = inputs(&[]);
     assert_eq!(plain["min_driver"]["default"], "535.0");
-    assert_eq!((&plain["qps"]["default"], &plain["tcp_pass"]["default"]), (&json!(4), &json!(5)));
-    assert_eq!(inputs(&["--target", "lab"])["min_driver"]["default"], "570.1");
-    sandbox.flow(&["schema", "gpu"]).exited(0).says("`min_driver` (string, default `535.0`, threshold)");
+    assert_eq!(
+        (&plain["qps"]["default"], &plain["tcp_pass"]["default"]),
+        (&json!(4), &json!(5))
+    );
+    assert_eq!(
+        inputs(&["--target", "lab"])["min_driver"]["default"],
+        "570.1"
+    );
+    sandbox
+        .flow(&["schema", "gpu"])
+        .exited(0)
+        .says("`min_driver` (string, default `535.0`, threshold)");
 }
 
 #[test]
 fn a_hardware_file_from_init_is_found_by_a_shipped_playbook() {
     let sandbox = Sandbox::with_file("flow.toml", "");
-    sandbox.write("below/c.yaml", "cluster: 1\nnodes: [{ name: n, count: 2, type: our-node }]");
-    sandbox.flow(&["init", "--hardware", "our-node"]).exited(0).says("hardware/our-node.yaml");
-    sandbox.flow(&["init", "--hardware", "our-node"]).exited(2).says("is there already");
+    sandbox.write(
+        "below/c.yaml",
+        "cluster: 1\nnodes: [{ name: n, count: 2, type: our-node }]",
+    );
+    sandbox
+        .flow(&["init", "--hardware", "our-node"])
+        .exited(0)
+        .says("hardware/our-node.yaml");
+    sandbox
+        .flow(&["init", "--hardware", "our-node"])
+        .exited(2)
+        .says("is there already");
     sandbox.flow(&["init", "--hardware", "../out"]).exited(2);
-    let mut run = sandbox.command(&["run", "gpu", "--rehearse", "c.yaml", "--set", "hardware=our-node"]);
+    let mut run = sandbox.command(&[
+        "run",
+        "gpu",
+        "--rehearse",
+        "c.yaml",
+        "--set",
+        "hardware=our-node",
+    ]);
     Ran::from(run.current_dir(sandbox.path("below")).output().unwrap()).exited(0);
 }
 
 #[test]
 fn a_runtime_from_init_changes_nothing_until_it_is_edited() {
     let sandbox = Sandbox::new();
-    let plan = || sandbox.flow(&["plan", "h100-eks", "--rehearse", "h100-pair"]).exited(0).stdout;
+    let plan = || {
+        sandbox
+            .flow(&["plan", "h100-eks", "--rehearse", "h100-pair"])
+            .exited(0)
+            .stdout
+    };
     let before = plan();
     sandbox.flow(&["init", "--runtime", "h100-eks"]).exited(0);
     assert_eq!(plan(), before);
     let path = "runtimes/h100/eks/runtime.yaml";
-    sandbox.write(path, sandbox.read(path).replace("env:\n", "env:\n  OUR_SETTING: 1\n"));
+    sandbox.write(
+        path,
+        sandbox
+            .read(path)
+            .replace("env:\n", "env:\n  OUR_SETTING: 1\n"),
+    );
     assert!(plan().contains("OUR_SETTING"));
-    sandbox.flow(&["init", "--runtime", "l4"]).exited(0).says("runtimes/l4/any/runtime.yaml");
-    sandbox.flow(&["run", "h100-eks", "--rehearse", "h100-pair"]).exited(0);
+    sandbox
+        .flow(&["init", "--runtime", "l4"])
+        .exited(0)
+        .says("runtimes/l4/any/runtime.yaml");
+    sandbox
+        .flow(&["run", "h100-eks", "--rehearse", "h100-pair"])
+        .exited(0);
 }

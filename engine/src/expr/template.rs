@@ -81,7 +81,10 @@ impl Templated {
         let (mut found, mut pending) = (Vec::new(), vec![(Vec::new(), &self.node)]);
         while let Some((path, node)) = pending.pop() {
             for entry in node.entries() {
-                pending.push(([path.as_slice(), &[entry.key.as_str()]].concat(), &entry.value));
+                pending.push((
+                    [path.as_slice(), &[entry.key.as_str()]].concat(),
+                    &entry.value,
+                ));
             }
             if is_the_input(node) {
                 found.push(path);

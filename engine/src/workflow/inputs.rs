@@ -126,10 +126,17 @@ impl Input {
     /// What is wrong with `value` as the one that an `include` fixes for this input.
     pub(super) fn refusals_of_fixed(&self, value: &Node) -> Vec<Mismatch> {
         let refuse = |message: &str, hint: &str| {
-            vec![Mismatch::new(&value.span, message.to_owned(), Some(hint.to_owned()))]
+            vec![Mismatch::new(
+                &value.span,
+                message.to_owned(),
+                Some(hint.to_owned()),
+            )]
         };
         if self.secret {
-            refuse("a secret input cannot be given a fixed value", "leave it an input")
+            refuse(
+                "a secret input cannot be given a fixed value",
+                "leave it an input",
+            )
         } else if value.to_value().to_string().contains("${{") {
             refuse(
                 "the `with` of an `include` holds fixed values, and no ${{ }}",
@@ -259,8 +266,9 @@ impl Workflow {
                 .suggesting(name, self.inputs.keys().map(String::as_str))
                 .into());
         };
-        let value = (input.read(text))
-            .map_err(|why| self.mistake(&input.span, format!("the value given for `{name}`: {why}")))?;
+        let value = (input.read(text)).map_err(|why| {
+            self.mistake(&input.span, format!("the value given for `{name}`: {why}"))
+        })?;
         Ok(Map::from_iter([(name.to_owned(), value)]))
     }
 
@@ -320,8 +328,11 @@ impl Workflow {
                 } else {
                     format!("pass --set {name}=VALUE")
                 };
-                self.mistake(&input.span, format!("the input `{name}`{about} needs a value"))
-                    .with_hint(hint)
+                self.mistake(
+                    &input.span,
+                    format!("the input `{name}`{about} needs a value"),
+                )
+                .with_hint(hint)
             });
         Diagnostics(missing.collect()).or(())
     }
@@ -344,12 +355,13 @@ impl Workflow {
             };
             input.threshold && !read.contains(*name) && value_of(name).is_some_and(is_set)
         };
-        let mistake = |(name, input): (&String, &Input)| {
-            self.mistake(&input.span, format!(
+        let mistake =
+            |(name, input): (&String, &Input)| {
+                self.mistake(&input.span, format!(
                 "the threshold `{name}` is set, and every step that would use it is left out"
             ))
             .with_hint(format!("run those steps too, or give no `{name}`"))
-        };
+            };
         self.inputs.iter().filter(is_unused).map(mistake).collect()
     }
 

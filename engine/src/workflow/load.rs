@@ -69,7 +69,9 @@ impl Snapshot {
         for (from, name, found) in &self.lookups {
             let own = self.files.iter().find(|(origin, _)| origin == found);
             if let (Origin::Embedded(_), Some((Origin::File(_), own))) = (from, own)
-                && files.embedded(name).is_some_and(|shipped| shipped.text() != own.text())
+                && files
+                    .embedded(name)
+                    .is_some_and(|shipped| shipped.text() != own.text())
             {
                 replaced.insert(own.name());
             }
@@ -129,8 +131,13 @@ impl Workflow {
         files: impl Into<Files>,
         registry: &Registry,
     ) -> Result<Rc<Self>, Diagnostics> {
-        Self::load_from(snapshot.clone(), &SiteInputs::default(), files.into(), registry)
-            .map(|(workflow, _)| workflow)
+        Self::load_from(
+            snapshot.clone(),
+            &SiteInputs::default(),
+            files.into(),
+            registry,
+        )
+        .map(|(workflow, _)| workflow)
     }
 }
 
@@ -204,11 +211,17 @@ impl Loader<'_> {
     /// The file that `name` means in a `uses` or an `include` of the file `from`.
     pub(super) fn resolve(&mut self, from: &Origin, name: &str) -> Result<Origin, Diagnostic> {
         let mut earlier = self.snapshot.lookups.iter();
-        if let Some((.., found)) = earlier.find(|(file, written, _)| file == from && written == name) {
+        if let Some((.., found)) =
+            earlier.find(|(file, written, _)| file == from && written == name)
+        {
             return Ok(found.clone());
         }
         let sibling = from.sibling(name);
-        let is_stored = self.snapshot.files.iter().any(|(stored, _)| *stored == sibling);
+        let is_stored = self
+            .snapshot
+            .files
+            .iter()
+            .any(|(stored, _)| *stored == sibling);
         let found = if !names_a_file(name) {
             self.playbook(name)?
         } else if name.split('/').next() != Some(PARTS) || (is_stored && from.folder().is_some()) {
@@ -245,7 +258,11 @@ impl Loader<'_> {
         if matches!(&sibling, Origin::File(path) if path.exists()) {
             return Ok(sibling);
         }
-        let embedded = || self.files.embedded(name).map(|_| Origin::Embedded(name.to_owned()));
+        let embedded = || {
+            self.files
+                .embedded(name)
+                .map(|_| Origin::Embedded(name.to_owned()))
+        };
         let found = self.files.own(name).map(Origin::File).or_else(embedded);
         found.ok_or_else(|| {
             let known = self.files.list(PARTS);

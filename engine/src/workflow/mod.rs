@@ -130,7 +130,8 @@ impl Step {
         if let Body::Action(action, with) = &self.body
             && action.takes(&serde_json::Value::Null).is_none()
             && with.may_leave_out(NODES)
-            && (action.params().field(NODES)).is_some_and(|nodes| matches!(nodes.item(), Type::Record(_)))
+            && (action.params().field(NODES))
+                .is_some_and(|nodes| matches!(nodes.item(), Type::Record(_)))
         {
             return true;
         }

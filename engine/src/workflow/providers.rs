@@ -142,7 +142,8 @@ impl Linker<'_> {
         };
         for provider in &chosen {
             let leads_there = |link: &Link| (link.up, link.index) == (provider.up, provider.index);
-            step.links.retain(|link| link.is_written || !leads_there(link));
+            step.links
+                .retain(|link| link.is_written || !leads_there(link));
             // What the workflow itself says of that step, `needs` or `after`, stands.
             let written = step.links.iter().find(|link| leads_there(link));
             let edge = written.map_or(edge, |link| link.edge);

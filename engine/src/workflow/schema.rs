@@ -12,7 +12,9 @@ pub fn workflow_schema(registry: &Registry) -> Value {
     let steps = json!({"$ref": "#/definitions/step"});
 
     let mut step = schema_of::<StepKeys>();
-    for key in ["expect", "for_each", "timeout", "repeat", "retry", "outputs"] {
+    for key in [
+        "expect", "for_each", "timeout", "repeat", "retry", "outputs",
+    ] {
         allow_expressions(&mut step["properties"][key]);
     }
     step["title"] = "Step".into();
@@ -32,7 +34,8 @@ pub fn workflow_schema(registry: &Registry) -> Value {
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     schema["title"] = "Workflow".into();
     schema["properties"]["flow"]["const"] = 1.into();
-    schema["anyOf"] = json!([{"required": ["steps"]}, {"required": ["include"]}, {"required": ["inputs"]}]);
+    schema["anyOf"] =
+        json!([{"required": ["steps"]}, {"required": ["include"]}, {"required": ["inputs"]}]);
     schema["properties"]["steps"]["additionalProperties"] = steps.clone();
     allow_expressions(&mut schema["properties"]["outputs"]);
     let mut entry = schema_of::<IncludeEntry>();

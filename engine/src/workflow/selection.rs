@@ -107,7 +107,10 @@ impl Selection {
 fn awaited<'a>(chain: &[(&'a Group, &'a Step)]) -> Vec<Chain<'a>> {
     let mut found = Vec::new();
     for (depth, &(group, step)) in chain.iter().enumerate() {
-        let (back, start) = (Reversed(&group.graph), NodeIndex::new(group.names[&step.name]));
+        let (back, start) = (
+            Reversed(&group.graph),
+            NodeIndex::new(group.names[&step.name]),
+        );
         for earlier in Dfs::new(back, start).iter(back).skip(1) {
             found.push([&chain[..depth], &[(group, &group.steps[earlier.index()])]].concat());
         }

@@ -19,12 +19,19 @@ impl SiteInputs {
     pub fn at(document: &Document, path: &[&str]) -> Self {
         let (source, table) = document.part(path);
         let entries = table.map_or(&[][..], Node::entries).iter();
-        Self(entries.map(|entry| (entry.clone(), Arc::clone(source))).collect())
+        Self(
+            entries
+                .map(|entry| (entry.clone(), Arc::clone(source)))
+                .collect(),
+        )
     }
 
     /// Each name that no workflow of `snapshot` has, and a mistake that says so at its place.
     pub fn unused(&self, snapshot: &Snapshot) -> Vec<(&str, Diagnostic)> {
-        let unused = self.0.iter().filter(|(entry, _)| !snapshot.site.contains_key(&entry.key));
+        let unused = self
+            .0
+            .iter()
+            .filter(|(entry, _)| !snapshot.site.contains_key(&entry.key));
         unused
             .map(|(entry, source)| {
                 let message = format!("no playbook has an input named `{}`", entry.key);

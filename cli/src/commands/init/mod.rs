@@ -46,10 +46,16 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     };
     if args.folder.is_some() {
         let mistake = Diagnostic::new("with this flag, `flow init` takes a folder and no playbook");
-        return Err(mistake.with_hint("copy the playbook with a command of its own").into());
+        return Err(mistake
+            .with_hint("copy the playbook with a command of its own")
+            .into());
     }
     // With no playbook to name, the first argument is the folder.
-    write_starter(starter, Path::new(args.playbook.as_deref().unwrap_or(".")), global)
+    write_starter(
+        starter,
+        Path::new(args.playbook.as_deref().unwrap_or(".")),
+        global,
+    )
 }
 
 fn write_starter(starter: Starter, folder: &Path, global: &Global) -> Result<Exit, Failure> {
@@ -85,13 +91,22 @@ fn copy_playbook(wanted: &str, folder: &Path, global: &Global) -> Result<Exit, F
         "Test it with no cluster:  flow test {}",
         shell_word(&playbook.to_string_lossy())
     );
-    announce(&files.keys().chain([&plan]).collect::<Vec<_>>(), &advice, global)
+    announce(
+        &files.keys().chain([&plan]).collect::<Vec<_>>(),
+        &advice,
+        global,
+    )
 }
 
 fn refuse_to_overwrite<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<(), Diagnostic> {
-    match paths.into_iter().find(|path| path.symlink_metadata().is_ok()) {
-        Some(taken) => Err(Diagnostic::new(format!("{} is there already", taken.display()))
-            .with_hint("name another folder, or move it away")),
+    match paths
+        .into_iter()
+        .find(|path| path.symlink_metadata().is_ok())
+    {
+        Some(taken) => Err(
+            Diagnostic::new(format!("{} is there already", taken.display()))
+                .with_hint("name another folder, or move it away"),
+        ),
         None => Ok(()),
     }
 }

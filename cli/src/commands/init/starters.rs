@@ -23,7 +23,9 @@ pub(super) fn hardware(name: &str) -> Result<Starter, Diagnostic> {
     let mut shipped = embedded::named_in("hardware");
     let (name, from) = shipped
         .find(|(shipped, _)| shipped.eq_ignore_ascii_case(name))
-        .map_or((name, "templates/hardware.yaml"), |(name, path)| (name, path));
+        .map_or((name, "templates/hardware.yaml"), |(name, path)| {
+            (name, path)
+        });
     Ok(Starter {
         files: vec![(format!("hardware/{name}.yaml").into(), text_of(from))],
         advice: format!("Set its figures, then use it:  flow run gpu --set hardware={name}"),
@@ -38,7 +40,8 @@ pub(super) fn runtime(name: &str) -> Result<Starter, Diagnostic> {
     let platforms = platforms.and_then(|source| Document::parse(&source).ok());
     let is_known = |list, name| (platforms.as_ref()).is_some_and(|all| all.has(&[list, name]));
     let name = name.to_ascii_lowercase();
-    let is_service = |(_, service): &(_, _)| *service == ANY_SERVICE || is_known("services", *service);
+    let is_service =
+        |(_, service): &(_, _)| *service == ANY_SERVICE || is_known("services", *service);
     let (accelerator, service) = (name.split_once('/'))
         .or_else(|| name.rsplit_once('-').filter(is_service))
         .unwrap_or((&name, ANY_SERVICE));
@@ -56,7 +59,10 @@ pub(super) fn runtime(name: &str) -> Result<Starter, Diagnostic> {
         }
     }
     if written.is_empty() {
-        written.push((folder.join("runtime.yaml"), text_of("templates/runtime.yaml")));
+        written.push((
+            folder.join("runtime.yaml"),
+            text_of("templates/runtime.yaml"),
+        ));
     }
     let place = match service {
         ANY_SERVICE => "wherever the cluster's service has no runtime of its own".to_owned(),
@@ -83,6 +89,8 @@ fn check_name(flag: &str, name: &str) -> Result<(), Diagnostic> {
     if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_plain) {
         return Ok(());
     }
-    Err(Diagnostic::new(format!("{flag}: `{name}` cannot be used as a name"))
-        .with_hint("start with a letter or a digit, and use only those, `-`, `_` and `.`"))
+    Err(
+        Diagnostic::new(format!("{flag}: `{name}` cannot be used as a name"))
+            .with_hint("start with a letter or a digit, and use only those, `-`, `_` and `.`"),
+    )
 }

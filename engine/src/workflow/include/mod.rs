@@ -84,7 +84,10 @@ impl<'a, 'r> Splicer<'a, 'r> {
         let (root, declared) = self.file(origin, source)?;
         if self.sections.is_empty() {
             if self.found.is_empty() {
-                let span = root.entries().first().map_or(&root.span, |key| &key.key_span);
+                let span = root
+                    .entries()
+                    .first()
+                    .map_or(&root.span, |key| &key.key_span);
                 self.refuse(span, "`steps` is missing".to_owned(), None);
             }
             return None;
@@ -116,11 +119,15 @@ impl<'a, 'r> Splicer<'a, 'r> {
         if has_bad_entry {
             return None;
         }
-        self.open.push((origin.identity(), source.name().to_owned()));
+        self.open
+            .push((origin.identity(), source.name().to_owned()));
         let include = root.take("include").filter(|node| node.kind != Kind::Null);
         let entries = include.as_ref().map_or(&[][..], Node::one_or_many);
         // Collected first, so that a missing file does not hide the mistakes of the next one.
-        let parts: Vec<_> = entries.iter().map(|entry| self.entry(origin, entry)).collect();
+        let parts: Vec<_> = entries
+            .iter()
+            .map(|entry| self.entry(origin, entry))
+            .collect();
         self.open.pop();
         let steps = steps.map_or_else(Vec::new, |steps| self.section(steps));
         let mut own = |key| root.take(key).map_or_else(Vec::new, Node::into_entries);
@@ -140,7 +147,11 @@ impl<'a, 'r> Splicer<'a, 'r> {
         let declares_inputs = !self.open.is_empty() && root.get("inputs").is_some();
         if !declares_inputs && keys.all(|key| root.get(key).is_none()) {
             let hint = "a workflow is a map with `flow: 1` and `steps`".to_owned();
-            self.refuse(&(start..start), "this is not a workflow".to_owned(), Some(hint));
+            self.refuse(
+                &(start..start),
+                "this is not a workflow".to_owned(),
+                Some(hint),
+            );
             return None;
         }
         let is_other = |version: &&Node| version.to_value().as_u64().is_some_and(|one| one != 1);
@@ -179,10 +190,17 @@ impl<'a, 'r> Splicer<'a, 'r> {
                 self.bindings.pop();
                 declared.map(|declared| self.as_seen_from_outside(declared, entry, file))
             }
-            (None, Some(steps)) if key("rename").or(key("rename_steps")).or(key("with")).is_none() => Some(Declared {
-                steps: self.section(steps.clone()),
-                ..Declared::default()
-            }),
+            (None, Some(steps))
+                if key("rename")
+                    .or(key("rename_steps"))
+                    .or(key("with"))
+                    .is_none() =>
+            {
+                Some(Declared {
+                    steps: self.section(steps.clone()),
+                    ..Declared::default()
+                })
+            }
             _ => {
                 let message = "an entry of `include` has either `file` or `steps`";
                 let hint = "`rename`, `rename_steps` and `with` stand only beside `file`";
@@ -209,7 +227,11 @@ impl<'a, 'r> Splicer<'a, 'r> {
             }
         };
         let identity = origin.identity();
-        if let Some(earlier) = self.included.iter().find(|one| self.repeats(one, &identity)) {
+        if let Some(earlier) = self
+            .included
+            .iter()
+            .find(|one| self.repeats(one, &identity))
+        {
             return Some(earlier.declared.clone());
         }
         if let Some(message) = self.obstacle(&identity) {
@@ -229,7 +251,8 @@ impl<'a, 'r> Splicer<'a, 'r> {
     /// Whether including `identity` here would add nothing to what `earlier` did.
     fn repeats(&self, earlier: &Included, identity: &Origin) -> bool {
         let (then, now) = (&earlier.bindings, &self.bindings);
-        let means_the_same = |input: &Entry| bind_input(then, &input.key) == bind_input(now, &input.key);
+        let means_the_same =
+            |input: &Entry| bind_input(then, &input.key) == bind_input(now, &input.key);
         let keeps_its_name = |step: &String| bind_step(then, step) == bind_step(now, step);
         let holds_here_too = |condition: &Node| {
             (self.conditions.iter()).any(|own| own.to_value() == condition.to_value())
@@ -259,7 +282,12 @@ impl<'a, 'r> Splicer<'a, 'r> {
     }
 
     /// Applies the new names and fixed values of `entry` to what its `file` declares.
-    fn as_seen_from_outside(&mut self, mut declared: Declared, entry: &Node, file: &Node) -> Declared {
+    fn as_seen_from_outside(
+        &mut self,
+        mut declared: Declared,
+        entry: &Node,
+        file: &Node,
+    ) -> Declared {
         let entries = |key| entry.get(key).map_or(&[][..], Node::entries);
         let (renamed, fixed) = (entries("rename"), entries("with"));
         let find = |entries: &[Entry], key: &str| entries.iter().position(|one| one.key == key);
@@ -291,7 +319,10 @@ impl<'a, 'r> Splicer<'a, 'r> {
             }
         }
         let renamed = entries("rename_steps");
-        for named in renamed.iter().filter(|named| !declared.steps.contains(&named.key)) {
+        for named in renamed
+            .iter()
+            .filter(|named| !declared.steps.contains(&named.key))
+        {
             let file = file.text().unwrap_or_default();
             let message = format!("{file} has no step named `{}`", named.key);
             let hint = suggestion(&named.key, declared.steps.iter().map(String::as_str));
@@ -308,7 +339,8 @@ impl<'a, 'r> Splicer<'a, 'r> {
 
 fn bindings_of(entry: &Node) -> Bindings {
     let entries = |key| entry.get(key).map_or(&[][..], Node::entries).iter();
-    let names = |key| entries(key).filter_map(|one| Some((one.key.clone(), one.value.text()?.to_owned())));
+    let names =
+        |key| entries(key).filter_map(|one| Some((one.key.clone(), one.value.text()?.to_owned())));
     let renamed = names("rename").map(|(old, new)| (old, Binding::Variable(Variable::Input(new))));
     let fixed = entries("with").map(|one| (one.key.clone(), Binding::Value(one.value.to_value())));
     Bindings {

@@ -8,7 +8,9 @@ use crate::workflow::{Edge, Group, Link};
 /// Adds the links. `sections` holds the number of each step's section.
 pub(in crate::workflow) fn chain(group: &mut Group, mut sections: Vec<usize>) {
     let neighbours = |index: usize, direction: Direction| {
-        let others = group.graph.neighbors_directed(NodeIndex::new(index), direction);
+        let others = group
+            .graph
+            .neighbors_directed(NodeIndex::new(index), direction);
         others.map(NodeIndex::index)
     };
     // A step that an earlier section waits for runs with that section. Otherwise it would be a cycle.
@@ -34,9 +36,8 @@ pub(in crate::workflow) fn chain(group: &mut Group, mut sections: Vec<usize>) {
     for (last, first) in joints {
         for index in first {
             let step = &mut group.steps[index];
-            let is_linked = |other: usize| {
-                (step.links.iter()).any(|link| (link.up, link.index) == (0, other))
-            };
+            let is_linked =
+                |other: usize| (step.links.iter()).any(|link| (link.up, link.index) == (0, other));
             let links: Vec<Link> = (last.iter().filter(|other| !is_linked(**other)))
                 .map(|other| Link::implied(0, *other, Edge::After, &step.span))
                 .collect();

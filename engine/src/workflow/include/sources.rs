@@ -87,9 +87,10 @@ impl Sources {
     pub(in crate::workflow) fn bind(&self, variable: &Variable, span: &Span) -> Binding {
         match variable {
             Variable::Input(name) => bind_input(&self.file_at(span).bindings, name),
-            Variable::Step(name, field) => {
-                Binding::Variable(Variable::Step(self.step_name(name, span).to_owned(), *field))
-            }
+            Variable::Step(name, field) => Binding::Variable(Variable::Step(
+                self.step_name(name, span).to_owned(),
+                *field,
+            )),
             other => Binding::Variable(other.clone()),
         }
     }
@@ -119,13 +120,20 @@ impl Sources {
 /// Follows the input `name` of an included file out to the workflow itself.
 pub(super) fn bind_input(bindings: &[Rc<Bindings>], name: &str) -> Binding {
     let own = Binding::Variable(Variable::Input(name.to_owned()));
-    bindings.iter().rev().fold(own, |bound, level| match &bound {
-        Binding::Variable(Variable::Input(name)) => level.inputs.get(name).cloned().unwrap_or(bound),
-        _ => bound,
-    })
+    bindings
+        .iter()
+        .rev()
+        .fold(own, |bound, level| match &bound {
+            Binding::Variable(Variable::Input(name)) => {
+                level.inputs.get(name).cloned().unwrap_or(bound)
+            }
+            _ => bound,
+        })
 }
 
 /// Follows the step `name` of an included file out to the workflow itself.
 pub(super) fn bind_step<'a>(bindings: &'a [Rc<Bindings>], name: &'a str) -> &'a str {
-    (bindings.iter().rev()).fold(name, |name, level| level.steps.get(name).map_or(name, String::as_str))
+    (bindings.iter().rev()).fold(name, |name, level| {
+        level.steps.get(name).map_or(name, String::as_str)
+    })
 }

@@ -62,7 +62,9 @@ impl Reader<'_, '_> {
         let mut condition = Condition::parse(node, self.source)
             .map_err(|mismatch| self.found.push(mismatch))
             .ok()?;
-        condition.expr.rebind(&|variable, span| self.sources.bind(variable, span));
+        condition
+            .expr
+            .rebind(&|variable, span| self.sources.bind(variable, span));
         self.link([&condition.expr], position, links);
         Some(condition)
     }
@@ -71,7 +73,12 @@ impl Reader<'_, '_> {
         self.templated_at(node, Position::Other, links)
     }
 
-    pub(super) fn templated_at(&mut self, node: Node, position: Position, links: &mut Vec<Link>) -> Templated {
+    pub(super) fn templated_at(
+        &mut self,
+        node: Node,
+        position: Position,
+        links: &mut Vec<Link>,
+    ) -> Templated {
         let mut templated = Templated::parse(node, self.source, &mut self.found);
         templated.rebind(&|variable, span| self.sources.bind(variable, span));
         self.link(templated.expressions(), position, links);

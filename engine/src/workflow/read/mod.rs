@@ -35,7 +35,11 @@ pub(super) fn workflow(
         loader.found.0.extend(found);
         return None;
     };
-    let files = files.then_in(sources.folders().skip(usize::from(origin.folder().is_some())));
+    let files = files.then_in(
+        sources
+            .folders()
+            .skip(usize::from(origin.folder().is_some())),
+    );
     let mut reader = Reader {
         loader,
         source: &sources.joined(),
@@ -56,11 +60,21 @@ pub(super) fn workflow(
         ..
     } = reader;
     let outputs = typing::check(&group, &inputs, &mut found);
-    let takes = providers::link(&mut group, loader.registry, loader.is_outermost(), &mut found);
+    let takes = providers::link(
+        &mut group,
+        loader.registry,
+        loader.is_outermost(),
+        &mut found,
+    );
     let found = found.into_iter().map(|mismatch| sources.locate(mismatch));
     loader.found.0.extend(found);
     loader.snapshot.input_names.extend(inputs.keys().cloned());
-    (loader.site).apply(source.name(), &mut inputs, &mut loader.snapshot.site, &mut loader.found);
+    (loader.site).apply(
+        source.name(),
+        &mut inputs,
+        &mut loader.snapshot.site,
+        &mut loader.found,
+    );
     let text = |key| root.get(key).and_then(Node::text).map(str::to_owned);
     let stem = || {
         Path::new(source.name())

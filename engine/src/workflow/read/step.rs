@@ -150,7 +150,8 @@ impl Reader<'_, '_> {
             }
             (None, Some(steps)) => {
                 self.found.extend(lacks_steps(&steps));
-                let (group, of_outputs) = self.group(steps.into_entries(), later.swap_remove("outputs"));
+                let (group, of_outputs) =
+                    self.group(steps.into_entries(), later.swap_remove("outputs"));
                 links.extend(
                     of_outputs
                         .into_iter()
@@ -204,12 +205,24 @@ impl Reader<'_, '_> {
             return Body::Action(action, with);
         }
         let with = self.templated(with, links);
-        let origin = self.loader.resolve(self.sources.origin_of(&uses.span), name);
+        let origin = self
+            .loader
+            .resolve(self.sources.origin_of(&uses.span), name);
         if origin.is_err() && !names_a_file(name) {
             let playbooks = self.loader.playbooks().into_iter().map(|(name, _)| name);
             let types: Vec<&str> = self.loader.registry.names().collect();
-            let hint = suggestion(name, types.iter().copied().chain(playbooks.map(|name| name as &str)));
-            self.refuse(&uses.span, format!("no step type is named `{name}`"), hint.as_deref());
+            let hint = suggestion(
+                name,
+                types
+                    .iter()
+                    .copied()
+                    .chain(playbooks.map(|name| name as &str)),
+            );
+            self.refuse(
+                &uses.span,
+                format!("no step type is named `{name}`"),
+                hint.as_deref(),
+            );
             return Body::Broken;
         }
         match origin.and_then(|origin| self.loader.load(&origin)) {
@@ -231,7 +244,11 @@ impl Reader<'_, '_> {
             self.refuse(&node.span, "`expect` is empty, so it could not fail", None);
         }
         let read = |one: &Node| match &one.kind {
-            Kind::Map(_) => Some(Expectation::Row(self.templated_at(one.clone(), Position::Expect, links))),
+            Kind::Map(_) => Some(Expectation::Row(self.templated_at(
+                one.clone(),
+                Position::Expect,
+                links,
+            ))),
             _ => (self.condition(one, Position::Expect, links)).map(Expectation::Condition),
         };
         node.one_or_many().iter().filter_map(read).collect()
