@@ -3,6 +3,8 @@
 //! Reading all of `/proc` takes longer than a short command does. But Linux hands out process ids
 //! in order, so only those between the command's own and the newest one need a look.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
@@ -20,7 +22,8 @@ const MOST_TRIED: i32 = 4096;
 
 /// The least time in which ids could wrap around, were 200,000 processes started every second.
 static WRAP_TIME: LazyLock<Duration> = LazyLock::new(|| {
-    let ids = kernel_number("pid_max").unwrap_or_default();
+    let ids = kernel_setting("pid_max").as_ref().and_then(number_in);
+    let ids = ids.unwrap_or_default();
     Duration::from_micros(5) * ids.unsigned_abs()
 });
 
@@ -59,8 +62,10 @@ struct Newest {
 impl Newest {
     fn read() -> Option<Self> {
         static LAST: Mutex<Option<Newest>> = Mutex::new(None);
+        // It is read after every command, and opening it costs more than reading it.
+        static COUNTER: LazyLock<Option<File>> = LazyLock::new(|| kernel_setting("ns_last_pid"));
         let mut last = LAST.lock().ok()?;
-        let (id, seen_at) = (kernel_number("ns_last_pid")?, Instant::now());
+        let (id, seen_at) = (number_in(COUNTER.as_ref()?)?, Instant::now());
         let unbroken = last.filter(|last| last.id <= id && seen_at - last.seen_at < *WRAP_TIME);
         *last = Some(Self {
             id,
@@ -113,9 +118,15 @@ fn folder_of(id: Pid) -> PathBuf {
     format!("/proc/{}", id.as_raw_pid()).into()
 }
 
-fn kernel_number(name: &str) -> Option<i32> {
-    let text = std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?;
-    text.trim().parse().ok()
+fn kernel_setting(name: &str) -> Option<File> {
+    File::open(format!("/proc/sys/kernel/{name}")).ok()
+}
+
+/// The value that a file of `/proc/sys` has now.
+fn number_in(file: &File) -> Option<i32> {
+    let mut text = [0; 16];
+    let length = file.read_at(&mut text, 0).ok()?;
+    str::from_utf8(&text[..length]).ok()?.trim().parse().ok()
 }
 
 /// What `/proc/ID/stat` says of a process that is not a zombie.
