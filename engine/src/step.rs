@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::{Files, Load, NodeVerdicts, Outcome, Problem, StepContext};
+use crate::{Files, Load, NodeVerdicts, Outcome, Problem, Requirements, StepContext};
 
 /// A kind of action that workflows name with `uses`. A value of it holds the services it needs.
 pub trait StepType: 'static {
@@ -40,6 +40,9 @@ pub trait StepType: 'static {
     /// What later steps can read.
     type Outputs: Serialize + JsonSchema;
 
+    /// Its parameters that get no default from earlier steps, although one of that name is provided.
+    const WITHOUT_DEFAULT: &'static [&'static str] = &[];
+
     /// The load, for a type whose parameters decide it. `with` is as the workflow wrote it, before
     /// it is checked. This must be `Some` exactly if [`Self::TAKES`] is.
     fn load(&self, _with: &Value) -> Option<Load> {
@@ -49,6 +52,12 @@ pub trait StepType: 'static {
     /// Whether `node` belongs among its default `nodes`, given that the node can take the load.
     fn wants(&self, _with: &Value, _node: &str, _roster: &NodeVerdicts) -> bool {
         true
+    }
+
+    /// Declares the rights and images that it needs, for `flow rbac` and `flow images`. In `with`,
+    /// a value that only a run can work out stands as it was written, such as `"${{ item }}"`.
+    fn requirements(&self, _with: &Value, _files: &Files) -> Requirements {
+        Requirements::default()
     }
 
     /// Refuses parameters that the schema cannot. It is called before the run starts wherever

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use self::walk::Walker;
 use crate::registry::Action;
-use crate::{Diagnostics, Inputs, Problem, Selection, Workflow};
+use crate::{Diagnostics, Inputs, Problem, Requirements, Selection, Workflow};
 
 /// What one step would do.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -32,6 +32,9 @@ pub struct PlannedStep {
     pub actions: Vec<String>,
     /// The objects that it would create.
     pub manifests: Vec<Value>,
+    /// The rights and images that its step type declares.
+    #[serde(skip)]
+    pub requirements: Requirements,
 }
 
 impl PlannedStep {
