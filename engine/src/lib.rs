@@ -17,6 +17,7 @@ mod outcome;
 mod plan;
 mod registry;
 mod report;
+mod requirements;
 mod resource;
 mod roster;
 mod run;
@@ -32,7 +33,7 @@ mod workflow;
 
 pub use self::atomic::write_atomically;
 pub use self::diagnostic::{Diagnostic, Diagnostics, Place, suggestion};
-pub use self::drift::{Baseline, Changed, Direction, Drift, Moved};
+pub use self::drift::{Baseline, Changed, Direction, Drift, Moved, Replaced};
 pub use self::duration::Duration;
 pub use self::figure::{Figure, Plot};
 pub use self::files::{Embedded, Files};
@@ -41,6 +42,7 @@ pub use self::outcome::{Check, Component, Finding, Outcome, Problem};
 pub use self::plan::{PlannedStep, Preflight, plan, preflight};
 pub use self::registry::{Registry, StepSchema};
 pub use self::report::{Cleanup, Coverage, Leftover, RanOn, Report, StepReport, Untested};
+pub use self::requirements::Requirements;
 pub use self::resource::{Kept, Lifetime, Remover};
 pub use self::roster::{FailedPart, Load, NodeVerdicts, Roster, Standing};
 pub use self::run::{
@@ -51,4 +53,7 @@ pub use self::source::Source;
 pub use self::status::{Exit, Status};
 pub use self::step::{Invalid, Plan, PlanContext, PlannedOutputs, StepType};
 pub use self::store::{Header, History, RunFolder, State, Store, StoreError};
-pub use self::workflow::{Given, Inputs, Origin, Selection, Snapshot, Workflow, workflow_schema};
+pub use self::workflow::{
+    Given, InputDescription, Inputs, Origin, Selection, SiteInputs, Snapshot, Workflow,
+    workflow_schema,
+};

@@ -16,7 +16,7 @@ use crate::run::NODES;
 use crate::shape::{Mismatch, Type, schema_of};
 use crate::{
     Files, Invalid, Kept, Load, NodeVerdicts, Outcome, Plan, PlanContext, Problem, Remover,
-    StepContext, StepType,
+    Requirements, StepContext, StepType,
 };
 
 /// Step types by name, and removers by kind.
@@ -79,6 +79,11 @@ impl Registry {
         self.steps.keys().copied()
     }
 
+    /// The step types that are built in.
+    pub(crate) fn actions(&self) -> impl Iterator<Item = &Rc<dyn Action>> {
+        self.steps.values()
+    }
+
     pub(crate) fn remover(&self, kind: &str) -> Result<&dyn AnyRemover, String> {
         let remover = self.removers.get(kind).map(Box::as_ref);
         remover
@@ -97,9 +102,15 @@ pub(crate) trait Action {
     fn takes(&self, with: &Value) -> Option<Load>;
     fn wants(&self, with: &Value, node: &str, roster: &NodeVerdicts) -> bool;
     fn provides(&self) -> &'static [(&'static str, &'static str)];
+    fn without_default(&self) -> &'static [&'static str] {
+        &[]
+    }
+    /// Whether it has a parameter of this name that an earlier step may provide.
     fn has_parameter(&self, name: &str) -> bool {
         matches!(self.params(), Type::Record(params) if params.fields.contains_key(name))
+            && !self.without_default().contains(&name)
     }
+    fn requirements(&self, with: &Value, files: &Files) -> Requirements;
     fn schema(&self) -> StepSchema;
     fn params(&self) -> &Type;
     fn outputs(&self) -> &Type;
@@ -167,6 +178,14 @@ impl<S: StepType> Action for Typed<S> {
 
     fn provides(&self) -> &'static [(&'static str, &'static str)] {
         S::PROVIDES
+    }
+
+    fn without_default(&self) -> &'static [&'static str] {
+        S::WITHOUT_DEFAULT
+    }
+
+    fn requirements(&self, with: &Value, files: &Files) -> Requirements {
+        self.step.requirements(with, files)
     }
 
     fn schema(&self) -> StepSchema {

@@ -7,13 +7,20 @@ pub mod attempts;
 pub mod bundle;
 pub mod drift;
 mod files;
+mod fleet;
 mod html;
 mod junit;
 mod markdown;
 mod placeholder;
 mod prometheus;
 pub mod retest;
+mod saved;
+#[cfg(test)]
+mod test_reports;
+mod upgrade;
 pub mod wording;
 
 pub use self::files::ReportFiles;
 pub use self::placeholder::Placeholders;
+pub use self::saved::read_saved;
+pub use self::upgrade::upgrade;

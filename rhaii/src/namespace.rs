@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use flow_cluster::{Target, failed_to};
+use flow_cluster::Target;
 use flow_engine::{Diagnostic, Diagnostics, Problem, Store};
 use flow_kube_client::{Address, Api, Backoff, Deletion, Json, Kind, Object, merge_patch};
+use flow_kubernetes::failed_to;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -243,7 +244,8 @@ impl<'a> Namespace<'a> {
     }
 }
 
-/// Whether another machine's run has ended and kept its pods. A live run's lease is minutes long.
+/// Whether another machine's run has ended and kept its pods. A kept run's anchor has a deadline of a
+/// day, while a live run's is only minutes ahead.
 fn is_kept(anchor: &Object) -> bool {
     const HOUR: i64 = 3600;
     let began = anchor["status"]["startTime"]

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use flow_engine::{Diagnostic, Exit, Report, Source};
-use flow_reports::drift::Baseline;
+use flow_engine::{Diagnostic, Exit, Report};
+use flow_reports::drift::{Baseline, compare};
 
 use crate::failure::Failure;
 use crate::global::Global;
@@ -40,7 +40,7 @@ fn fraction(percent: &str) -> Result<f64, &'static str> {
 
 pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     let (before, after) = (report(&args.before, global)?, report(&args.after, global)?);
-    let drift = Baseline::of(&before).compare(&after, args.noise.fraction);
+    let drift = compare(&Baseline::of(&before), &after, args.noise.fraction);
     let simulated = before.simulated || after.simulated;
     let mut json = serde_json::to_value(&drift).unwrap_or_default();
     json["run"] = after.run.as_str().into();
@@ -61,7 +61,8 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     Ok(Exit::Success)
 }
 
-/// The baseline that `name` means, if a run that is or is not `simulated` can be held to it.
+/// The baseline that `name` means, which is refused if it could show nothing. `simulated` says
+/// whether the run that is to be compared with it is a rehearsal.
 pub(super) fn baseline(name: &str, simulated: bool, global: &Global) -> Result<Baseline, Failure> {
     let report = report(name, global)?;
     let baseline = Baseline::of(&report);
@@ -77,31 +78,12 @@ pub(super) fn baseline(name: &str, simulated: bool, global: &Global) -> Result<B
     Ok(baseline)
 }
 
+/// The report that `name` means: a stored run, or a saved file.
 fn report(name: &str, global: &Global) -> Result<Report, Failure> {
     let path = Path::new(name);
     if !path.is_file() && path.extension().is_none() && !name.contains('/') {
         let folder = global.store()?.find(name)?;
         return Ok(folder.report(&folder.history()?)?);
     }
-    let source = Source::read(path)?;
-    let report: Report = serde_json::from_str(source.text()).map_err(|error| {
-        let line: usize = source
-            .text()
-            .split_inclusive('\n')
-            .take(error.line().saturating_sub(1))
-            .map(str::len)
-            .sum();
-        let at = line + error.column().saturating_sub(1);
-        Diagnostic::new(format!("this is not the report of a run: {error}"))
-            .at(&source, at..at)
-            .with_hint("save one with `flow show RUN -o json`")
-    })?;
-    if report.flow != 1 {
-        return Err(Diagnostic::new(format!(
-            "{name} is in format {}, from a later flow",
-            report.flow
-        ))
-        .into());
-    }
-    Ok(report)
+    Ok(flow_reports::read_saved(path)?)
 }

@@ -50,10 +50,11 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
             })?;
             return Ok(report.exit(invocation.options.strict));
         }
-        // If another process has come since, `Run::reopen` refuses.
+        // If another process has taken the run over by now, `Run::reopen` refuses it.
         State::Live | State::Interrupted | State::Crashed => {}
     }
 
+    invocation.load_baseline(&folder)?;
     let given = args.inputs.given()?;
     std::env::set_current_dir(&invocation.folder).map_err(|error| {
         Diagnostic::new(format!(
@@ -64,7 +65,7 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     let snapshot = folder.snapshot()?;
     let mut config = Config::find(snapshot.origin()?.folder().as_deref())?;
     if let Some(target) = invocation.target.clone() {
-        config.adopt(target, &mut invocation.site);
+        invocation.site.target = Some(config.adopt(target));
     }
     let (site, registry) = loading::set_up(snapshot.origin()?, &invocation.site, &config, global)?;
     let files = embedded::files_for(snapshot.origin()?.folder());

@@ -8,10 +8,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Parser;
 use flow_cluster::Target;
-use flow_engine::document::Document;
-use flow_engine::{
-    Diagnostic, Duration, Exit, Files, Given, Origin, Report, Selection, Source, Status, Workflow,
-};
+use flow_engine::{Diagnostic, Duration, Exit, Given, Origin, Report, Selection, Source, Status};
 use flow_rhaii::{Namespace, Settings, Tables};
 use serde_json::{Map, Value, json};
 
@@ -54,7 +51,7 @@ struct Args {
     /// A Secret of type kubernetes.io/dockerconfigjson in the namespace
     #[arg(long, value_name = "NAME")]
     pull_secret: Option<String>,
-    /// Settings, laid over those in the ConfigMap rhaii-validate-config
+    /// Settings that override those in the ConfigMap rhaii-validate-config
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// How long to wait for a pod to start, or for a job in the queue
@@ -100,7 +97,7 @@ enum Command {
 }
 
 impl Command {
-    /// Its playbook, and the `tests` that it narrows that to.
+    /// The playbook that it runs and, if it runs only one test of that playbook, which.
     fn playbook(self) -> Option<(&'static str, Option<&'static str>)> {
         Some(match self {
             Self::Gpu => ("gpu", None),
@@ -118,7 +115,8 @@ impl Command {
     }
 }
 
-/// Whether the program was started as the plugin, with a command that is not just `flow`'s own.
+/// Whether the program was started as the plugin, with one of the plugin's commands.
+/// Other commands, such as `kubectl flow show`, are left to `flow` itself.
 pub(crate) fn is_called(arguments: &[OsString], flow: fn() -> clap::Command) -> bool {
     let is_plugin = arguments.first().is_some_and(|program| {
         Path::new(program)
@@ -139,20 +137,21 @@ pub(crate) fn main(arguments: Vec<OsString>) -> Exit {
 impl Args {
     fn run(&self) -> Result<Exit, Failure> {
         let mut config = Config::find(None)?;
-        let files = Files::new(None, embedded::FILES);
+        let files = embedded::files_for(None);
         let file = self.config.as_deref().map(Settings::read).transpose()?;
         let own_thresholds = file.as_ref().map(Settings::thresholds).unwrap_or_default();
         let mut site = self.site.clone();
         let named = site.resolve(&config, &files)?.0.target().namespace.clone();
         site.namespace = Some(named.unwrap_or_else(|| flow_rhaii::DEFAULT_NAMESPACE.to_owned()));
 
-        // The settings and the platform are read through a first connection, as they shape the second.
+        // The cluster's settings and platform decide the run's target, so they are read first, through
+        // a connection of their own.
         let first = site.resolve(&config, &files)?.0;
         first.require_cluster().map_err(Failure::refusal)?;
         let Some((playbook, tests)) = self.command.playbook() else {
             return block_on(false, clean(&first, &self.global));
         };
-        let (settings, service) = block_on(first.rehearsal().is_some(), async {
+        let (settings, service) = block_on(first.is_rehearsal(), async {
             let stored = match namespace_of(&first).await? {
                 Some(namespace) => namespace.settings().await?,
                 None => None,
@@ -160,7 +159,7 @@ impl Args {
             let settings = Settings::layered(stored, file)?;
             let service = match settings.service() {
                 Some(service) => service,
-                None => first.service(&files).await?,
+                None => flow_nodes::service(&first, &files).await?,
             };
             Ok((settings, service))
         })?;
@@ -169,8 +168,8 @@ impl Args {
         self.add_inputs(&mut inputs, tests);
         let given = self.inputs.given()?;
         flow_rhaii::fit_thresholds(&mut inputs, &given, &own_thresholds)?;
-        config.adopt(self.target(first.target(), &settings), &mut site);
-        let loaded = self.load(playbook, (inputs, given), &site, &config, &files)?;
+        site.target = Some(config.adopt(self.target(first.target(), &settings)));
+        let loaded = self.load(playbook, (inputs, given), &site, &config)?;
         let prepare = async || match namespace_of(&loaded.site.0).await? {
             Some(namespace) => {
                 let on_created = |address: &_| say(&format!("created {address}"));
@@ -226,24 +225,17 @@ impl Args {
         (mut inputs, own): (Map<String, Value>, Vec<Given>),
         site: &SiteArgs,
         config: &Config,
-        files: &Files,
     ) -> Result<Loaded, Failure> {
-        let path = format!("{playbook}.yaml");
-        let document = Document::parse(
-            &files
-                .embedded(&path)
-                .ok_or_else(|| Diagnostic::new(format!("{path} is missing")))?,
-        )?;
-        inputs.retain(|name, _| document.has(&["inputs", name]));
+        let origin = Origin::Embedded(format!("{playbook}.yaml"));
+        let (resolved, registry) = loading::set_up(&origin, site, config, &self.global)?;
+        let site_inputs = config.site_inputs(self.site.target.as_deref());
+        let (workflow, snapshot) = loading::load(&origin, &site_inputs, &registry)?;
+        inputs.retain(|name, _| workflow.has_input(name));
         let mut given = vec![Given::File(Source::new(
             "the plugin's settings.json",
             &format!("{:#}", Value::Object(inputs)),
         ))];
         given.extend(own);
-
-        let origin = Origin::Embedded(path);
-        let (resolved, registry) = loading::set_up(&origin, site, config, &self.global)?;
-        let (workflow, snapshot) = Workflow::load(&origin, embedded::FILES, &registry)?;
         Ok(Loaded {
             inputs: workflow.inputs(&given)?,
             selection: Selection::only(&workflow, &[])?,
@@ -269,7 +261,7 @@ impl Args {
                 say(&command);
             }
         }
-        // A run that was cut short would replace measurements with their absence.
+        // An interrupted run is not stored, because it would replace results with "not measured".
         if run
             .steps
             .iter()
@@ -292,7 +284,7 @@ impl Args {
 
 /// `None` on Slurm, and in a rehearsal: simulated results are never stored.
 async fn namespace_of(site: &flow_cluster::Site) -> Result<Option<Namespace<'_>>, Failure> {
-    let api = site.api().await?;
+    let api = flow_kubernetes::api(site).await?;
     Ok(api.map(|api| Namespace::new(api, site.target())))
 }
 
@@ -326,7 +318,10 @@ mod tests {
     /// A playbook takes only the inputs that it declares, so a renamed one would be lost silently.
     #[test]
     fn all_declares_every_input_that_a_key_or_a_flag_sets() {
-        let all = Document::parse(&embedded::behind(".").embedded("all.yaml").unwrap()).unwrap();
+        let global = Args::parse_from(["kubectl-flow", "all"]).global;
+        let registry = loading::detached_registry(&global).ok().unwrap();
+        let origin = Origin::Embedded("all.yaml".to_owned());
+        let (all, _) = flow_engine::Workflow::load(&origin, embedded::FILES, &registry).unwrap();
         let of_flags = [
             "tests",
             "image",
@@ -336,7 +331,7 @@ mod tests {
             "clients",
         ];
         for input in Settings::input_names().chain(of_flags) {
-            assert!(all.has(&["inputs", input]), "{input}");
+            assert!(all.has_input(input), "{input}");
         }
     }
 }

@@ -8,7 +8,9 @@
 mod batch;
 mod check;
 mod cleanup;
+mod compose;
 mod drift;
+mod drift_of_fleets;
 mod exec;
 mod exports;
 mod generated;
@@ -20,6 +22,7 @@ mod links;
 mod manual;
 mod nccl;
 mod nodes;
+mod old_reports;
 mod playbooks;
 mod plugin;
 mod reported;
