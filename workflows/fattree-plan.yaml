@@ -7,8 +7,8 @@ inputs:
   nodes: { type: integer, default: 512, description: "Nodes to connect; the tree is rounded up to whole leaves or pods" }
   switch_radix: { type: integer, default: 64, description: Ports of a switch }
   link_gbps: { type: number, default: 400, description: Speed of a link in Gb/s }
-  taperings: { type: list, default: [1, 3], description: "Terminals for each uplink of a leaf; one more than each must divide the radix" }
-  routings: { type: list, default: [adaptive, dmodk], description: "Routing rules to compare: adaptive, dmodk or updown" }
+  taperings: { type: list, default: [1, 3], description: "Terminals for each uplink of a leaf" }
+  routings: { type: list, default: [adaptive, dmodk], description: "Routing rules to compare: adaptive, ecmp, dmodk or updown" }
   traffic: { type: string, default: permutation, options: [uniform, bisection, permutation], description: Who sends to whom }
   load: { type: number, default: 0.8, description: "What each node offers, as a share of its link" }
   min_load: { type: number, default: 0.25, description: A choice that delivers less warns; the run fails if they all do }

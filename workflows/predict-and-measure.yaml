@@ -4,11 +4,14 @@ name: predict-and-measure
 description: Predict a ring all-reduce by simulating the fabric, run it, and check the one against the other.
 
 inputs:
-  switch_radix: { type: integer, default: 64, description: Ports of a switch }
-  tapering: { type: number, default: 1, description: Nodes for each uplink of a leaf }
-  routing: { type: string, default: adaptive, options: [adaptive, dmodk, updown], description: How switches route }
-  config: { type: string, default: null, description: "A config of the fabric for flow sim, in place of the three above" }
-  placement: { type: string, default: linear, description: "Where the nodes are: linear, spread, random, or a file of terminal numbers" }
+  switch_radix: { type: integer, default: null, description: "Ports of a switch, where the cabling does not show the spines; 64 by default" }
+  tapering: { type: number, default: null, description: "NICs for each uplink of a leaf, where the cabling does not show the uplinks; 1 by default" }
+  routing: { type: string, default: adaptive, options: [adaptive, ecmp, dmodk, updown], description: How switches route }
+  config: { type: string, default: null, description: "A config of the fabric for flow sim, in place of the real cabling and the three above" }
+  placement: { type: string, default: linear, description: "linear puts ranks where they really run; or spread, random, or a file of nodes" }
+  switches: { type: string, default: "", description: "A file of the real cabling: a list of leaves, ibnetdiscover's output or topology.conf" }
+  switch_label: { type: string, default: "", description: "The node label that names a node's leaf switch" }
+  discover: { type: boolean, default: true, description: "On InfiniBand, check the NICs and ask ibnetdiscover for the cabling" }
   efficiency: { type: number, default: 0.92, description: The share of the simulated bandwidth that headers and NCCL leave }
   tolerance: { type: number, threshold: true, default: 0.1, description: How far the measurement may be from the prediction }
   accelerator: { type: string, default: "", description: "Only this family of GPUs, such as h100" }
@@ -27,32 +30,49 @@ steps:
       hardware: ${{ inputs.hardware }}
       min: 2
 
-  # Rails are alike and independent, so one stands for all.
+  # ibnetdiscover's cables are matched to the NICs that this step finds.
+  nics:
+    needs: nodes
+    if: inputs.config is none and (inputs.discover or inputs.switches != "")
+    uses: rdma.check
+
+  switches:
+    needs: nodes
+    after: nics
+    if: inputs.config is none
+    uses: fabric.switches
+    with:
+      file: ${{ inputs.switches }}
+      label: ${{ inputs.switch_label }}
+      discover: ${{ inputs.discover }}
+
   predict:
+    after: switches
     requires: steps.nodes.outputs.nics is not none and steps.nodes.outputs.nic_gbps is not none
     uses: sim.fattree
     with:
       config: ${{ inputs.config | default(none) }}
+      hardware: ${{ steps.nodes.outputs.hardware if inputs.config is none else none }}
+      nodes: ${{ steps.nodes.outputs.count if inputs.config is none else none }}
+      leaves: ${{ steps.switches.outputs.leaves | default(none) }}
+      trunks: ${{ steps.switches.outputs.trunks | default([]) }}
+      mode: ${{ "fluid" if inputs.config is none else "packet" }}
+      # The job below runs over the NICs, also where NVLink joins the nodes.
       fabric: >-
         ${{ {} if inputs.config is not none else {
-          "terminals": steps.nodes.outputs.count,
           "switch_radix": inputs.switch_radix,
           "tapering": inputs.tapering,
           "routing": inputs.routing,
-          "link_bandwidth": steps.nodes.outputs.nic_gbps / 8,
-          "cn_bandwidth": steps.nodes.outputs.nic_gbps / 8,
-          "packet_size": 4096,
-          "chunk_size": 4096,
-          "vc_size": 65536,
-          "cn_vc_size": 65536,
-          "router_delay": 130
+          "efficiency": inputs.efficiency,
+          "nvlink_nodes": 1
         } }}
       traffic:
         pattern: ring-allreduce
         size: 8589934592
-        ranks: ${{ steps.nodes.outputs.count }}
-        placement: ${{ inputs.placement }}
-        sample_steps: 16
+        ranks: ${{ none if inputs.config is none else steps.nodes.outputs.count }}
+        hosts: ${{ steps.nodes.outputs.names if inputs.config is none and inputs.placement == "linear" else none }}
+        placement: ${{ none if inputs.placement == "linear" else inputs.placement }}
+        sample_steps: ${{ none if inputs.config is none else 16 }}
 
   measure:
     needs: predict
@@ -73,15 +93,16 @@ steps:
         with:
           job: ${{ steps.launch.outputs.job }}
           transport: net
+          # A config describes one NIC of each node, and that rail stands for all.
           expected_busbw: >-
-            ${{ (steps.predict.outputs.collective.busbw / steps.predict.outputs.rails
-              * steps.nodes.outputs.nics * inputs.efficiency) | round(2) }}
+            ${{ (steps.predict.outputs.collective.busbw * (1 if inputs.config is none
+              else steps.nodes.outputs.nics * inputs.efficiency / steps.predict.outputs.rails)) | round(2) }}
           tolerance: ${{ inputs.tolerance }}
     outputs:
       busbw: ${{ steps.verify.outputs.peak_busbw }}
 
 outputs:
   predicted_busbw: >-
-    ${{ (steps.predict.outputs.collective.busbw / steps.predict.outputs.rails
-      * steps.nodes.outputs.nics * inputs.efficiency) | round(2) }}
+    ${{ (steps.predict.outputs.collective.busbw * (1 if inputs.config is none
+      else steps.nodes.outputs.nics * inputs.efficiency / steps.predict.outputs.rails)) | round(2) }}
   measured_busbw: ${{ steps.measure.outputs.busbw }}

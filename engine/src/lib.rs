@@ -3,6 +3,7 @@
 //! A [`Workflow`] is loaded against a [`Registry`] of [`StepType`]s. [`plan`] says what it would
 //! do, and a [`Run`] does it, recording all that it makes in a folder of the [`Store`].
 
+mod annotation;
 mod atomic;
 mod diagnostic;
 pub mod document;
@@ -31,6 +32,7 @@ mod store;
 pub mod text;
 mod workflow;
 
+pub use self::annotation::{Annotation, Annotator};
 pub use self::atomic::write_atomically;
 pub use self::diagnostic::{Diagnostic, Diagnostics, Place, suggestion};
 pub use self::drift::{Baseline, Changed, Direction, Drift, Moved, Replaced};

@@ -23,6 +23,7 @@ use crate::{
 pub struct Registry {
     steps: BTreeMap<&'static str, Rc<dyn Action>>,
     removers: BTreeMap<&'static str, Box<dyn AnyRemover>>,
+    pub(crate) annotators: Vec<crate::Annotator>,
 }
 
 /// A step type's manual page, as schemas.
@@ -42,6 +43,7 @@ impl Default for Registry {
         let mut registry = Self {
             steps: BTreeMap::new(),
             removers: BTreeMap::new(),
+            annotators: Vec::new(),
         };
         crate::exec::register(&mut registry);
         registry
@@ -64,6 +66,11 @@ impl Registry {
     /// Adds the remover of a kind of resource.
     pub fn add_remover<R: Remover>(&mut self, remover: R) {
         self.removers.insert(R::KIND, Box::new(remover));
+    }
+
+    /// Adds a source of remarks on the findings of a run that has ended.
+    pub fn add_annotator(&mut self, annotator: crate::Annotator) {
+        self.annotators.push(annotator);
     }
 
     /// Every step type, by name.

@@ -130,11 +130,11 @@ fn parts(fabric: &Fabric, outcome: &Outcome) -> Vec<Part> {
             let switch = graph.switch(id);
             let down = graph.indices(id).take(switch.terminals as usize);
             let down = down.map(|port| mix(grade(passed[port]) ^ rates[port].to_bits()));
-            down.fold(switch.level.into(), u64::wrapping_add)
+            down.fold(u64::from(switch.level), u64::wrapping_add)
         });
         let class = |key: [u64; 4], unique: u64, load: f64| {
             let key = key.into_iter().chain([unique * u64::from(one_by_one)]);
-            (load > 0.0).then(|| key.fold(rail.into(), |hash, part| mix(hash.wrapping_add(1)) ^ part))
+            (load > 0.0).then(|| key.fold(u64::from(rail), |hash, part| mix(hash.wrapping_add(1)) ^ part))
         };
         for switch in graph.ids() {
             let colour = u64::from(colours[switch as usize]);

@@ -4,19 +4,23 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
 use crate::error::Error;
 
 const MIB: u64 = 1 << 20;
 
-/// Reads a file of up to `most_mib` MiB, without its byte-order mark. It may be a pipe.
+/// Reads a file of up to `most_mib` MiB, in UTF-8 or in UTF-16 with a byte-order mark. It may be a pipe.
 pub(crate) fn read_text(path: &Path, most_mib: u64) -> Result<String, Error> {
     let name = path.display();
     let unreadable = |error| Error::new(format!("cannot read {name}: {error}"));
     let too_large = || Error::new(format!("{name} is larger than the limit of {most_mib} MiB"));
-    let mut file = File::open(path).map_err(unreadable)?;
+    let file = File::open(path).map_err(unreadable)?;
     if file.metadata().map_err(unreadable)?.len() > most_mib * MIB {
         return Err(too_large());
     }
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    let mut file = decoder.utf8_passthru(true).strip_bom(true).build(file);
     let mut bytes = Vec::new();
     loop {
         let before = bytes.len();
@@ -32,6 +36,5 @@ pub(crate) fn read_text(path: &Path, most_mib: u64) -> Result<String, Error> {
             return Err(too_large());
         }
     }
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    Ok(String::from_utf8_lossy(text).into_owned())
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -252,6 +252,11 @@ impl Run {
             root.report.change(&|value| inputs.secrets.mask(value));
         }
         let mut report = summarize(root, &header, &shared, settings);
+        for annotate in &registry.annotators {
+            for annotation in annotate(&report, &workflow.files) {
+                annotation.apply(&mut report);
+            }
+        }
         report.leftovers = releaser.into_leftovers();
         report.cleanup = Cleanup::of(&report.leftovers);
         report.duration_s = seconds(began.elapsed());

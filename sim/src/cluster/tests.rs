@@ -194,7 +194,8 @@ fn irregular_cabling_keeps_the_laws_and_both_modes_agree_on_it() {
             let traffic = collective(Pattern::Alltoall, 16 << 20);
             let packets = audit_fabric(&fabric, &traffic).collective.unwrap().busbw;
             let flows = run_in(Mode::Fluid, &fabric, &traffic).collective.unwrap();
-            assert_near(flows.busbw, packets, 0.15);
+            let error = flows.busbw / packets - 1.0;
+            assert!(error.abs() < 0.15, "{trunks}, {routing}: {error}");
         }
     }
 }

@@ -156,6 +156,49 @@ impl Bundles {
         });
     }
 
+    /// How many ns the traffic keeps each bundle busy.
+    fn busy(&mut self, traffic: &LeafTraffic) -> Vec<f64> {
+        let mut busy = vec![0.0; self.capacities.len()];
+        self.spread(traffic, |bundle, bytes| busy[bundle] += bytes);
+        for (bytes, capacity) in busy.iter_mut().zip(&self.capacities) {
+            *bytes /= capacity;
+        }
+        busy
+    }
+
+    /// Whether balancing has moved any traffic.
+    pub(super) fn has_adapted(&self) -> bool {
+        self.weights != self.capacities
+    }
+
+    /// How long traffic takes that would take `balanced_ns` if switches knew of a bottleneck from
+    /// the start. They learn of it only once the buffers before it, of `window` bytes each, have
+    /// filled, and those still have to drain through it at the end.
+    pub(super) fn with_draining(&mut self, traffic: &LeafTraffic, balanced_ns: f64, window: f64) -> f64 {
+        let weights = std::mem::replace(&mut self.weights, self.capacities.clone());
+        let busy = self.busy(traffic);
+        self.weights = weights;
+        let worst = busy.iter().copied().fold(0.0, f64::max);
+        let is_hot = |bundle: usize| busy[bundle] > balanced_ns.max(0.9 * worst);
+        let mut filled = vec![0.0_f64; busy.len()];
+        self.for_each_leaf(traffic, |bundles, walk, leaf, _| {
+            for &switch in &walk.order {
+                let stalls = |&own: &usize| is_hot(own) || walk.values[bundles.far[own] as usize] > 0.0;
+                let has_no_way_round = bundles.choices(switch, leaf).all(|own| stalls(&own));
+                // A switch that has a way round takes it before its port is quite full.
+                let share = if has_no_way_round { 1.0 } else { 0.5 };
+                for bundle in bundles.choices(switch, leaf).filter(stalls) {
+                    filled[bundle] = filled[bundle].max(share);
+                }
+                walk.values[switch as usize] = f64::from(u8::from(has_no_way_round));
+            }
+        });
+        let buffers: f64 = filled.iter().zip(&self.links).map(|(share, links)| share * links).sum();
+        let hot = (0..busy.len()).filter(|&bundle| is_hot(bundle));
+        let drain: f64 = hot.map(|bundle| self.capacities[bundle]).sum();
+        worst.min(balanced_ns + buffers * window / drain.max(f64::MIN_POSITIVE))
+    }
+
     /// For each bundle, the highest `busy` time that its traffic meets there or further on. A full
     /// link makes the links before it wait, and that is all that a switch can see of it.
     fn pressures(&mut self, traffic: &LeafTraffic, busy: &[f64]) -> Vec<f64> {
@@ -180,11 +223,7 @@ impl Bundles {
     pub(super) fn balance(&mut self, traffic: &LeafTraffic, enough_ns: f64) {
         let (mut best, mut best_weights, mut stale) = (f64::INFINITY, Vec::new(), 0);
         for _ in 0..MOST_ROUNDS {
-            let mut busy = vec![0.0; self.capacities.len()];
-            self.spread(traffic, |bundle, bytes| busy[bundle] += bytes);
-            for (bytes, capacity) in busy.iter_mut().zip(&self.capacities) {
-                *bytes /= capacity;
-            }
+            let busy = self.busy(traffic);
             let worst = busy.iter().copied().fold(0.0, f64::max);
             stale = if worst < best * 0.999 { 0 } else { stale + 1 };
             if worst < best {

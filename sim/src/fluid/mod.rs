@@ -20,7 +20,6 @@ use sharing::Transfer;
 use tasks::Task;
 
 use crate::fabric::Fabric;
-use crate::routing::Router;
 use crate::simulation::Watcher;
 use crate::traffic::Workload;
 
@@ -46,12 +45,10 @@ pub(crate) struct Outcome {
 
 impl Outcome {
     /// What fluid mode left out of this run.
-    pub(crate) fn omissions(&self, fabric: &Fabric, workload: &Workload) -> Vec<String> {
-        let is_adaptive = matches!(fabric.router, Router::Adaptive);
+    pub(crate) fn omissions(&self, workload: &Workload) -> Vec<String> {
         let omissions = [
             (true, "packets, queues and their latency"),
-            (true, "buffers, so a full link does not block other flows behind it"),
-            (is_adaptive, "the time that adaptive routing takes to settle"),
+            (true, "flows that wait behind others in a full buffer, beyond a rough allowance in collectives"),
             (
                 matches!(workload, Workload::Jobs(_)),
                 "the order of a collective's steps: all of it runs at the pace of its busiest link",
@@ -80,6 +77,8 @@ struct Network<'a> {
     capacities: Vec<f64>,
     /// Where each rail's links start, and then where they end.
     firsts: Vec<u32>,
+    /// Whether the tasks are collectives.
+    is_jobs: bool,
 }
 
 impl<'a> Network<'a> {
@@ -104,6 +103,7 @@ impl<'a> Network<'a> {
             rails,
             capacities,
             firsts,
+            is_jobs,
         }
     }
 
@@ -111,17 +111,24 @@ impl<'a> Network<'a> {
     fn route(&mut self, task: &Task, terminals: u32) -> (Transfer, f64, f64) {
         let bytes = pace_bytes(task);
         let (mut uses, mut sent, mut passed) = (Vec::new(), 0.0, 0.0);
-        for (rail, demand) in &task.demands {
-            for (link, load) in self.rails[*rail as usize].load(demand) {
+        let mut least_ns = task.least_ns;
+        for (number, demand) in &task.demands {
+            let (rail, first) = (&mut self.rails[*number as usize], self.firsts[*number as usize]);
+            let loads = rail.load(demand);
+            if self.is_jobs {
+                let capacities = &self.capacities[first as usize..];
+                least_ns = least_ns.max(rail.with_buffers(demand, &loads, capacities));
+            }
+            for (link, load) in loads {
                 *(if link < terminals { &mut sent } else { &mut passed }) += load;
-                uses.push((self.firsts[*rail as usize] + link, load / bytes));
+                uses.push((first + link, load / bytes));
             }
         }
         let transfer = Transfer {
             uses,
             bytes,
             start_ns: task.start_ns,
-            most_rate: f64::MAX,
+            most_rate: (bytes / least_ns).min(f64::MAX),
         };
         (transfer, sent, if sent > 0.0 { passed / sent } else { 0.0 })
     }
@@ -149,7 +156,7 @@ pub(crate) fn run(
         let (mut transfer, sent, hops) = network.route(task, fabric.graph().terminals());
         let job = jobs.get(index).filter(|job| job.all_steps > 0);
         let waits = job.map_or(Waits::default(), |job| latency::waits(fabric, job, hops));
-        transfer.most_rate = (transfer.bytes / task.least_ns.max(waits.chain_ns)).min(f64::MAX);
+        transfer.most_rate = transfer.most_rate.min(transfer.bytes / waits.chain_ns);
         transfers.push(transfer);
         facts.push((sent, waits.tail_ns));
         if index % 4096 == 0 {

@@ -14,6 +14,10 @@ use crate::routing::{Router, flow_label};
 /// Under ECMP, more flows than this are not hashed one by one.
 pub(super) const MOST_HASHED_FLOWS: usize = 8_000_000;
 
+/// Under ECMP, flows that wait for a crowded link hold up others behind them. In packet mode that
+/// costs about a third of the crowded link's excess over the usual one, up to this share of the time.
+const MOST_BLOCKING: f64 = 0.12;
+
 /// The mean of what a NIC's queue waits between two packets, in ns.
 const RELEASE_GAP_NS: f64 = 1.26;
 
@@ -127,6 +131,38 @@ impl<'a> Rail<'a> {
             }
         }
         self.links.drain().collect()
+    }
+
+    /// How long a collective takes at least because of full buffers, given the `loads` that its
+    /// `demand` puts on links of these `capacities`.
+    pub(super) fn with_buffers(&mut self, demand: &Demand, loads: &[(u32, f64)], capacities: &[f64]) -> f64 {
+        let (graph, first_port) = (self.graph(), self.link_at(0));
+        let is_between_switches = |link: u32| {
+            let port = link.checked_sub(first_port).map(|port| graph.ports.get(port as usize));
+            port.is_some_and(|port| port.is_none_or(|port| matches!(port.peer, Peer::Switch { .. })))
+        };
+        let (mut terminals_ns, mut busiest_ns, mut weighted, mut all) = (0.0_f64, 0.0_f64, 0.0, 0.0);
+        for &(link, bytes) in loads {
+            let busy_ns = bytes / capacities[link as usize];
+            busiest_ns = busiest_ns.max(busy_ns);
+            if is_between_switches(link) {
+                (weighted, all) = (weighted + busy_ns * bytes, all + bytes);
+            } else {
+                terminals_ns = terminals_ns.max(busy_ns);
+            }
+        }
+        match (&self.fabric.router, self.bundles.get_mut()) {
+            (Router::Ecmp, _) if all > 0.0 => {
+                let excess = busiest_ns - terminals_ns.max(weighted / all);
+                busiest_ns + (excess / 3.0).min(MOST_BLOCKING * busiest_ns)
+            }
+            (Router::Adaptive, Some(bundles)) if bundles.has_adapted() => {
+                let traffic = by_leaf(graph, &[(demand, 1.0)], &mut self.switches);
+                let window = self.fabric.config.wires.switch_window.into();
+                bundles.with_draining(&traffic, busiest_ns, window)
+            }
+            _ => busiest_ns,
+        }
     }
 
     fn load_terminals(&mut self, demand: &Demand, factor: f64) {

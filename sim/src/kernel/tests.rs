@@ -221,7 +221,7 @@ proptest! {
     fn a_drained_stream_keeps_the_laws(
         settings in any_fabric(),
         pattern in prop::sample::select(&[Pattern::Uniform, Pattern::Bisection, Pattern::Permutation, Pattern::Incast]),
-        payload in 1_u64..3000,
+        payload in prop_oneof![1_u64..=512, 513_u64..3000],
         load in 0.05..3.0,
         seed: u64,
     ) {
@@ -245,6 +245,28 @@ proptest! {
         let report = audit(&settings, &traffic);
         assert_eq!(report.collective.is_some(), report.unroutable_messages == 0);
         assert_eq!(report.deadlocked_messages, 0);
+    }
+}
+
+/// A second rail that is never used brings in the general NIC.
+#[test]
+fn the_simple_nic_keeps_the_times_of_the_general_one() {
+    for (settings, load) in [
+        ("", 0.5),
+        ("cn_bandwidth=100 cn_vc_size=2048", 0.95),
+        ("tapering=3 vc_size=1024 cn_vc_size=1024", 0.9),
+        ("cn_vc_size=512", 0.9),
+    ] {
+        let traffic = Traffic {
+            arrival_ns: Some(512.0 / 12.5 / load),
+            ..Traffic::default()
+        };
+        let unused_rail = "num_rails=2 nw-lp=4 num_injection_queues=1 rail_select=adaptive";
+        let [simple, general] = ["nw-lp=4", unused_rail].map(|nics| run_on(1, &format!("{settings} {nics}"), &traffic));
+        let figures = |report: &Report| [report.packets as f64, report.mean_latency_ns.unwrap()];
+        for (simple, general) in figures(&simple).into_iter().zip(figures(&general)) {
+            crate::testing::assert_near(simple, general, 0.02);
+        }
     }
 }
 

@@ -89,7 +89,7 @@ impl Report {
             messages: outcome.messages.round() as u64,
             offered_messages: outcome.offered_messages.round() as u64,
             unroutable_messages: outcome.unroutable.ceil() as u64,
-            leaves_out: outcome.omissions(fabric, &simulation.workload),
+            leaves_out: outcome.omissions(&simulation.workload),
             ..Self::new(simulation, totals)
         }
     }

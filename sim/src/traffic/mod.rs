@@ -74,7 +74,8 @@ impl Pattern {
         Self::NAMES[self as usize].0
     }
 
-    pub(crate) fn is_collective(self) -> bool {
+    /// Whether ranks send it together, and wait for each other.
+    pub fn is_collective(self) -> bool {
         !self.is_stream() && self != Self::Matrix
     }
 
@@ -179,6 +180,12 @@ impl Traffic {
         {
             *file = folder.join(&file).to_string_lossy().into_owned();
         }
+    }
+
+    /// Whether it has an option that only applies to servers that send at random times.
+    pub fn has_stream_options(&self) -> bool {
+        let rates = [self.arrival_ns, self.load, self.end_ns];
+        self.payload.or(self.messages).is_some() || rates.iter().any(Option::is_some)
     }
 
     /// Refuses options that the pattern does not use, or that contradict each other.

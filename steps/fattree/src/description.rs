@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use flow_engine::document::Document;
 use flow_engine::{Diagnostic, Diagnostics, Source};
-use flow_sim::{Config, Entry, Error, Fabric, Span, Value, parse_codes};
+use flow_sim::{Cluster, Config, Entry, Error, Fabric, Span, Value, parse_codes};
 use serde_json::{Map, Value as Json};
 
 use crate::include;
@@ -19,9 +19,9 @@ pub struct Description {
 
 impl Description {
     /// Reads a CODES config, or YAML or TOML if the name says so, with `overrides` on top.
-    pub fn read(path: Option<&Path>, overrides: &[Entry]) -> Result<Self, Diagnostics> {
+    pub fn read(path: Option<&Path>, cluster: &Cluster, overrides: &[Entry]) -> Result<Self, Diagnostics> {
         let Some(path) = path else {
-            let config = Config::new(&[], overrides).map_err(|error| diagnose(None, error))?;
+            let config = Config::of_cluster(cluster, &[], overrides).map_err(|error| diagnose(None, error))?;
             return Ok(Self { file: None, config });
         };
         let source = Source::read(path)?;
@@ -49,7 +49,7 @@ impl Description {
         } else {
             parse_codes(source.text()).map_err(locate)?
         };
-        let config = Config::new(&entries, overrides).map_err(locate)?;
+        let config = Config::of_cluster(cluster, &entries, overrides).map_err(locate)?;
         Ok(Self {
             file: Some((path.to_owned(), source)),
             config,

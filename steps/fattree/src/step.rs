@@ -1,20 +1,23 @@
 //! `sim.fattree`.
 
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use flow_cabling::{Leaves, Trunk};
 use flow_engine::{
     Diagnostic, Diagnostics, Files, Invalid, Outcome, Plan, PlanContext, Problem, StepContext,
     StepType,
 };
-use flow_sim::{Report, Simulation, Traffic};
+use flow_sim::{Cluster, Layout, Method, Mode, Report, Simulation, Traffic};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokio::sync::watch;
 
+use crate::cluster::{found_cabling, node_type, read_cabling};
 use crate::description::{Description, entries};
 
 const BETWEEN_REPORTS: Duration = Duration::from_secs(5);
@@ -27,7 +30,7 @@ struct Progress {
     at: Instant,
 }
 
-/// Simulates traffic on a fat tree, packet by packet, on the machine that runs `flow`. It touches
+/// Simulates traffic on a fat tree or on real cabling, on the machine that runs `flow`. It touches
 /// no cluster. Fails if failed links or a deadlock keep some message from arriving.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -37,6 +40,25 @@ pub(crate) struct Params {
     /// Settings of the fabric, such as `switch_radix`, in place of the config's or without one. A null is left out.
     #[serde(default)]
     fabric: Map<String, Value>,
+    /// The type of the nodes, as `hardware/` names it. A rank is then a GPU.
+    hardware: Option<String>,
+    /// How many such nodes there are. With real cabling, the default is all that it lists.
+    nodes: Option<u32>,
+    /// How they are cabled where no real cabling is given: `rail` (the default) or `flat`.
+    layout: Option<Layout>,
+    /// A file of the real cabling: the output of `ibnetdiscover`, Slurm's `topology.conf`, or a list of leaves.
+    cabling: Option<PathBuf>,
+    /// In place of `cabling`: the `leaves` of a `fabric.switches` step. If they do not place every
+    /// node of `traffic.hosts`, a tree is designed for those nodes, and a note says so.
+    leaves: Option<Leaves>,
+    /// The `trunks` of that step. Where they list every cable, `switch_radix` and `tapering` are not used.
+    #[serde(default)]
+    trunks: Vec<Trunk>,
+    /// `packet` or `fluid`. The default is `packet`, except for large collectives on GPU nodes.
+    mode: Option<Mode>,
+    /// Also lists every switch and link by what losing it would cost.
+    #[serde(default)]
+    rank_failures: bool,
     /// What the servers send.
     #[serde(default)]
     #[schemars(with = "Traffic")]
@@ -64,22 +86,67 @@ impl TryFrom<Map<String, Value>> for GivenTraffic {
     }
 }
 
-impl GivenTraffic {
-    fn on(&self, description: &Description) -> Traffic {
-        let mut traffic = self.options.clone();
-        if !self.names_pattern {
-            traffic.pattern = description.config().pattern();
+impl Params {
+    fn method(&self) -> Method {
+        Method {
+            mode: self.mode,
+            rank_failures: self.rank_failures,
+        }
+    }
+
+    fn traffic(&self, description: &Description) -> Traffic {
+        let mut traffic = self.traffic.options.clone();
+        if !self.traffic.names_pattern {
+            traffic.pattern = description.config().pattern(self.method());
+        }
+        // The nodes of a designed tree do not have the cluster's names.
+        if self.lacks_leaves() {
+            traffic.hosts = None;
         }
         traffic
     }
-}
 
-impl Params {
+    /// Whether `leaves` was given, but leaves out a node that is needed.
+    fn lacks_leaves(&self) -> bool {
+        self.leaves.as_ref().is_some_and(|leaves| {
+            let members = leaves.values().flatten();
+            let placed: HashSet<_> = members.filter_map(|own| own.split('/').next()).collect();
+            let mut hosts = self.traffic.options.hosts.iter().flatten();
+            placed.is_empty() || hosts.any(|host| !placed.contains(host.as_str()))
+        })
+    }
+
+    fn cluster(&self, files: &Files) -> Result<Cluster, Diagnostics> {
+        let hardware = self.hardware.as_deref().filter(|name| !name.is_empty());
+        let cabling = match (&self.cabling, &self.leaves) {
+            (Some(_), Some(_)) => {
+                return Err(Diagnostic::new("give `cabling` or `leaves`, not both").into());
+            }
+            (Some(path), None) => Some(read_cabling(&files.path(path))?),
+            (None, Some(leaves)) if !self.lacks_leaves() => Some(found_cabling(leaves, &self.trunks)),
+            (None, _) => None,
+        };
+        let hosts = self.traffic.options.hosts.as_ref().filter(|_| self.lacks_leaves());
+        let hosts = hosts.and_then(|hosts| u32::try_from(hosts.len()).ok());
+        let is_found = self.leaves.is_some() && cabling.is_some();
+        Ok(Cluster {
+            node: hardware.map(|name| node_type(files, name)).transpose()?,
+            nodes: self.nodes.or(hosts).filter(|_| !is_found),
+            layout: self.layout.filter(|_| !is_found),
+            cabling,
+        })
+    }
+
     fn describe(&self, files: &Files) -> Result<Description, Diagnostics> {
         let config = self.config.as_ref().map(|path| files.path(path));
         let mut settings = self.fabric.clone();
         settings.retain(|_, value| !value.is_null());
-        Description::read(config.as_deref(), &entries(&settings, &[], &|_| None))
+        // These two describe the switches above the leaves, where the cluster did not tell of them.
+        if !self.lacks_leaves() && self.trunks.iter().any(|trunk| trunk.from_port.is_some()) {
+            settings.retain(|key, _| !["switch_radix", "tapering"].contains(&key.as_str()));
+        }
+        let settings = entries(&settings, &[], &|_| None);
+        Description::read(config.as_deref(), &self.cluster(files)?, &settings)
     }
 }
 
@@ -94,14 +161,20 @@ impl StepType for FatTree {
             .options
             .check()
             .map_err(|error| Invalid::new("traffic", error.message))?;
-        let key = match &params.config {
-            // An earlier step may be about to write it.
-            Some(path) if !files.path(path).exists() => return Ok(()),
-            Some(_) => "config",
-            None if params.fabric.is_empty() => {
-                return Err(Invalid::new("", "give `config`, `fabric`, or both"));
-            }
-            None => "fabric",
+        // An earlier step may be about to write a file.
+        let mut paths = params.config.iter().chain(&params.cabling);
+        if paths.any(|path| !files.path(path).exists()) {
+            return Ok(());
+        }
+        let keys = [
+            ("config", params.config.is_some()),
+            ("cabling", params.cabling.is_some()),
+            ("hardware", params.hardware.is_some()),
+            ("leaves", params.leaves.is_some()),
+            ("fabric", !params.fabric.is_empty()),
+        ];
+        let Some((key, _)) = keys.into_iter().find(|(_, given)| *given) else {
+            return Err(Invalid::new("", "give `config`, `fabric`, `hardware` or `cabling`"));
         };
         params
             .describe(files)
@@ -110,7 +183,9 @@ impl StepType for FatTree {
     }
 
     fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Report>, Problem> {
-        let config = params.config.iter().map(|path| path.display().to_string());
+        let files = params.config.iter().chain(&params.cabling);
+        let config = files.map(|path| path.display().to_string());
+        let config = config.chain(params.hardware.iter().map(|name| format!("of {name} nodes")));
         let settings = params
             .fabric
             .iter()
@@ -120,7 +195,7 @@ impl StepType for FatTree {
         let pattern = params
             .describe(context.files())
             .map_or(params.traffic.options.pattern, |description| {
-                params.traffic.on(&description).pattern
+                params.traffic(&description).pattern
             });
         Ok(Plan::action(format!(
             "simulate {} traffic on the fat tree {}",
@@ -134,6 +209,9 @@ impl StepType for FatTree {
         description
             .notes()
             .for_each(|note| context.note(note.to_string()));
+        if params.lacks_leaves() {
+            context.note("the real cabling is not known for every node, so a tree is designed for them");
+        }
         let _real_time = context.real_time();
         // When this future is dropped, so is `shown`, and the thread stops at its next report.
         let (progress, mut shown) = watch::channel(Progress {
@@ -145,9 +223,14 @@ impl StepType for FatTree {
             simulate(&description, &params, &own_context, &progress)
         });
         context.waiting_for("the simulation");
+        let began = Instant::now();
         while shown.changed().await.is_ok() {
-            let percent = shown.borrow_and_update().done * 100.0;
-            context.waiting_for(format!("the simulation, {percent:.0}% done"));
+            let done = shown.borrow_and_update().done;
+            let left = began.elapsed().as_secs_f64() * (1.0 - done) / done;
+            if left.is_finite() {
+                let percent = done * 100.0;
+                context.waiting_for(format!("the simulation, {percent:.0}% done, about {left:.0} s left"));
+            }
         }
         let report = work
             .await
@@ -166,10 +249,10 @@ fn simulate(
 ) -> Result<Option<Report>, Diagnostic> {
     let folder = context.files().path("");
     let fabric = description.fabric(&folder)?;
-    let mut traffic = params.traffic.on(description);
+    let mut traffic = params.traffic(description);
     traffic.resolve_paths(&folder);
     let simulation =
-        Simulation::new(&fabric, &traffic).map_err(|error| description.diagnose(error))?;
+        Simulation::new(&fabric, &traffic, params.method()).map_err(|error| description.diagnose(error))?;
     for note in simulation.notes() {
         context.note(&note.message);
     }
@@ -215,6 +298,10 @@ fn judge(report: Report) -> Outcome<Report> {
         ))),
         (.., Some(latency)) => Ok(say(format!(
             "{:.2} of a load of {:.2} arrived, in {latency:.0} ns",
+            report.delivered_load, report.offered_load
+        ))),
+        _ if report.has_result() => Ok(say(format!(
+            "{:.2} of a load of {:.2} arrived",
             report.delivered_load, report.offered_load
         ))),
         _ => Err(Problem::error(

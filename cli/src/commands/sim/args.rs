@@ -3,18 +3,25 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use flow_sim::{Entry, Pattern, Traffic};
+use flow_engine::Diagnostics;
+use flow_sim::{Cluster, Entry, Job, Layout, Method, Mode, Pattern, Traffic, parse_bytes};
 
 const MOST_LOADS: usize = 1000;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// The fabric: a CODES config, or its settings as YAML or TOML
-    #[arg(value_name = "CONF", required_unless_present = "set")]
+    #[arg(value_name = "CONF", required_unless_present_any = ["set", "hardware", "cabling", "nodes"])]
     pub(super) config: Option<PathBuf>,
     /// Threads to use; the result is the same on any number [default: every core]
     #[arg(long, value_name = "N")]
     pub(super) threads: Option<NonZeroUsize>,
+    /// packet follows every packet; fluid shares links among flows, and is far quicker [default: packet, or fluid for a large collective on GPU nodes]
+    #[arg(long, value_name = "MODE")]
+    mode: Option<Mode>,
+    /// List the switches and links by what losing each would cost
+    #[arg(long, conflicts_with = "loads")]
+    rank_failures: bool,
     #[command(flatten)]
     pub(super) fabric: FabricArgs,
     #[command(flatten)]
@@ -28,16 +35,34 @@ pub(crate) struct Args {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Fabric")]
 pub(super) struct FabricArgs {
+    /// A cluster of nodes of this type, such as hgx-h100-ib, with one rank for each GPU
+    #[arg(long, value_name = "TYPE")]
+    hardware: Option<String>,
+    /// How many such nodes [default with --fabric: all that it lists]
+    #[arg(long, value_name = "N")]
+    nodes: Option<u32>,
+    /// rail puts each NIC of a node on its own rail's leaf, and flat puts all on one leaf [default: rail]
+    #[arg(long, value_name = "LAYOUT")]
+    layout: Option<Layout>,
+    /// A leaf's bandwidth to its nodes over that to the spines, such as 2 or 3:2 [default: 1]
+    #[arg(long, value_name = "RATIO", value_parser = ratio, allow_negative_numbers = true)]
+    oversubscription: Option<f64>,
+    /// The real cabling: output of ibnetdiscover, Slurm's topology.conf, or a list of leaves
+    #[arg(long = "fabric", value_name = "FILE")]
+    pub(super) cabling: Option<PathBuf>,
     /// Change a setting of the config, such as tapering=2
     #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
     set: Vec<Entry>,
-    /// adaptive, dmodk, updown, or static for the config's tables
+    /// adaptive, ecmp, dmodk, updown, or static for the config's tables
     #[arg(long, value_name = "RULE", conflicts_with = "tables")]
     routing: Option<String>,
+    /// With ECMP, the flows (queue pairs) between two NICs [default: 1]
+    #[arg(long, value_name = "N")]
+    qps: Option<u32>,
     /// Route by opensm-lfts.dump, the output of dump_fts, or a folder of .lft files
     #[arg(long, value_name = "PATH")]
     pub(super) tables: Option<String>,
-    /// Fail a switch (S_1_12), a link (S_0_0:5 or S_0_0-S_1_12) or a terminal's link (H_3); add @RAIL for one rail
+    /// Fail a switch (S_1_12), a link (S_0_0:5 or S_0_0-S_1_12) or a terminal's link (H_3); with --fabric, use the site's own names
     #[arg(long, value_name = "PART")]
     fail: Vec<String>,
     /// Slow such a part, as in S_1_12=0.5
@@ -48,11 +73,11 @@ pub(super) struct FabricArgs {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Traffic", allow_negative_numbers = true)]
 pub(super) struct TrafficArgs {
-    /// uniform (the default), bisection, permutation, incast, matrix, ring-allreduce, tree-allreduce, allgather or alltoall
+    /// uniform, bisection, permutation, incast, matrix, allreduce, ring-allreduce, tree-allreduce, allgather, reduce-scatter or alltoall [default: uniform, or allreduce with --hardware]
     #[arg(long, value_name = "PATTERN")]
     traffic: Option<Pattern>,
     /// Bytes in a message [default: 512]
-    #[arg(long, value_name = "BYTES", value_parser = bytes)]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
     payload: Option<u64>,
     /// Mean gap between one server's messages [default: 1000]
     #[arg(long, value_name = "NS")]
@@ -75,18 +100,21 @@ pub(super) struct TrafficArgs {
     /// Send the messages of this file: rows of source, destination and bytes, or a square of byte counts; 256 MiB at most
     #[arg(long, value_name = "FILE")]
     matrix: Option<PathBuf>,
-    /// A collective's buffer, as nccl-tests counts it, such as 1G [default: 16M]
-    #[arg(long, value_name = "BYTES", value_parser = bytes)]
+    /// A collective's buffer, as nccl-tests counts it, such as 1G [default: 16M, or 1G with --hardware or --rank-failures]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
     size: Option<u64>,
-    /// Ranks in a collective, one to a terminal [default: every terminal]
+    /// Ranks in a collective, one to a GPU or else to a terminal [default: all]
     #[arg(long, value_name = "N")]
     ranks: Option<u32>,
-    /// Where the ranks are: linear (the default), spread, random, or a file of terminal numbers
+    /// Where the ranks are: linear (the default), spread, random, or a file of nodes or terminals
     #[arg(long, value_name = "RULE")]
     placement: Option<String>,
     /// Simulate this many steps of a ring, and extend their steady rate to the rest
     #[arg(long, value_name = "N")]
     sample_steps: Option<u32>,
+    /// Run another collective at the same time, on other nodes: alltoall, or alltoall,ranks=256,size=1G
+    #[arg(long, value_name = "JOB")]
+    job: Vec<Job>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -117,9 +145,33 @@ pub(super) struct ExportArgs {
 #[derive(Clone, Debug)]
 pub(super) struct Loads(pub(super) Vec<f64>);
 
+impl Args {
+    pub(super) fn method(&self) -> Method {
+        Method {
+            mode: self.mode,
+            rank_failures: self.rank_failures,
+        }
+    }
+}
+
 impl FabricArgs {
+    /// Reads the type of the nodes and their cabling, as far as the flags name them.
+    pub(super) fn cluster(&self) -> Result<Cluster, Diagnostics> {
+        let node_type = |name| flow_fattree::node_type(&crate::embedded::files_for(None), name);
+        let cabling = self.cabling.as_deref().map(flow_fattree::read_cabling);
+        Ok(Cluster {
+            node: self.hardware.as_deref().map(node_type).transpose()?,
+            nodes: self.nodes,
+            layout: self.layout,
+            cabling: cabling.transpose()?,
+        })
+    }
+
     pub(super) fn overrides(&self) -> Vec<Entry> {
         let mut entries = self.set.clone();
+        let tapering = self.oversubscription.map(|ratio| ratio.to_string());
+        entries.extend(tapering.map(|ratio| Entry::text("tapering", &ratio)));
+        entries.extend(self.qps.map(|qps| Entry::text("qps", &qps.to_string())));
         entries.extend(self.routing.iter().map(|rule| Entry::text("routing", rule)));
         entries.extend(self.tables.iter().flat_map(|path| {
             [
@@ -162,6 +214,8 @@ impl TrafficArgs {
             size: self.size,
             ranks: self.ranks,
             placement: self.placement.clone(),
+            hosts: None,
+            jobs: self.job.clone(),
             sample_steps: self.sample_steps,
             seed: self.seed.unwrap_or_default(),
         };
@@ -176,20 +230,14 @@ fn setting(text: &str) -> Result<Entry, &'static str> {
         .ok_or("expected KEY=VALUE")
 }
 
-/// K, M and G are powers of two, as in nccl-tests.
-fn bytes(text: &str) -> Result<u64, &'static str> {
-    let (number, unit) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit())
-            .unwrap_or(text.len()),
-    );
-    let units = [["", "B"], ["K", "KiB"], ["M", "MiB"], ["G", "GiB"]];
-    let power = units.iter().position(|names| {
-        names
-            .iter()
-            .any(|name| name.eq_ignore_ascii_case(unit.trim()))
-    });
-    let scaled = power.and_then(|power| number.parse::<u64>().ok()?.checked_mul(1 << (10 * power)));
-    scaled.ok_or("expected a whole number of bytes, which K, M or G may follow")
+/// Reads `2`, `2:1` or `3:2`.
+fn ratio(text: &str) -> Result<f64, &'static str> {
+    let (down, up) = text.split_once(':').unwrap_or((text, "1"));
+    let number = |text: &str| text.trim().parse::<f64>().ok().filter(|&n| n > 0.0);
+    let ratio = number(down).zip(number(up)).map(|(down, up)| down / up);
+    ratio
+        .filter(|ratio| (0.001..=1024.0).contains(ratio))
+        .ok_or("expected a ratio from 0.001 to 1024, such as 2 or 3:2")
 }
 
 fn loads(text: &str) -> Result<Loads, String> {

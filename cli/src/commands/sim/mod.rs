@@ -13,7 +13,7 @@ use flow_engine::text::printable;
 use flow_engine::{Diagnostic, Exit, Problem};
 use flow_fattree::Description;
 pub(crate) use flow_fattree::register;
-use flow_sim::{Report, Simulation, Sweep};
+use flow_sim::{Pattern, Report, Simulation, Sweep};
 use serde::Serialize;
 use serde_json::json;
 
@@ -24,11 +24,13 @@ use crate::global::{Format, Global, print, say};
 
 pub(crate) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     let output = Output::new(args, global)?;
-    let description = Description::read(args.config.as_deref(), &args.fabric.overrides())?;
+    let (cluster, method) = (args.fabric.cluster()?, args.method());
+    let description = Description::read(args.config.as_deref(), &cluster, &args.fabric.overrides())?;
     description.notes().for_each(warn);
     let exported = export(args, &description)?;
     let traffic = args.traffic.given();
-    if !exported.is_empty() && traffic.is_none() && args.sweep.loads.is_none() {
+    let is_asked_for = traffic.is_some() || args.sweep.loads.is_some() || method.rank_failures;
+    if !exported.is_empty() && !is_asked_for {
         let config = description.config();
         let json = json!({"terminals": config.terminals(), "switches": config.switches(), "files": exported});
         output.emit(&json, || text::exported(config, &exported))?;
@@ -39,19 +41,26 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
         description.fabric(Path::new(""))?,
         traffic.unwrap_or_default(),
     );
+    // The default on GPU nodes is a collective, which has no load and no end.
+    let is_stream = args.sweep.loads.is_some() || traffic.has_stream_options();
     if args.traffic.names_no_pattern() {
-        traffic.pattern = description.config().pattern();
+        let usual = description.config().pattern(method);
+        traffic.pattern = if is_stream && usual.is_collective() {
+            Pattern::Uniform
+        } else {
+            usual
+        };
     }
     let Some(loads) = &args.sweep.loads else {
         let simulation =
-            Simulation::new(&fabric, &traffic).map_err(|error| description.diagnose(error))?;
+            Simulation::new(&fabric, &traffic, method).map_err(|error| description.diagnose(error))?;
         simulation.notes().iter().for_each(warn);
         let report = with_progress(|watcher| simulation.run(args.threads, watcher))?;
         output.emit(&report, || text::report(&report))?;
         return Ok(judge(&report, ""));
     };
     let sweep =
-        Sweep::new(&fabric, &traffic, &loads.0).map_err(|error| description.diagnose(error))?;
+        Sweep::new(&fabric, &traffic, method, &loads.0).map_err(|error| description.diagnose(error))?;
     let curve = with_progress(|watcher| sweep.run(args.threads, watcher))?;
     output.emit(&curve, || text::curve(&curve))?;
     write(args.sweep.csv.as_deref(), curve.csv())?;
@@ -94,6 +103,7 @@ impl<'a> Output<'a> {
         let inputs = args
             .traffic
             .files()
+            .chain(args.fabric.cabling.as_deref())
             .chain(args.fabric.tables.as_deref().map(Path::new));
         let inputs: Vec<_> = inputs.filter_map(|path| path.canonicalize().ok()).collect();
         let mut taken = HashSet::new();
@@ -166,7 +176,7 @@ fn judge(report: &Report, which: &str) -> Exit {
     if let Some((_, message)) = report.failure() {
         say(&format!("error: {which}{message}"));
         Exit::Fail
-    } else if report.chunks == 0 {
+    } else if !report.has_result() {
         say(&format!(
             "error: {which}nothing arrived before the simulation ended; raise --end-ns, or use --messages"
         ));

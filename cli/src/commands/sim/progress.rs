@@ -26,7 +26,7 @@ pub(super) fn with_progress<T>(work: impl FnOnce(Watcher) -> Option<T>) -> Resul
     let result = work(&|done| {
         let spent = began.elapsed();
         match (&bar, next_line.try_lock()) {
-            (_, Ok(next)) if spent < *next => {}
+            (_, Ok(next)) if spent < *next || done <= 0.0 => {}
             #[expect(
                 clippy::cast_possible_truncation,
                 clippy::cast_sign_loss,
@@ -35,11 +35,7 @@ pub(super) fn with_progress<T>(work: impl FnOnce(Watcher) -> Option<T>) -> Resul
             (Some(bar), Ok(_)) => bar.set_position((done * 1000.0) as u64),
             (None, Ok(mut next)) => {
                 *next = spent + BETWEEN_LINES;
-                say(&format!(
-                    "simulating: {:.0}% after {}",
-                    done * 100.0,
-                    elapsed(spent.as_secs_f64())
-                ));
+                say(&line(done, spent.as_secs_f64()));
             }
             (_, Err(_)) => {}
         }
@@ -47,4 +43,24 @@ pub(super) fn with_progress<T>(work: impl FnOnce(Watcher) -> Option<T>) -> Resul
     });
     bar.iter().for_each(ProgressBar::finish_and_clear);
     result.ok_or_else(|| Problem::error("internal", "the simulation stopped early"))
+}
+
+fn line(done: f64, seconds: f64) -> String {
+    format!(
+        "simulating: {:.0}% after {}, about {} left",
+        done * 100.0,
+        elapsed(seconds),
+        elapsed(seconds * (1.0 - done) / done)
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_says_how_long_the_rest_will_take() {
+        let want = format!("about {} left", elapsed(30.0));
+        assert!(line(0.25, 10.0).ends_with(&want), "{}", line(0.25, 10.0));
+    }
 }

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use flow_engine::text::{printable, some_of};
-use flow_sim::{CollectiveReport, Config, Curve, Point, Report};
+use flow_sim::{CollectiveReport, Config, Curve, FailureCost, Mode, Pattern, Point, Report};
+use indexmap::IndexMap;
 
 use crate::render::{HEADING, Table, paint};
 
 const LINKS_SHOWN: usize = 5;
+const FAILURES_SHOWN: usize = 15;
 
 fn sizes(terminals: u32, switches: &[u32]) -> String {
     let switches: Vec<_> = switches.iter().map(u32::to_string).collect();
@@ -20,8 +22,12 @@ fn heading(report: &Report) -> String {
     } else {
         String::new()
     };
+    let mode = match report.mode {
+        Mode::Packet => "",
+        Mode::Fluid => ", fluid mode",
+    };
     let line = format!(
-        "SIMULATED {} traffic: {}{rails}, {} routing",
+        "SIMULATED {} traffic: {}{rails}, {} routing{mode}",
         report.traffic.name(),
         sizes(report.terminals, &report.switches),
         report.routing
@@ -63,7 +69,9 @@ pub(super) fn report(report: &Report) -> String {
             report.messages, report.offered_messages
         ),
     ]);
-    facts.row(["packets", &report.packets.to_string()]);
+    if report.mode == Mode::Packet {
+        facts.row(["packets", &report.packets.to_string()]);
+    }
     facts.row(["mean hops", &figure(report.mean_hops, 3)]);
     facts.row([
         "load",
@@ -72,7 +80,66 @@ pub(super) fn report(report: &Report) -> String {
             report.delivered_load, report.offered_load, report.throughput
         ),
     ]);
+    let parts = [
+        (!report.jobs.is_empty()).then(|| jobs(&report.jobs)),
+        (report.chunks > 0 || report.collective.is_none() && report.mode == Mode::Packet)
+            .then(|| latencies(report)),
+        (!report.busiest_links.is_empty()).then(|| links(report)),
+        (!report.failures.is_empty()).then(|| failures(&report.failures)),
+        (!report.leaves_out.is_empty()).then(|| {
+            let lines = report.leaves_out.iter().map(|what| format!("- {what}\n"));
+            format!("fluid mode leaves out:\n{}", Vec::from_iter(lines).concat())
+        }),
+    ];
+    let parts = parts.into_iter().flatten();
+    let parts: Vec<_> = [facts.to_string()].into_iter().chain(parts).collect();
+    format!("{}\n\n{}", heading(report), parts.join("\n"))
+}
 
+fn jobs(jobs: &[CollectiveReport]) -> String {
+    let mut table = Table::headed(["job", "ranks", "time", "GB/s", "GB/s alone"]);
+    for job in jobs {
+        table.row([
+            job.traffic.name(),
+            &job.ranks.to_string(),
+            &duration(job.time_ns),
+            &figure(Some(job.busbw), 2),
+            &figure(job.busbw_alone, 2),
+        ]);
+    }
+    table.to_string()
+}
+
+/// Parts of one kind that cost the same share a row.
+fn failures(failures: &[FailureCost]) -> String {
+    let mut rows: IndexMap<_, Vec<&FailureCost>> = IndexMap::new();
+    for failure in failures {
+        let loss = if failure.disconnects {
+            "cuts nodes off".to_owned()
+        } else {
+            format!("{:.1}%", failure.loss * 100.0)
+        };
+        rows.entry((failure.kind, loss)).or_default().push(failure);
+    }
+    let mut table = Table::headed(["if this fails", "loss", "GB/s left", "as costly"]);
+    for ((kind, loss), alike) in rows.iter().take(FAILURES_SHOWN) {
+        let FailureCost { part, to, .. } = alike[0];
+        let far = to.as_ref().map_or(String::new(), |to| format!(" to {to}"));
+        let others = Some(alike.len() - 1).filter(|&others| others > 0);
+        table.row([
+            &*printable(&format!("{kind} {part}{far}")),
+            loss,
+            &figure(Some(alike[0].bandwidth), 2),
+            &others.map_or("-".to_owned(), |others| format!("{others} more")),
+        ]);
+    }
+    match rows.values().skip(FAILURES_SHOWN).map(Vec::len).sum() {
+        0_usize => table.to_string(),
+        rest => format!("{table}{rest} parts cost less; --format json lists all\n"),
+    }
+}
+
+fn latencies(report: &Report) -> String {
     let mut latency = Table::headed(["latency (ns)", "mean", "p99", "max"]);
     for (name, figures) in [
         (
@@ -95,7 +162,10 @@ pub(super) fn report(report: &Report) -> String {
         let [mean, p99, max] = figures.map(|value| figure(value, 1));
         latency.row([name, &mean, &p99, &max]);
     }
+    latency.to_string()
+}
 
+fn links(report: &Report) -> String {
     let mut links = Table::headed(["busiest links", "busy"]);
     for link in report.busiest_links.iter().take(LINKS_SHOWN) {
         let rail = if report.rails > 1 {
@@ -104,11 +174,11 @@ pub(super) fn report(report: &Report) -> String {
             String::new()
         };
         links.row([
-            &*format!("{}:{} -> {}{rail}", link.from, link.port, link.to),
+            &*printable(&format!("{}:{} -> {}{rail}", link.from, link.port, link.to)),
             &format!("{:.1}%", link.utilization * 100.0),
         ]);
     }
-    format!("{}\n\n{facts}\n{latency}\n{links}", heading(report))
+    links.to_string()
 }
 
 fn add_collective(facts: &mut Table, collective: &CollectiveReport) {
@@ -120,7 +190,15 @@ fn add_collective(facts: &mut Table, collective: &CollectiveReport) {
         busbw,
         steps,
         simulated_steps,
+        traffic,
+        algorithm,
+        ..
     } = *collective;
+    let choice = if traffic == Pattern::Allreduce {
+        format!(", by the {algorithm} algorithm")
+    } else {
+        String::new()
+    };
     let sample = if simulated_steps < steps {
         format!(", extended from {simulated_steps} of {steps} steps")
     } else {
@@ -129,7 +207,7 @@ fn add_collective(facts: &mut Table, collective: &CollectiveReport) {
     facts.row([
         "collective",
         &format!(
-            "{size} bytes over {ranks} ranks in {}{sample}",
+            "{size} bytes over {ranks} ranks in {}{sample}{choice}",
             duration(time_ns)
         ),
     ]);

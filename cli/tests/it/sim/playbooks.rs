@@ -91,3 +91,19 @@ fn the_prediction_follows_the_config() {
     predict_and_measure(SLOW_SWITCH, &["--set", "config=slow.yaml"]).exited(0);
     predict_and_measure("", &["--set", "config=slow.yaml"]).exited(1);
 }
+
+#[test]
+fn the_prediction_follows_the_real_cabling_and_the_order_of_the_nodes() {
+    let predicted = |leaves: &str| {
+        let cluster = "cluster: 1\nnodes: [{name: h100, count: 8, type: hgx-h100-ib}]";
+        let sandbox = Sandbox::with_file("cluster.yaml", cluster);
+        sandbox.write("leaves.yaml", format!("switches: 1\nleaves: {leaves}"));
+        let line = "run predict-and-measure --rehearse cluster.yaml -o json --set switches=leaves.yaml --set tapering=2";
+        let ran = sandbox.flow(&line.split(' ').collect::<Vec<_>>());
+        number(&ran.step("predict")["outputs"]["collective"]["busbw"])
+    };
+    // Where neighbours are on different leaves, every hop of the ring crosses the uplinks.
+    let in_order = predicted("{a: ['h100-[0-3]'], b: ['h100-[4-7]']}");
+    let alternating = predicted("{a: ['h100-[0,2,4,6]'], b: ['h100-[1,3,5,7]']}");
+    assert!((alternating / in_order - 0.5).abs() < 0.01, "{alternating} {in_order}");
+}

@@ -2,10 +2,14 @@
 //!
 //! A NIC's parts wake each other within a nanosecond, so each NIC runs its own few timers.
 
+mod simple;
 mod sources;
 mod timers;
 
+use std::ops::Range;
+
 use fastrand::Rng;
+use simple::SimpleNics;
 use sources::Sources;
 
 use super::World;
@@ -73,7 +77,91 @@ struct Port {
     leaf: Address,
 }
 
-pub(super) struct Nics {
+/// The NICs of one block.
+pub(super) enum Nics {
+    Simple(Box<SimpleNics>),
+    General(Box<GeneralNics>),
+}
+
+impl Nics {
+    pub(super) fn new(world: &World, block: u16, seeds: &mut Rng) -> Self {
+        match SimpleNics::new(world, block, seeds) {
+            Some(nics) => Self::Simple(Box::new(nics)),
+            None => Self::General(Box::new(GeneralNics::new(world, block, seeds))),
+        }
+    }
+
+    /// Takes the NICs through a window, and returns the number of events.
+    pub(super) fn run(
+        &mut self,
+        world: &World,
+        window: Window,
+        posts: &mut Calendar<Message>,
+        inbox: &mut Inbox,
+    ) -> usize {
+        match self {
+            Self::Simple(nics) => nics.run(world, window, inbox),
+            Self::General(nics) => nics.run(world, window, posts, inbox),
+        }
+    }
+
+    pub(super) fn earliest(&self) -> u64 {
+        match self {
+            Self::Simple(nics) => nics.earliest(),
+            Self::General(nics) => nics.state.wakes.earliest(),
+        }
+    }
+
+    pub(super) fn finish(self, world: &World, total: &mut Tally) {
+        match self {
+            Self::Simple(nics) => nics.finish(world, total),
+            Self::General(nics) => {
+                let state = nics.state;
+                let numbers = state.first_nic..state.first_nic + state.nics.len() as u32;
+                let sources = state.sources.map(|sources| (sources, numbers));
+                let ports = state.ports.iter().map(|port| (port.leaf, port.bytes));
+                finish_block(world, sources, ports, state.tally, total);
+            }
+        }
+    }
+}
+
+/// A port with more credits than this cannot spend them in a window, and so does not care when the
+/// next one comes.
+fn plenty_of_credits(window: Window) -> u32 {
+    ((window.end - window.start) / SHORTEST_LOCAL_DELAY) as u32 + 2
+}
+
+/// Adds a block's `tally` to the `total`, with the bytes that it sent to each of its leaves' `ports`.
+fn finish_block(
+    world: &World,
+    sources: Option<(Sources, Range<u32>)>,
+    ports: impl Iterator<Item = (Address, u64)>,
+    mut tally: Tally,
+    total: &mut Tally,
+) {
+    if let (Some((mut sources, nics)), Workload::Stream(stream)) = (sources, world.workload) {
+        // What an overloaded NIC never got round to was offered all the same.
+        for nic in nics {
+            while let Some(message) = sources.next(world, stream, nic) {
+                tally.offer(world, &message);
+            }
+        }
+    }
+    for (leaf, bytes) in ports {
+        let site = &world.layout.sites[leaf.switch() as usize];
+        let link = Link {
+            rail: site.rail.into(),
+            id: site.id,
+            port: leaf.port(),
+            inward: true,
+        };
+        total.busiest.add(world.fabric, link, bytes);
+    }
+    total.add(tally);
+}
+
+pub(super) struct GeneralNics {
     order: Order,
     /// The credits of a window whose exact time may matter.
     timed_credits: Vec<Credit>,
@@ -100,8 +188,8 @@ struct State {
     tally: Tally,
 }
 
-impl Nics {
-    pub(super) fn new(world: &World, block: u16, seeds: &mut Rng) -> Self {
+impl GeneralNics {
+    fn new(world: &World, block: u16, seeds: &mut Rng) -> Self {
         let config = &world.fabric.config;
         let (graph, layout) = (world.fabric.graph(), &world.layout);
         let terminals = layout.terminals_in(graph, block);
@@ -169,8 +257,7 @@ impl Nics {
         }
     }
 
-    /// Takes the NICs through a window, and returns the number of events.
-    pub(super) fn run(
+    fn run(
         &mut self,
         world: &World,
         window: Window,
@@ -180,8 +267,7 @@ impl Nics {
         let state = &mut self.state;
         let credits = inbox.credits[usize::from(NIC_STAGE)].take(window.index);
         state.warm(4 * credits.len());
-        // A port with more credits than it can spend in a window does not care when the next one comes.
-        let plenty = ((window.end - window.start) / SHORTEST_LOCAL_DELAY) as u32 + 2;
+        let plenty = plenty_of_credits(window);
         self.timed_credits.clear();
         for credit in &credits {
             match &mut state.ports[credit.to.port as usize].credits {
@@ -216,36 +302,6 @@ impl Nics {
         posts.recycle(messages);
         inbox.credits[usize::from(NIC_STAGE)].recycle(credits);
         events
-    }
-
-    pub(super) fn earliest(&self) -> u64 {
-        self.state.wakes.earliest()
-    }
-
-    pub(super) fn finish(self, world: &World, total: &mut Tally) {
-        let mut state = self.state;
-        if let (Some(sources), Workload::Stream(stream)) = (&mut state.sources, world.workload) {
-            // What an overloaded NIC never got round to was offered all the same.
-            for nic in state.first_nic..state.first_nic + state.nics.len() as u32 {
-                while let Some(message) = sources.next(world, stream, nic) {
-                    state.tally.offer(world, &message);
-                }
-            }
-        }
-        for port in &state.ports {
-            let site = &world.layout.sites[port.leaf.switch() as usize];
-            total.busiest.add(
-                world.fabric,
-                Link {
-                    rail: site.rail.into(),
-                    id: site.id,
-                    port: port.leaf.port(),
-                    inward: true,
-                },
-                port.bytes,
-            );
-        }
-        total.add(state.tally);
     }
 }
 

@@ -149,10 +149,7 @@ impl State {
             waited,
             tag: message.tag,
             to: Address::new(leaf, leaf_port),
-            flow: match world.fabric.router {
-                Router::Ecmp => flow_of(world, &held),
-                _ => 0,
-            },
+            flow: flow_of(world, &message, held.unreleased),
         };
 
         let target = first_port
@@ -287,10 +284,15 @@ fn takes_turns(world: &World, message: &Message) -> bool {
     }
 }
 
-/// A message's packets take its pair's queue pairs in turn.
-fn flow_of(world: &World, held: &Held) -> u16 {
-    let (config, message) = (&world.fabric.config, &held.message);
-    let packets_left = held.unreleased.div_ceil(config.nics.packet_bytes);
+/// What ECMP hashes for the packet after which a message has `unreleased` bytes left. A message's
+/// packets take the queue pairs in turn.
+#[inline]
+pub(super) fn flow_of(world: &World, message: &Message, unreleased: u64) -> u16 {
+    if !matches!(world.fabric.router, Router::Ecmp) {
+        return 0;
+    }
+    let config = &world.fabric.config;
+    let packets_left = unreleased.div_ceil(config.nics.packet_bytes);
     let turn = packets_left + (mix(message.tag.into()) >> 32);
     let (from, _) = world.fabric.place_of(message.nic);
     flow_label(world.seed, from, (turn % u64::from(config.queue_pairs)) as u32)

@@ -233,7 +233,7 @@ impl Collective {
             // Each of its GPUs starts a piece.
             Algorithm::Ring { .. } => self.members[member as usize].gpus,
             // Enough to fill the path to the root and back.
-            Algorithm::Tree => (8 << u32::from(self.on_gpus)) * (self.count().ilog2() + 1),
+            Algorithm::Tree => 8 * (self.count().ilog2() + 1) + 8 * u32::from(self.on_gpus),
             // It could send them all, but holding them would take memory by the square of the ranks.
             Algorithm::Alltoall => ((1 << 22) / (self.count() * self.lanes)).max(64),
         }

@@ -7,7 +7,7 @@ use super::Algorithm;
 use crate::cluster::NodeType;
 
 /// The share of the NICs' line rate that rings and trees reach. It is the median of the published
-/// ring results in `bench/sim-published`.
+/// ring results in `bench/sim`.
 const RING_EFFICIENCY: f64 = 0.95;
 /// The same for an all-to-all, which is made of separate sends.
 const SEND_EFFICIENCY: f64 = 0.85;
