@@ -135,6 +135,16 @@ impl Hardware {
             };
             mistakes.push(document.mistake(path, message));
         }
+        for (key, figure) in &hardware.expected {
+            let message = if key.contains('.') {
+                format!("the name `{key}` cannot hold a dot")
+            } else if *figure <= 0.0 {
+                format!("`expected.{key}` must be above 0")
+            } else {
+                continue;
+            };
+            mistakes.push(document.mistake(&["expected", key], message));
+        }
         if mistakes.is_empty() {
             Ok(hardware)
         } else {

@@ -1,5 +1,6 @@
 //! The file that describes a type of node.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU16;
 
@@ -30,6 +31,10 @@ pub struct Hardware {
     pub gpu_links: GpuLinks,
     /// The NICs that carry GPU traffic. Leave out those for storage and management.
     pub nics: Nics,
+    /// What a healthy node of this type measures, such as `gemm_bf16: 730`. A check folder can
+    /// set a threshold to a share of one of these figures.
+    #[serde(default)]
+    pub expected: BTreeMap<String, f64>,
     /// Where the figures come from.
     #[serde(default)]
     pub sources: Vec<String>,

@@ -6,6 +6,7 @@
 mod bandwidth;
 mod catalog;
 mod collective;
+mod figures;
 mod hardware;
 #[cfg(test)]
 mod tests;

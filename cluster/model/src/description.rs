@@ -115,13 +115,34 @@ pub(crate) struct FaultEntry {
     pub(crate) kind: FaultKind,
     /// The node that has it. Where this may be left out, all nodes have it.
     pub(crate) node: Option<String>,
-    /// The part that has it, such as `gpu3` or `mlx5_3`. Without it, `slow_nic` slows all of the
-    /// node's NICs, and `gpu_missing` takes its last GPU.
-    pub(crate) device: Option<String>,
+    /// The part that has it, such as `gpu3` or `mlx5_3`; `3` means `gpu3`. Without it, `slow_nic`
+    /// and `degraded` strike all of the node's devices, and `gpu_missing` takes its last GPU.
+    pub(crate) device: Option<Device>,
     /// For `slow_switch`: the leaf whose uplinks are slow, such as `leaf-0`.
     pub(crate) switch: Option<String>,
-    /// For `slow_nic`, `slow_nvlink` and `slow_switch`: the share of the rate that is left. 0.5 is half speed.
+    /// For `degraded`: a metric of a check folder, or of a built-in step.
+    pub(crate) metric: Option<String>,
+    /// For `slow_nic`, `slow_nvlink`, `slow_switch` and `degraded`: the share of the healthy value
+    /// that is left. 0.5 is half speed. Where lower is better, `degraded` doubles the value instead.
     pub(crate) factor: Option<f64>,
+}
+
+/// A device's name, or a GPU's index.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum Device {
+    Name(String),
+    Gpu(u32),
+}
+
+impl Device {
+    pub(crate) fn name(&self) -> String {
+        match self {
+            Self::Name(name) if name.parse::<u32>().is_ok() => format!("gpu{name}"),
+            Self::Name(name) => name.clone(),
+            Self::Gpu(index) => format!("gpu{index}"),
+        }
+    }
 }
 
 /// The kinds of fault.
@@ -170,4 +191,6 @@ pub(crate) enum FaultKind {
     SlowSwitch,
     /// A node's NVLinks run below their rate.
     SlowNvlink,
+    /// One metric is worse than its healthy value.
+    Degraded,
 }

@@ -4,6 +4,7 @@
 //! [`Node`], and otherwise gives only raw text, so that no step can see which faults were planted.
 
 mod command;
+mod degraded;
 mod description;
 mod driver;
 mod fault;

@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use flow_engine::document::Document;
-use flow_engine::{Diagnostic, Diagnostics, Files, Source};
+use flow_engine::{Component, Diagnostic, Diagnostics, Files, Source};
 use flow_hardware::{Hardware, LookupError};
 
-use crate::description::{Description, FaultEntry, FaultKind, Layout, NodeGroup};
+use crate::degraded::Degraded;
+use crate::description::{Description, Device, FaultEntry, FaultKind, Layout, NodeGroup};
 use crate::fault::{Fault, Part};
 use crate::links::Links;
 use crate::{Model, Node, driver};
@@ -32,6 +34,7 @@ impl Model {
             layout: description.fabric.layout,
             links: Links::new(description.fabric.rail_only),
             faults: Vec::new(),
+            degraded: Vec::new(),
         };
         check_limits(&document, &description)?;
 
@@ -52,10 +55,7 @@ impl Model {
         if mistakes.is_empty() {
             for (index, fault) in description.faults.iter().enumerate() {
                 let entry = Entry::new(&document, "faults", index);
-                match model.resolve_fault(&entry, fault) {
-                    Ok(fault) => model.faults.push(fault),
-                    Err(mistake) => mistakes.push(mistake),
-                }
+                mistakes.extend(model.plant(&entry, fault).err());
             }
         }
         if !mistakes.is_empty() {
@@ -109,27 +109,8 @@ impl Model {
         }
     }
 
-    fn resolve_fault(&self, entry: &Entry, fault: &FaultEntry) -> Result<Fault, Diagnostic> {
-        let keys: &[&str] = match fault.kind {
-            FaultKind::SlowNic => &["node", "device", "factor"],
-            FaultKind::SlowNvlink => &["node", "factor"],
-            FaultKind::SlowSwitch => &["switch", "factor"],
-            FaultKind::GpuMissing
-            | FaultKind::EccUncorrected
-            | FaultKind::PcieNarrow
-            | FaultKind::PcieFatal
-            | FaultKind::NvlinkFlapping
-            | FaultKind::NicDown => &["node", "device"],
-            _ => &["node"],
-        };
-        let all_keys = ["node", "device", "switch", "factor"];
-        if let Some(key) = all_keys
-            .iter()
-            .find(|key| entry.has(key) && !keys.contains(key))
-        {
-            return Err(entry.mistake(key, format!("this kind of fault takes no `{key}`")));
-        }
-        let needs = |key| entry.mistake("kind", format!("this kind of fault needs a `{key}`"));
+    fn plant(&mut self, entry: &Entry, fault: &FaultEntry) -> Result<(), Diagnostic> {
+        check_keys(entry, fault.kind)?;
         let node = match &fault.node {
             Some(name) => Some(self.node(name).ok_or_else(|| {
                 let names = self.nodes.iter().map(|node| node.name.as_str());
@@ -137,6 +118,58 @@ impl Model {
             })?),
             None => None,
         };
+        if fault.kind == FaultKind::Degraded {
+            let degraded = self.resolve_degraded(entry, fault, node)?;
+            self.degraded.push(degraded);
+        } else {
+            let fault = self.resolve_fault(entry, fault, node)?;
+            self.faults.push(fault);
+        }
+        Ok(())
+    }
+
+    fn resolve_degraded(
+        &self,
+        entry: &Entry,
+        fault: &FaultEntry,
+        node: Option<&Node>,
+    ) -> Result<Degraded, Diagnostic> {
+        let metric = fault.metric.clone().ok_or_else(|| entry.needs("metric"))?;
+        let factor = fault.factor.ok_or_else(|| entry.needs("factor"))?;
+        if !(0.001..=1000.0).contains(&factor) {
+            return Err(entry.mistake("factor", "`factor` must be from 0.001 to 1000"));
+        }
+        let find_device = |device: &Device| {
+            let nodes = node.map_or(&self.nodes[..], std::slice::from_ref);
+            let groups = nodes.chunk_by(|a, b| Arc::ptr_eq(&a.hardware, &b.hardware));
+            let mut known = Vec::new();
+            for hardware in groups.map(|group| &group[0].hardware) {
+                let gpus = 0..hardware.gpus.count.get();
+                known.extend(gpus.map(|gpu| (Component::Gpu, format!("gpu{gpu}"))));
+                known.extend(hardware.nics.names().map(|nic| (Component::Nic, nic)));
+            }
+            let name = device.name();
+            let found = known.iter().find(|(_, known)| *known == name).cloned();
+            let names = known.iter().map(|(_, name)| name.as_str());
+            found.ok_or_else(|| entry.unknown("device", &name, names))
+        };
+        Ok(Degraded {
+            metric,
+            node: node.map(|node| node.index),
+            device: fault.device.as_ref().map(find_device).transpose()?,
+            factor,
+            place: entry.mistake("metric", ""),
+            applied: AtomicBool::new(false),
+        })
+    }
+
+    fn resolve_fault(
+        &self,
+        entry: &Entry,
+        fault: &FaultEntry,
+        node: Option<&Node>,
+    ) -> Result<Fault, Diagnostic> {
+        let needs = |key| entry.needs(key);
         let factor = || match fault.factor {
             Some(factor) if (0.001..=1.0).contains(&factor) => Ok(factor),
             Some(_) => Err(entry.mistake("factor", "`factor` must be from 0.001 to 1")),
@@ -150,7 +183,7 @@ impl Model {
                 Ok(Fault::SlowNic {
                     node: node.index,
                     nic: nic
-                        .map(|nic| entry.position("device", nic, &nics))
+                        .map(|nic| entry.position("device", &nic.name(), &nics))
                         .transpose()?,
                     factor: factor()?,
                 })
@@ -216,6 +249,28 @@ impl Model {
     }
 }
 
+/// Refuses a key that this kind of fault would ignore.
+fn check_keys(entry: &Entry, kind: FaultKind) -> Result<(), Diagnostic> {
+    let keys: &[&str] = match kind {
+        FaultKind::Degraded => &["metric", "node", "device", "factor"],
+        FaultKind::SlowNic => &["node", "device", "factor"],
+        FaultKind::SlowNvlink => &["node", "factor"],
+        FaultKind::SlowSwitch => &["switch", "factor"],
+        FaultKind::GpuMissing
+        | FaultKind::EccUncorrected
+        | FaultKind::PcieNarrow
+        | FaultKind::PcieFatal
+        | FaultKind::NvlinkFlapping
+        | FaultKind::NicDown => &["node", "device"],
+        _ => &["node"],
+    };
+    let mut all_keys = ["node", "device", "switch", "metric", "factor"].into_iter();
+    match all_keys.find(|key| entry.has(key) && !keys.contains(key)) {
+        Some(key) => Err(entry.mistake(key, format!("this kind of fault takes no `{key}`"))),
+        None => Ok(()),
+    }
+}
+
 /// The GPU or NIC that a fault names, among those that its kind can afflict.
 fn find_part(entry: &Entry, fault: &FaultEntry, node: &Node) -> Result<Option<Part>, Diagnostic> {
     let gpus = usize::from(node.hardware.gpus.count.get());
@@ -230,7 +285,7 @@ fn find_part(entry: &Entry, fault: &FaultEntry, node: &Node) -> Result<Option<Pa
         known.extend(node.hardware.nics.names().zip((0..).map(Part::Nic)));
     }
     let (names, parts): (Vec<_>, Vec<_>) = known.into_iter().unzip();
-    Ok(Some(parts[entry.position("device", device, &names)?]))
+    Ok(Some(parts[entry.position("device", &device.name(), &names)?]))
 }
 
 fn check_limits(document: &Document, description: &Description) -> Result<(), Diagnostic> {
@@ -330,6 +385,10 @@ impl<'a> Entry<'a> {
     fn mistake(&self, key: &str, message: impl Into<String>) -> Diagnostic {
         self.document
             .mistake(&[self.list, &self.index, key], message)
+    }
+
+    fn needs(&self, key: &str) -> Diagnostic {
+        self.mistake("kind", format!("this kind of fault needs a `{key}`"))
     }
 
     fn unknown<'n>(

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::degraded::Degraded;
 use crate::description::{FaultKind, Layout, Scheduler};
 use crate::fault::{Fault, Part};
 use crate::links::Links;
@@ -26,6 +27,7 @@ pub struct Model {
     pub(crate) layout: Layout,
     pub(crate) links: Links,
     pub(crate) faults: Vec<Fault>,
+    pub(crate) degraded: Vec<Degraded>,
 }
 
 /// Why work does not start on a node. It is for whatever plays the scheduler and the kubelet.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Devices, Tool};
 use crate::Reply;
+use crate::degraded::BuiltIn;
 
 /// What one TCP stream reaches, held back by one CPU core.
 const STREAM_GBPS: f64 = 18.0;
@@ -18,18 +19,20 @@ pub(super) fn run(tool: &Tool) -> Reply {
     let Some(address) = tool.address().filter(|_| tool.has("-c")) else {
         return tool.listen(port, Devices::default());
     };
-    if tool.connect(address, port).is_none() {
+    let Some(server) = tool.connect(address, port) else {
         // Version 3.12 exits 0 on failure.
         return Reply::ok(
             r#"{"start": {"connected": [], "version": "iperf 3.12"}, "intervals": [], "end": {}, "error": "unable to connect to server: Connection refused"}"#,
         );
-    }
+    };
+    let ends = [(tool.call.node, None), (server.node, None)];
+    let degradation = |metric| tool.model.worst_degradation(metric, ends);
     let streams: u32 = tool.number("-P", 1);
     let (seconds, omitted): (u32, u32) = (tool.number("-t", 10), tool.number("-O", 0));
-    let free = (STREAM_GBPS * f64::from(streams)).min(NETWORK_GBPS) * 1e9 * tool.noise();
+    let free = (STREAM_GBPS * f64::from(streams)).min(NETWORK_GBPS) * 1e9 * tool.noise() * degradation(BuiltIn::TCP_BANDWIDTH);
     let received = free.min(tool.number("-b", f64::INFINITY));
     let sent = received * 1.002;
-    let rtt = ROUND_TRIP_MICROS * tool.noise();
+    let rtt = ROUND_TRIP_MICROS * tool.noise() * degradation(BuiltIn::TCP_LATENCY);
     let text = format!(
         r#"{{
 	"start":	{{"version": "iperf 3.12", "connecting_to": {{"host": "{address}", "port": {port}}},

@@ -12,6 +12,7 @@ use std::net::Ipv4Addr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use crate::degraded::BuiltIn;
 use crate::description::FaultKind;
 use crate::fault::{Fault, Part};
 use crate::model::NARROW_SHARE;
@@ -129,6 +130,12 @@ impl<'a> Tool<'a> {
         };
         let devices = self.model.links.listeners().remove(&(node.index, port))?;
         (!self.model.loses(node)).then_some(End { node, devices })
+    }
+
+    /// What `degraded` faults multiply a metric by that two NICs measure together.
+    fn degradation(&self, metric: BuiltIn, ends: [End<'a>; 2]) -> f64 {
+        let nics = ends.map(|end| (end.node, Some(Part::Nic(end.devices.nic))));
+        self.model.worst_degradation(metric, nics)
     }
 
     /// A factor around 1 that differs from one measurement to the next, and not between runs.

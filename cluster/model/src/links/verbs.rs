@@ -5,6 +5,7 @@ use std::time::Duration;
 use flow_hardware::{Fabric, Vendor};
 
 use super::{Devices, End, Tool, hang};
+use crate::degraded::BuiltIn;
 use crate::{Call, Reply, tools};
 
 /// The share of a port's rate that is left for data.
@@ -145,7 +146,7 @@ pub(super) fn bandwidth(tool: &Tool) -> Reply {
         )
         .taking(RETRIES);
     }
-    let gbps = tool.model.path_gbps(end, server) * (PAYLOAD_SHARE * tool.noise()).min(1.0);
+    let gbps = tool.model.path_gbps(end, server) * (PAYLOAD_SHARE * tool.noise()).min(1.0) * tool.degradation(BuiltIn::RDMA_BANDWIDTH, [end, server]);
     let (size, seconds): (u32, u32) = (tool.number("-s", 65_536), tool.number("-D", 1));
     let per_second = gbps * 1e9 / 8.0 / f64::from(size);
     let (messages, average, mpps) = (
@@ -196,7 +197,7 @@ pub(super) fn rc_pingpong(tool: &Tool) -> Reply {
         .taking(RETRIES);
     }
     let (iters, size): (u32, u32) = (tool.number("-n", 1000), tool.number("-s", 4096));
-    let micros = 6.5 * tool.noise();
+    let micros = 6.5 * tool.noise() * tool.degradation(BuiltIn::PING_LATENCY, [end, server]);
     let (bytes, seconds) = (
         2.0 * f64::from(iters) * f64::from(size),
         f64::from(iters) * micros / 1e6,
@@ -231,7 +232,7 @@ pub(super) fn fi_pingpong(tool: &Tool) -> Reply {
         return hang();
     }
     let (iters, size): (u32, u32) = (tool.number("-I", 10), tool.number("-S", 64));
-    let micros = 17.0 * tool.noise();
+    let micros = 17.0 * tool.noise() * tool.degradation(BuiltIn::PING_LATENCY, [end, server]);
     let (total, rate, transfers) = (
         2.0 * f64::from(iters) * f64::from(size),
         f64::from(size) / micros,

@@ -7,6 +7,7 @@ use flow_hardware::{Bandwidth, Collective};
 use super::output::Output;
 use super::wiring::Wiring;
 use super::{Job, Place, setup};
+use crate::degraded::BuiltIn;
 use crate::description::FaultKind;
 
 const FLOAT_BYTES: u64 = 4;
@@ -110,7 +111,10 @@ impl<'a> Bench<'a> {
         Self {
             job,
             ranks: job.ranks(),
-            bandwidth: wiring.bandwidth(job),
+            bandwidth: wiring.bandwidth(job).map(|bandwidth| Bandwidth {
+                expected: bandwidth.expected * degradation(job),
+                ..bandwidth
+            }),
             random: fastrand::Rng::with_seed(seed),
             corrupts: afflicted(job, FaultKind::WrongResults).is_some(),
             failed_checks: 0,
@@ -192,4 +196,15 @@ impl<'a> Bench<'a> {
         };
         format!("  {micros:7.decimals$}  {algbw:6.2}  {busbw:6.2}  {wrong:>5}")
     }
+}
+
+/// What `degraded` faults leave of the job's bandwidth. The slowest node sets the pace.
+fn degradation(job: &Job) -> f64 {
+    let metric = if job.places.len() == 1 {
+        BuiltIn::ALL_REDUCE_BUSBW
+    } else {
+        BuiltIn::NCCL_BUSBW
+    };
+    let nodes = job.places.iter().map(|place| (place.node, None));
+    job.model.worst_degradation(metric, nodes)
 }

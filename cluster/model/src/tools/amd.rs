@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::Machine;
 use crate::Reply;
+use crate::degraded::BuiltIn;
 use crate::fault::Part;
 
 impl Machine<'_> {
@@ -35,7 +36,7 @@ impl Machine<'_> {
             }),
             "metric" => json!({
                 "gpu": index,
-                "temperature": {"edge": "N/A", "hotspot": {"value": 41, "unit": "C"}},
+                "temperature": {"edge": "N/A", "hotspot": {"value": (41.0 * self.degradation(BuiltIn::GPU_TEMPERATURE, Part::Gpu(gpu))).round(), "unit": "C"}},
                 "pcie": {"width": self.lanes(Part::Gpu(gpu)), "replay_count": 0},
                 "ecc": {"total_correctable_count": 0, "total_uncorrectable_count": self.uncorrected(gpu), "total_deferred_count": 0},
                 "xgmi_err": "N/A",

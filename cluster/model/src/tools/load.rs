@@ -7,6 +7,7 @@ use flow_hardware::Vendor;
 use serde_json::{Value, json};
 
 use super::Machine;
+use crate::degraded::BuiltIn;
 use crate::description::FaultKind;
 use crate::fault::{Fault, Part};
 use crate::model::NARROW_SHARE;
@@ -189,6 +190,7 @@ impl Machine<'_> {
             FAR
         };
         nearness
+            * self.degradation(BuiltIn::LOOPBACK_BANDWIDTH, Part::Nic(nic))
             * slow
                 .chain(narrow.then_some(NARROW_SHARE))
                 .fold(1.0, f64::min)

@@ -1,6 +1,7 @@
 //! What the tools that look at one node would print.
 
 mod amd;
+mod check;
 mod kernel;
 mod load;
 mod nvidia;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use flow_hardware::{Service, Vendor};
 
+use crate::degraded::BuiltIn;
 use crate::description::FaultKind;
 use crate::fault::Part;
 use crate::{Call, Model, Node, Reply};
@@ -30,6 +32,8 @@ pub(crate) fn answer(model: &Model, call: &Call, argv: &[&str]) -> Option<Reply>
             Reply::ok(format!("{}\n", call.node.driver))
         }
         ["cat", "/sys/module/nvidia_peermem/initstate"] if nvidia => Reply::ok("live\n"),
+        ["flow-check", healthy_output, nics, ..] => machine.check(healthy_output, nics)?,
+        ["flow-devices", ..] => machine.devices(),
         ["flow-pci", ..] => Reply::ok(machine.pci()),
         ["flow-ports", ..] => Reply::ok(machine.ports()),
         ["flow-counters", _, names @ ..] => Reply::ok(machine.counters(names)),
@@ -58,7 +62,8 @@ pub(crate) fn gpu_at(model: &Model, node: &Node, bus_id: &str) -> Option<usize> 
     gpus.find(|gpu| machine.address(Part::Gpu(*gpu)) == bus_id)
 }
 
-/// One node of the model. Its GPUs and NICs are known by their positions in a whole node.
+/// One node of the model. Its GPUs and NICs are known by the positions that they have
+/// when none is missing.
 #[derive(Clone, Copy)]
 struct Machine<'a> {
     model: &'a Model,
@@ -73,6 +78,11 @@ impl Machine<'_> {
 
     fn has(self, part: Part, kind: FaultKind) -> bool {
         self.model.part_has(self.node, part, kind)
+    }
+
+    /// What `degraded` faults multiply this metric of `part` by.
+    fn degradation(self, metric: BuiltIn, part: Part) -> f64 {
+        self.model.degradation_of(metric, self.node, Some(part))
     }
 
     fn lanes(self, part: Part) -> u32 {

@@ -5,13 +5,22 @@ use std::time::Duration;
 
 use super::Machine;
 use crate::Reply;
+use crate::degraded::BuiltIn;
 use crate::description::FaultKind;
 use crate::fault::Part;
 
 /// How often a flapping NVLink is retrained.
 const FLAP_PERIOD: Duration = Duration::from_mins(10);
 
+/// The temperature of an idle GPU, and the highest at which a GPU keeps its clocks.
+const IDLE_CELSIUS: f64 = 34.0;
+const HOTTEST_CELSIUS: f64 = 87.0;
+
 impl Machine<'_> {
+    fn temperature(self, gpu: usize) -> f64 {
+        IDLE_CELSIUS * self.degradation(BuiltIn::GPU_TEMPERATURE, Part::Gpu(gpu))
+    }
+
     pub(super) fn nvidia_smi(self, flags: &[&str]) -> Reply {
         let fields = flags.iter().find_map(|flag| {
             flag.strip_prefix("--query-gpu=")
@@ -60,6 +69,10 @@ impl Machine<'_> {
             "ecc.errors.uncorrected.volatile.total" | "ecc.errors.uncorrected.aggregate.total" => {
                 return self.uncorrected(gpu).to_string();
             }
+            "temperature.gpu" => return format!("{:.0}", self.temperature(gpu)),
+            "temperature.gpu.tlimit" => {
+                return format!("{:.0}", HOTTEST_CELSIUS - self.temperature(gpu));
+            }
             "name" => &gpus.model,
             "driver_version" => &self.node.driver,
             "fabric.cliqueId" => self
@@ -72,8 +85,6 @@ impl Machine<'_> {
             "mig.mode.current" => "Disabled",
             "ecc.mode.current" => "Enabled",
             "pstate" => "P0",
-            "temperature.gpu" => "34",
-            "temperature.gpu.tlimit" => "53",
             "pcie.link.gen.current" | "pcie.link.gen.max" => "5",
             "pcie.link.width.max" => "16",
             "gpu_recovery_action" => "None",
@@ -106,10 +117,10 @@ impl Machine<'_> {
         let hardware = &self.node.hardware;
         let peak = hardware.gpu_links.peak;
         let (payload, rate) = match peak {
-            ..100.0 => (f64::INFINITY, ""),
-            ..400.0 => (25.0, "25"),
-            ..800.0 => (25.0, "26.562"),
-            _ => (50.0, "53.125"),
+            ..100.0 => (f64::INFINITY, 0.0),
+            ..400.0 => (25.0, 25.0),
+            ..800.0 => (25.0, 26.562),
+            _ => (50.0, 53.125),
         };
         let mut text = String::new();
         for (index, gpu) in self.gpus() {
@@ -122,6 +133,7 @@ impl Machine<'_> {
             for link in
                 (0..u8::MAX).take_while(|link| rates && f64::from(link + 1) * payload <= peak)
             {
+                let rate = rate * self.degradation(BuiltIn::NVLINK_RATE, Part::Gpu(gpu));
                 let _ = writeln!(text, "\t Link {link}: {rate} GB/s");
             }
         }

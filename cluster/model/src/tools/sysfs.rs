@@ -9,6 +9,7 @@ use std::fmt::Write;
 use flow_hardware::{Fabric, Vendor};
 
 use super::Machine;
+use crate::degraded::BuiltIn;
 use crate::description::FaultKind;
 use crate::fault::Part;
 
@@ -69,7 +70,7 @@ impl Machine<'_> {
         2 * self.seat(part).0 / gpus.min(nics).max(2)
     }
 
-    fn nics(self) -> impl Iterator<Item = (usize, String)> {
+    pub(super) fn nics(self) -> impl Iterator<Item = (usize, String)> {
         let nics = &self.node.hardware.nics;
         let is_rdma = matches!(nics.fabric, Fabric::Ib | Fabric::Roce | Fabric::Efa);
         nics.names().enumerate().filter(move |_| is_rdma)
@@ -163,7 +164,8 @@ impl Machine<'_> {
             let (state, physical, rate) = if self.has(Part::Nic(nic), FaultKind::NicDown) {
                 ("1: DOWN", silent, 40.0)
             } else {
-                ("4: ACTIVE", "5: LinkUp", rate)
+                let share = self.degradation(BuiltIn::PORT_RATE, Part::Nic(nic));
+                ("4: ACTIVE", "5: LinkUp", rate * share)
             };
             let port = format!("{name}/ports/1");
             let link_local = format!("fe80:0000:0000:0000:{guid}");

@@ -1,0 +1,130 @@
+//! The commands that run a check on a node, and what their ending means.
+
+use flow_cluster::{Command, CommandOutput, Task};
+use flow_engine::text::shorten;
+use flow_engine::{Duration, Problem};
+use flow_hardware::Hardware;
+
+use super::definition::CheckFolder;
+use super::devices::{self, Devices};
+use super::file::Per;
+use super::params::Settings;
+use super::read::{Printed, Unreadable};
+
+/// The names of the two commands.
+pub(super) const DEVICES: &str = "devices";
+pub(super) const CHECK: &str = "check";
+
+const LAUNCH: &str = include_str!("launch.sh");
+
+/// The line that [`LAUNCH`] prints between the script's output and its errors.
+const ERRORS: &str = "\n--- standard error\n";
+
+/// The code of a command that was ended by SIGPIPE.
+const BROKEN_PIPE: i32 = 141;
+
+/// A task's name is part of the names of its pods.
+const LONGEST_TASK_NAME: usize = 16;
+
+impl CheckFolder {
+    /// `position` is the check's among those of its step, whose tasks need different names.
+    pub(super) fn task(&self, settings: &Settings, position: usize) -> Task {
+        let keys = &self.file.task;
+        let image = keys.image.clone().filter(|image| !image.is_empty());
+        let letters = self.short_name().chars().filter(char::is_ascii_alphanumeric);
+        let name = letters.take(LONGEST_TASK_NAME).collect::<String>().to_lowercase();
+        Task {
+            container: image.is_some() && !keys.host,
+            image,
+            gpus: keys.gpus,
+            rdma: keys.rdma,
+            privileged: keys.privileged,
+            env: settings.environment(self),
+            ..Task::new(match position {
+                0 => name,
+                _ => format!("{name}-{}", position + 1),
+            })
+        }
+    }
+
+    pub(super) fn commands(
+        &self,
+        settings: &Settings,
+        hardware: Option<&Hardware>,
+        devices: &Devices,
+    ) -> Vec<Command> {
+        let has_devices = self.measures(Per::Gpu) || self.measures(Per::Nic);
+        let list = has_devices.then(|| Command::new(DEVICES, devices::LIST));
+        let check = Command::new(CHECK, self.argv(hardware, devices));
+        let all = list.into_iter().chain([check.within(settings.time_limit(self).0)]);
+        if self.file.task.host {
+            all.map(Command::on_host).collect()
+        } else {
+            all.collect()
+        }
+    }
+
+    pub(super) fn argv(&self, hardware: Option<&Hardware>, devices: &Devices) -> Vec<String> {
+        let nics: Vec<&str> = devices.nics.iter().map(|nic| nic.name.as_str()).collect();
+        let mut argv = ["sh", "-c", LAUNCH, "flow-check"].map(str::to_owned).to_vec();
+        argv.extend([
+            self.healthy_output(hardware),
+            nics.join(" "),
+            devices.gpus.len().to_string(),
+            interpreter(self.payload[0].1.text()),
+        ]);
+        for (name, source) in &self.payload {
+            argv.extend([name.clone(), source.text().to_owned()]);
+        }
+        argv
+    }
+
+    /// The values that the script printed, if it ended well.
+    pub(super) fn printed(
+        &self,
+        output: &CommandOutput,
+        limit: Duration,
+    ) -> Result<Printed, Unreadable> {
+        let (stdout, stderr) = output.text.rsplit_once(ERRORS).unwrap_or((&output.text, ""));
+        let last_line = [stderr, stdout].into_iter().find_map(|text| text.trim().lines().last());
+        let last_words = last_line.map(|line| format!(": {}", shorten(line, 200)));
+        let last_words = last_words.unwrap_or_default();
+        let (reason, message, fix) = match output.code {
+            0 => return self.reader.read(stdout),
+            _ if output.timed_out() => (
+                "timeout",
+                format!("the script did not end within {limit}"),
+                "raise `task.limit`, or look for what hangs on this node",
+            ),
+            code @ (126 | 127) => (
+                "cannot_start",
+                format!("the script cannot start a program (exit code {code}){last_words}"),
+                "set `task.host` to use the node's own programs, or `task.image` to one that has it",
+            ),
+            BROKEN_PIPE => (
+                "broken_pipe",
+                "a command of a pipeline was cut off, because the next one stopped reading (exit code 141)".to_owned(),
+                "read all of the input: write `sed -n 1p` for `head -n 1`, and `grep TEXT >/dev/null` for `grep -q TEXT`",
+            ),
+            code => (
+                "exit_code",
+                format!("the script exited with code {code}{last_words}"),
+                "look at what the script printed on this node",
+            ),
+        };
+        Err(Problem::error(reason, message).with_fix(fix).into())
+    }
+}
+
+/// The program that the script's first line names. It is empty for a POSIX shell, because
+/// [`LAUNCH`] then looks for one that has `pipefail`.
+fn interpreter(script: &str) -> String {
+    let first_line = script.lines().next().unwrap_or_default();
+    let named = first_line.strip_prefix("#!").unwrap_or_default().trim();
+    let mut programs = named.split_whitespace().filter_map(|word| word.rsplit('/').next());
+    match programs.find(|word| *word != "env" && !word.starts_with('-')) {
+        None | Some("sh" | "dash" | "ash") => String::new(),
+        Some("bash" | "ksh" | "zsh") => format!("{named} -e -o pipefail"),
+        Some(_) => named.to_owned(),
+    }
+}

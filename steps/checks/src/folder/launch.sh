@@ -1,0 +1,26 @@
+# shellcheck shell=sh
+# Writes a check's files to a fresh folder and runs its script. The arguments are: what a rehearsal
+# prints (unused here), the NICs, the number of GPUs, the interpreter, then each file's name and text.
+FLOW_NICS=${2:-$(cd /sys/class/infiniband 2>/dev/null && ls | tr '\n' ' ')} FLOW_GPUS=$3 _shell=$4
+FLOW_FILES=$(mktemp -d) || exit
+export FLOW_NICS FLOW_GPUS FLOW_FILES
+trap 'rm -rf "$FLOW_FILES"' EXIT
+trap 'exit 143' TERM
+shift 4
+while [ $# -gt 0 ]; do
+  { printf %s "$2" >"$FLOW_FILES/$1" && chmod u+x "$FLOW_FILES/$1"; } || exit
+  shift 2
+done
+# Any command that fails ends the script, within a pipeline too. Dash has no pipefail.
+for _try in sh 'bash --posix' 'busybox sh'; do
+  if [ -z "$_shell" ] && $_try -o pipefail -c : 2>/dev/null; then _shell="$_try -e -o pipefail"; fi
+done
+if [ -z "$_shell" ] && grep -q '[^|]|\([^|]\|$\)' "$FLOW_FILES/run.sh"; then
+  echo 'the script has a pipeline, and no shell here has pipefail to notice its failure; install bash or busybox'
+  exit 126
+fi
+${_shell:-sh -e} "$FLOW_FILES/run.sh" 2>"$FLOW_FILES/.errors"
+_code=$?
+printf '\n--- standard error\n'
+tail -n 200 "$FLOW_FILES/.errors"
+exit $_code
