@@ -1,0 +1,138 @@
+//! Works out which images a plan may start, for `flow images`.
+
+use std::collections::BTreeMap;
+
+use flow_engine::{Files, PlannedStep, Problem};
+use flow_hardware::Vendor;
+
+use crate::{GivenImage, Images, Requirement, Runtime, Site, Target, images_in};
+
+/// The images that a plan may start.
+#[derive(Debug, Default)]
+pub struct NeededImages {
+    /// Each image, with its name at the mirror.
+    pub images: BTreeMap<String, String>,
+    /// The steps whose image is an expression that only a run can work out.
+    pub unknown_in: Vec<String>,
+    /// Whether the list holds all that any nodes could choose, because the nodes are not known.
+    pub is_for_any_nodes: bool,
+}
+
+/// Collects the images of a plan's steps.
+struct Collector<'a> {
+    /// The makers of the nodes' GPUs. `None` if the nodes are not known.
+    vendors: Option<&'a [Vendor]>,
+    always_uses_images: bool,
+    /// The images to list for a job that has no manifests to read them from.
+    of_runtimes: Vec<String>,
+    found: Vec<String>,
+    needed: NeededImages,
+}
+
+impl Site {
+    /// The images that `plan` may start, each with its name at the registry of `mirror`. The plan
+    /// must have been made without a mirror. `vendors` are the makers of the nodes' GPUs, if the
+    /// plan was made from known nodes and not from placeholders.
+    pub fn needed_images(
+        &self,
+        plan: &[PlannedStep],
+        vendors: Option<&[Vendor]>,
+        files: &Files,
+        mirror: &Target,
+    ) -> Result<NeededImages, Problem> {
+        let steps = || plan.iter().filter(|step| step.ends.is_none());
+        // A workflow that names its service has one runtime, whatever the nodes are.
+        let is_runtime_settled =
+            vendors.is_some() || steps().any(|step| step.with().get("service").is_some());
+        let is_runtime_shown =
+            is_runtime_settled && steps().any(|step| runs_jobs(step) && !step.manifests.is_empty());
+        let mut collector = Collector {
+            vendors,
+            always_uses_images: self.always_uses_images(),
+            of_runtimes: if is_runtime_shown {
+                Vec::new()
+            } else {
+                Runtime::images(files)?
+            },
+            found: Vec::new(),
+            needed: NeededImages::default(),
+        };
+        steps().for_each(|step| collector.add_step(step));
+
+        let pinned = Images::load(files, &Target::default())?;
+        let mirrored = Images::load(files, mirror)?;
+        let both_names = |image: &String| (pinned.resolve(image), mirrored.resolve(image));
+        Ok(NeededImages {
+            images: collector.found.iter().map(both_names).collect(),
+            ..collector.needed
+        })
+    }
+}
+
+fn runs_jobs(step: &PlannedStep) -> bool {
+    let mut requirements = step.requirements.all();
+    requirements.any(|requirement| matches!(requirement, Requirement::Jobs { .. }))
+}
+
+impl Collector<'_> {
+    fn add_step(&mut self, step: &PlannedStep) {
+        for manifest in &step.manifests {
+            images_in(manifest, &mut self.found);
+        }
+        for requirement in step.requirements.all() {
+            match requirement {
+                Requirement::Tasks(choices) => {
+                    for choice in choices {
+                        if self.has_nodes_of(choice.vendor)
+                            && !self.add_given(choice.given.as_ref(), step)
+                        {
+                            self.add_default(std::slice::from_ref(&choice.default));
+                        }
+                    }
+                }
+                Requirement::Jobs { image, .. } => {
+                    // A runtime may have helper containers, which a given image does not replace.
+                    let is_given = self.add_given(image.as_ref(), step);
+                    if !is_given || step.manifests.is_empty() {
+                        let of_runtimes = self.of_runtimes.clone();
+                        self.needed.is_for_any_nodes |=
+                            self.always_uses_images && !of_runtimes.is_empty();
+                        self.add_default(&of_runtimes);
+                    }
+                }
+                _ => continue,
+            }
+            // The run's anchor names the probe image, though it never starts it.
+            self.add_default(&["probe".to_owned()]);
+        }
+    }
+
+    fn has_nodes_of(&mut self, vendor: Option<Vendor>) -> bool {
+        match (vendor, self.vendors) {
+            (Some(vendor), Some(vendors)) => vendors.contains(&vendor),
+            (Some(_), None) => {
+                self.needed.is_for_any_nodes |= self.always_uses_images;
+                true
+            }
+            (None, _) => true,
+        }
+    }
+
+    /// Says whether the image is known, and so replaces the default.
+    fn add_given(&mut self, given: Option<&GivenImage>, step: &PlannedStep) -> bool {
+        match given {
+            Some(GivenImage::Known(image)) => self.found.push(image.clone()),
+            Some(GivenImage::Unknown) if !self.needed.unknown_in.contains(&step.path) => {
+                self.needed.unknown_in.push(step.path.clone());
+            }
+            _ => {}
+        }
+        matches!(given, Some(GivenImage::Known(_)))
+    }
+
+    fn add_default(&mut self, images: &[String]) {
+        if self.always_uses_images {
+            self.found.extend_from_slice(images);
+        }
+    }
+}
