@@ -1,18 +1,22 @@
 //! `flow test`.
 
+mod checks;
 mod scenario;
 mod suite;
 
 use std::path::{Path, PathBuf};
 
+use flow_checks::folder::CheckFolders;
 use flow_engine::document::Document;
 use flow_engine::text::printable;
 use flow_engine::{Diagnostic, Exit, Source, Status};
 use serde_json::json;
 
+use self::checks::CheckTests;
 pub(super) use self::scenario::TestFile;
 use self::suite::Tested;
 pub(super) use self::suite::{Suite, tests_of};
+use crate::embedded;
 use crate::failure::Failure;
 use crate::global::{Format, Global, print};
 use crate::render::{indent, paint, style_of};
@@ -22,7 +26,8 @@ const EXTENSIONS: [&str; 3] = ["yaml", "yml", "toml"];
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// Playbooks, or folders of them. The tests of NAME.yaml are in tests/NAME.yaml beside it
+    /// Playbooks, check folders, or folders that hold them. The tests of NAME.yaml are in
+    /// tests/NAME.yaml beside it, and those of a check in its samples/
     #[arg(default_value = ".")]
     paths: Vec<PathBuf>,
     /// Accept each plan as it is now
@@ -31,22 +36,37 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
-    let (mut suites, mut untested) = (Vec::new(), Vec::new());
+    let (mut suites, mut checks, mut untested) = (Vec::new(), Vec::new(), Vec::new());
     for path in &args.paths {
+        let folders = check_folders(path);
         untested.extend(without_tests(path));
-        for playbook in playbooks(path)? {
-            suites.push(Suite::read(&playbook, global)?);
+        if folders.is_empty() || !files_in(&path.join("tests")).is_empty() {
+            for playbook in playbooks(path)? {
+                suites.push(Suite::read(&playbook, global)?);
+            }
+        }
+        for folder in folders {
+            let check = CheckTests::read(&folder, global)?;
+            untested.extend(check.gaps.iter().cloned());
+            checks.push(check);
         }
     }
     let mut all = Vec::new();
+    let mut record = |tested: Tested| {
+        if global.format == Format::Text {
+            print(&line(&tested))?;
+        }
+        all.push(tested);
+        Ok::<_, Failure>(())
+    };
     for suite in &suites {
-        let plan = std::iter::once_with(|| suite.plan(args.update, global));
-        for tested in plan.chain(suite.names().map(|name| suite.rehearse(name, global))) {
-            let tested = tested?;
-            if global.format == Format::Text {
-                print(&line(&tested))?;
-            }
-            all.push(tested);
+        record(suite.plan(args.update, global)?)?;
+        (suite.names()).try_for_each(|name| record(suite.rehearse(name, global)?))?;
+    }
+    for check in checks {
+        check.samples.into_iter().try_for_each(&mut record)?;
+        if let Some(suite) = &check.rehearsals {
+            (suite.names()).try_for_each(|name| record(suite.rehearse(name, global)?))?;
         }
     }
     let failed = all.iter().filter(|tested| !tested.passed).count();
@@ -75,11 +95,24 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     Ok(status.into())
 }
 
+/// The check folders at `path`. The working folder also has those beside `flow.toml`.
+fn check_folders(path: &Path) -> Vec<PathBuf> {
+    if path != Path::new(".") {
+        return CheckFolders::folders_at(path);
+    }
+    let own = CheckFolders::folders_at(path);
+    let is_inside_one = own.iter().any(|folder| !folder.starts_with("checks"));
+    let files = embedded::files_for(None);
+    let places = files.folders_for("checks").filter(|place| *place != path && !is_inside_one);
+    let of_project = places.flat_map(CheckFolders::folders_at);
+    own.into_iter().chain(of_project).collect()
+}
+
 /// The playbook at `path`, or those in that folder that have tests.
 fn playbooks(path: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
     let none = || {
         Diagnostic::new(format!("{} has no tests", path.display()))
-            .with_hint("`flow init PLAYBOOK` writes a playbook with a first test")
+            .with_hint("`flow init PLAYBOOK` and `flow init --check NAME` write one with its tests")
     };
     if path.is_file() {
         return if tests_of(path).is_file() {

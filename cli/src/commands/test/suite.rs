@@ -64,8 +64,13 @@ fn io_problem(path: &Path) -> impl FnOnce(std::io::Error) -> Problem {
 
 impl Suite {
     pub(crate) fn read(playbook: &Path, global: &Global) -> Result<Self, Failure> {
+        Self::new(playbook, &Source::read(&tests_of(playbook))?, global)
+    }
+
+    /// The scenarios in `source`, for a playbook or a check folder.
+    pub(super) fn new(playbook: &Path, source: &Arc<Source>, global: &Global) -> Result<Self, Failure> {
         let path = tests_of(playbook);
-        let document = Document::parse(&Source::read(&path)?)?;
+        let document = Document::parse(source)?;
         let scratch = TempDir::new().map_err(io_problem(&std::env::temp_dir()))?;
         let suite = Self {
             playbook: playbook.to_owned(),
@@ -102,7 +107,7 @@ impl Suite {
             .file
             .scenarios
             .first()
-            .expect("`read` refuses a file with no scenario");
+            .expect("`new` refuses a file with no scenario");
         let loaded = self.load(name, scenario, global)?;
         let plan = anstream::adapter::strip_str(&render::plan::text(
             &loaded.workflow,
@@ -151,6 +156,7 @@ impl Suite {
     pub(super) fn rehearse(&self, name: &str, global: &Global) -> Result<Tested, Failure> {
         let scenario = &self.file.scenarios[name];
         let Loaded {
+            site,
             registry,
             workflow,
             snapshot,
@@ -193,6 +199,8 @@ impl Suite {
         let text =
             anstream::adapter::strip_str(&render::report::text(&report, "flow clean")).to_string();
         let mut details = scenario.differences(&report, &text);
+        let unused = site.model().map(|model| model.unused_faults());
+        details.extend(unused.into_iter().flatten().map(|fault| fault.message));
         let passed = details.is_empty();
         details.extend((!passed).then(|| format!("\n{text}")));
         Ok(Tested {

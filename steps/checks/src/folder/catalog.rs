@@ -119,12 +119,6 @@ impl CheckFolders {
         all.filter_map(|location| location.check_name()).collect()
     }
 
-    /// Every check that can be used, in order of name.
-    pub fn all(&self, files: &Files) -> Vec<CheckFolder> {
-        let sound = |name: &String| self.search(name, files).ok()?;
-        Self::names(files).iter().filter_map(sound).collect()
-    }
-
     /// The check in the folder `path`, or whose `check.yaml` that is. `None` if it is neither.
     pub fn at(&self, path: &Path) -> Option<Result<CheckFolder, Diagnostics>> {
         let location = Location::at(path)?;

@@ -1,6 +1,6 @@
 //! The commands that run a check on a node, and what their ending means.
 
-use flow_cluster::{Command, CommandOutput, Task};
+use flow_cluster::{Command, CommandOutput, ImageChoice, Task};
 use flow_engine::text::shorten;
 use flow_engine::{Duration, Problem};
 use flow_hardware::Hardware;
@@ -39,11 +39,21 @@ impl CheckFolder {
             gpus: keys.gpus,
             rdma: keys.rdma,
             privileged: keys.privileged,
+            volume: keys.volume.clone(),
             env: settings.environment(self),
             ..Task::new(match position {
                 0 => name,
                 _ => format!("{name}-{}", position + 1),
             })
+        }
+    }
+
+    pub(super) fn image(&self) -> ImageChoice {
+        let task = &self.file.task;
+        match task.image.as_deref().filter(|image| !image.is_empty()) {
+            // Only Kubernetes needs an image to reach the host.
+            Some(image) if task.host => ImageChoice::new(image),
+            image => ImageChoice::new("probe").unless_given(&image.into()),
         }
     }
 

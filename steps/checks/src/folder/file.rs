@@ -1,5 +1,6 @@
 //! `check.yaml`, as users write it. The doc comments are its schema.
 
+use flow_cluster::Volume;
 use flow_engine::{Better, Component, Duration};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -54,6 +55,8 @@ pub(super) struct TaskKeys {
     pub(super) rdma: bool,
     /// Makes the pod privileged.
     pub(super) privileged: bool,
+    /// A folder that the script may write to. It finds the path in `$FLOW_VOLUME`.
+    pub(super) volume: Option<Volume>,
     /// How long the script may take on a node. Default: 5m.
     pub(super) limit: Option<Duration>,
 }

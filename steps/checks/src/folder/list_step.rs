@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use flow_cluster::{Node, Site};
+use flow_cluster::{ImageChoice, Node, Requirement, Site};
 use flow_engine::{
-    Files, Invalid, Load, Outcome, Plan, PlanContext, Problem, StepContext, StepType,
+    Files, Invalid, Load, Outcome, Plan, PlanContext, Problem, Requirements, StepContext, StepType,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -88,6 +88,15 @@ impl StepType for RunChecks {
 
     fn validate(&self, params: &Params, files: &Files) -> Result<(), Invalid> {
         self.chosen(&params.checks, files).map(drop)
+    }
+
+    fn requirements(&self, with: &Value, files: &Files) -> Requirements {
+        let entries = Vec::<Entry>::deserialize(&with["checks"]).ok();
+        match entries.and_then(|entries| self.chosen(&entries, files).ok()) {
+            Some(checks) => Requirement::tasks(checks.iter().map(|chosen| chosen.check.image())),
+            // The list is an expression that only a run can work out, and so are its images.
+            None => Requirement::tasks([ImageChoice::new("probe").unless_given(&with["checks"])]),
+        }
     }
 
     async fn prepare(&self) -> Result<(), Problem> {

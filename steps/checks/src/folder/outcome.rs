@@ -5,20 +5,20 @@ use std::collections::{HashMap, HashSet};
 use flow_cluster::Node;
 use flow_engine::text::count;
 use flow_engine::{
-    Better, Check, Limits, Measurement, NodeVerdicts, Outcome, Problem, Status, StepContext,
+    Better, Check, Limits, Load, Measurement, NodeVerdicts, Outcome, Problem, Status, StepContext,
 };
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::judge::{Judged, amount};
-use crate::Roster;
+use crate::NodeLists;
 
 /// What the check found.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Outputs {
     #[serde(flatten)]
-    roster: Roster,
+    lists: NodeLists,
     /// For each metric that has a value: its `min`, `median` and `max` over all nodes and devices.
     metrics: IndexMap<String, Spread>,
 }
@@ -126,11 +126,16 @@ pub(super) fn conclude(
     verdicts.prove(names.filter(|node| !left_out.contains(node)));
     verdicts.doubt(left_out);
 
+    let goes_on = |node: &str| {
+        verdicts.can_take(node, Load::Job)
+            && !unmeasured.contains_key(node)
+            && context.roster().can_take(node, Load::Gpus)
+    };
     let by_metric = judged.by_metric();
     let rows: Vec<Check> = by_metric.values().filter_map(|all| row(all)).collect();
     let spreads = by_metric.iter();
     let outputs = Outputs {
-        roster: Roster::new(nodes, &verdicts),
+        lists: NodeLists::new(nodes, &verdicts, goes_on),
         metrics: spreads
             .filter_map(|(name, all)| Some(((*name).to_owned(), Spread::of(all)?)))
             .collect(),

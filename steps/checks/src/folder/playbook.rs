@@ -44,15 +44,13 @@ impl CheckFolder {
         }
         let name = Some(self.short_name()).filter(|name| !["nodes", "nics"].contains(name));
         steps[name.unwrap_or("check")] = step;
-        let list = |name: &str| (name.to_owned(), json!(format!("${{{{ roster.lists.{name} }}}}")));
-        let lists = ["good", "bad", "unproven", "good_list", "bad_list"];
         let workflow = json!({
             "flow": 1,
             "name": self.name(),
             "description": self.file.description,
             "inputs": inputs,
             "steps": steps,
-            "outputs": lists.into_iter().map(list).collect::<Map<_, _>>(),
+            "outputs": "${{ roster.lists }}",
         });
         format!("{workflow:#}\n")
     }

@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use flow_cluster::{Node, Site};
+use flow_cluster::{Node, Requirement, Site};
 use flow_engine::{
     Diagnostic, Diagnostics, Files, FoundStep, Invalid, Load, Outcome, Plan, PlanContext, Problem,
-    StepContext, StepFinder, StepType, inline_schema,
+    Requirements, StepContext, StepFinder, StepType, inline_schema,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -79,6 +79,10 @@ impl StepType for RunCheck {
 
     fn validate(&self, params: &Params, _: &Files) -> Result<(), Invalid> {
         params.settings.validate(&self.check)
+    }
+
+    fn requirements(&self, _: &Value, _: &Files) -> Requirements {
+        Requirement::tasks([self.check.image()])
     }
 
     async fn prepare(&self) -> Result<(), Problem> {

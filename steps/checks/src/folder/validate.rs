@@ -16,6 +16,9 @@ pub(super) fn mistakes(file: &CheckFile, document: &Document) -> Vec<Diagnostic>
     };
     note(&["name"], name(&file.name));
     note(&[], times(file));
+    if let Some(volume) = &file.task.volume {
+        note(&["task"], volume.source().map(drop));
+    }
     if file.metrics.is_empty() {
         let message = "there is no metric, so this check would measure nothing";
         note(&["metrics"], Err(Invalid::new("", message)));
