@@ -2,6 +2,7 @@
 
 mod cgroup;
 mod chain;
+mod check_folder;
 mod code;
 mod dependants;
 mod faults;
