@@ -18,44 +18,24 @@ use crate::failure::Failure;
 use crate::global::Global;
 use crate::render::{indent, paint, style_of};
 
-/// The scheduler's tools. Every file is offered to those of `node` too.
-const TOOLS: [Tool; 1] = [sacct::TOOL];
-
-struct Tool {
-    name: &'static str,
-    recognises: fn(&str) -> bool,
-    judge: fn(&str) -> Judgement,
-}
-
+/// The verdict on the contents of one file.
 #[derive(Serialize)]
 struct Judgement {
+    /// The tool that printed it, if that was recognised.
+    tool: Option<&'static str>,
     status: Status,
-    /// One line on the whole file.
+    /// One line about the whole file.
     summary: String,
     facts: Value,
     findings: Vec<Finding>,
-    /// The facts, for a person.
+    /// The facts and findings as they are printed for a person.
     #[serde(skip)]
     text: String,
-}
-
-impl Judgement {
-    /// A file that shows nothing to judge.
-    fn nothing(status: Status, summary: impl Into<String>, facts: Value) -> Self {
-        Self {
-            status,
-            summary: summary.into(),
-            facts,
-            findings: Vec::new(),
-            text: String::new(),
-        }
-    }
 }
 
 #[derive(Serialize)]
 struct Inspected {
     file: String,
-    tool: Option<&'static str>,
     #[serde(flatten)]
     judgement: Judgement,
 }
@@ -94,8 +74,11 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     let (mut files, mut rails_unused) = (Vec::new(), args.rails.is_some());
     for path in &args.files {
         let source = read(path)?;
-        rails_unused = rails_unused && !node::lists_rails(source.text());
-        files.push(inspect(path, source.text(), args));
+        rails_unused = rails_unused && !flow_rdma::lists_devices(source.text());
+        files.push(Inspected {
+            file: path.display().to_string(),
+            judgement: judge(source.text(), args.rails),
+        });
     }
     if rails_unused {
         let mistake = Diagnostic::new("no file lists RDMA ports, so `--rails` cannot be checked");
@@ -114,15 +97,16 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     Ok(status.into())
 }
 
-fn inspect(path: &Path, text: &str, args: &Args) -> Inspected {
-    let tool = TOOLS.iter().find(|tool| (tool.recognises)(text));
-    let judged = tool.map(|tool| (tool.name, (tool.judge)(text)));
-    let fails = |(_, judgement): &(&str, Judgement)| judgement.status == Status::Fail;
-    let (tool, judgement) = match (judged, node::judge(text, args.rails)) {
-        (Some(of_jobs), Some(of_node)) if fails(&of_node) && !fails(&of_jobs) => Some(of_node),
-        (of_jobs, of_node) => of_jobs.or(of_node),
+/// A file may hold both a table of jobs and the output of a node's tools. A failure in either counts.
+fn judge(text: &str, rails: Option<NonZeroUsize>) -> Judgement {
+    let fails = |judgement: &Judgement| judgement.status == Status::Fail;
+    match (sacct::judge(text), node::judge(text, rails)) {
+        (Some(of_jobs), Some(of_node)) if fails(&of_node) && !fails(&of_jobs) => of_node,
+        (of_jobs, of_node) => of_jobs.or(of_node).unwrap_or_else(|| unrecognised(text)),
     }
-    .unzip();
+}
+
+fn unrecognised(text: &str) -> Judgement {
     let why = if text.trim().is_empty() {
         "the file is empty"
     } else if text.contains("busbw") || text.contains(" NCCL INFO ") {
@@ -130,23 +114,19 @@ fn inspect(path: &Path, text: &str, args: &Args) -> Inspected {
     } else {
         "not recognised as the output of a GPU, RDMA or network tool, the kernel or sacct; a table needs its header"
     };
-    Inspected {
-        file: path.display().to_string(),
-        tool,
-        judgement: judgement
-            .unwrap_or_else(|| Judgement::nothing(Status::Unsupported, why, json!({}))),
+    Judgement {
+        tool: None,
+        status: Status::Unsupported,
+        summary: why.to_owned(),
+        facts: json!({}),
+        findings: Vec::new(),
+        text: String::new(),
     }
 }
 
-fn text(
-    Inspected {
-        file,
-        tool,
-        judgement,
-    }: &Inspected,
-) -> String {
+fn text(Inspected { file, judgement }: &Inspected) -> String {
     let status = paint(style_of(judgement.status), judgement.status.name());
-    let tool = tool.map(|tool| format!(" ({tool})")).unwrap_or_default();
+    let tool = judgement.tool.map(|tool| format!(" ({tool})")).unwrap_or_default();
     let mut text = format!(
         "{status}  {}\n",
         printable(&format!("{file}{tool}: {}", judgement.summary))

@@ -59,11 +59,15 @@ impl Fields {
 
     /// Adds the values of `other`, which win over these.
     pub fn merge(&mut self, other: Self) {
-        self.0.extend(other.0);
+        if self.0.is_empty() {
+            *self = other;
+        } else {
+            self.0.extend(other.0);
+        }
     }
 
-    /// The first value at any of `paths`. `N/A` and its like are no values, nor is text in
-    /// brackets, which is an error.
+    /// The first value at any of `paths`. It skips `N/A` and similar words, and text in
+    /// brackets, which is an error message.
     pub fn get(&self, paths: &[&str]) -> Option<&str> {
         let mut values = paths.iter().filter_map(|path| self.0.get(*path));
         values
@@ -102,7 +106,7 @@ impl Fields {
             .map(|(path, value)| (path.as_str(), value.as_str()))
     }
 
-    /// Whether a tool means by `value` that the device has no such thing.
+    /// Whether `value` means that the device does not have this feature.
     pub fn is_absent(value: &str) -> bool {
         let absent = [
             "",
@@ -110,12 +114,13 @@ impl Fields {
             "Not Supported",
             "Requested functionality has been deprecated",
         ];
+        let value = value.trim_matches(['[', ']']);
         absent
             .iter()
-            .any(|absent| value.trim_matches(['[', ']']).eq_ignore_ascii_case(absent))
+            .any(|absent| value.eq_ignore_ascii_case(absent))
     }
 
-    /// Whether a tool means by `value` that it failed to read it.
+    /// Whether `value` means that the tool failed to read the field.
     pub fn is_error(value: &str) -> bool {
         let bare = [
             "Unknown Error",

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-/// The commonest value. A tie goes to the greatest, since parts are lost and never gained.
+/// The commonest value. A tie goes to the greatest, because nodes lose parts and never gain them.
 pub fn majority<T: Ord>(values: impl IntoIterator<Item = T>) -> Option<T> {
     let mut counts = BTreeMap::new();
     for value in values {

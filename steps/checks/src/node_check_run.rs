@@ -1,28 +1,33 @@
-//! The course of every check of nodes: ask them all, gather findings, and conclude.
+//! One run of a step that checks nodes: it asks them all, collects what was found, and concludes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use flow_cluster::{Node, Site, Task, TaskOutput, Work};
-use flow_engine::text::{count, some_of};
-use flow_engine::{Check, Files, Finding, Outcome, Problem, Status, StepContext};
-use flow_hardware::{Hardware, LookupError};
+use flow_engine::{
+    Finding, Load, Measurement, NodeVerdicts, Outcome, Problem, Status, StepContext,
+};
+use serde_json::Value;
 
-use crate::{Part, Roster};
+use crate::summary::{self, NodeCount};
+use crate::{Assessment, NodeLists, Part};
 
-/// The check that a node fails by not answering.
+/// The check that a node fails if it does not answer.
 const ANSWER: &str = "answer";
 
 /// Error counters by node, then by `DEVICE/COUNTER`. Those at zero are left out.
 pub type Counters = BTreeMap<String, BTreeMap<String, u64>>;
 
-/// One step's look at its nodes.
+/// What one step has learnt about its nodes so far.
 pub struct NodeCheckRun<'a> {
     nodes: &'a [Node],
     context: &'a StepContext,
     findings: Vec<Finding>,
+    measurements: Vec<Measurement>,
     /// The nodes on which every check could be tried.
     read: BTreeSet<&'a str>,
-    /// Why no node was asked.
+    /// The load that a node may no longer take if this step ends in an error on it.
+    guarded_load: Option<Load>,
+    /// Why a task could not be started on any node.
     refusal: Option<Problem>,
 }
 
@@ -36,7 +41,7 @@ pub struct Answer<'a> {
 }
 
 impl Answer<'_> {
-    /// What a command printed, if it ended well.
+    /// What a command printed, if it exited with 0.
     pub fn text(&self, command: &str) -> Option<&str> {
         self.output
             .of(command)
@@ -44,7 +49,7 @@ impl Answer<'_> {
             .map(|output| output.text.as_str())
     }
 
-    /// The one line that a command printed, if it ended well.
+    /// The first line that a command printed, if it exited with 0.
     pub fn line(&self, command: &str) -> Option<String> {
         self.text(command)?.lines().next().map(str::to_owned)
     }
@@ -60,7 +65,7 @@ impl Answer<'_> {
 }
 
 impl<'a> NodeCheckRun<'a> {
-    /// A survey with no findings yet.
+    /// A run that has found nothing yet.
     pub fn new(nodes: &'a [Node], context: &'a StepContext) -> Self {
         let refusal = nodes
             .is_empty()
@@ -69,12 +74,23 @@ impl<'a> NodeCheckRun<'a> {
             nodes,
             context,
             findings: Vec::new(),
+            measurements: Vec::new(),
             read: BTreeSet::new(),
+            guarded_load: None,
             refusal,
         }
     }
 
-    /// Runs a task, and gives the answers. A node that gives none is a finding, and untested.
+    /// Makes this the step that clears nodes for `load`. A node on which it ends in an error is not
+    /// bad, but nobody knows its state, so it gets no such load and joins no job.
+    #[must_use]
+    pub fn guarding(mut self, load: Load) -> Self {
+        self.guarded_load = Some(load);
+        self
+    }
+
+    /// Runs a task, and returns the answers. A node that does not answer gets a finding, and
+    /// counts as untested.
     pub async fn ask(&mut self, site: &Site, task: &Task, work: &[Work<'a>]) -> Vec<Answer<'a>> {
         let results = match work {
             [] => Ok(Vec::new()),
@@ -99,7 +115,7 @@ impl<'a> NodeCheckRun<'a> {
         answers
     }
 
-    /// Says that a node's answer held nothing for most checks to look at, so that it passes none.
+    /// Says that a node answered with too little to check, so that it passes no check.
     pub fn unread(&mut self, node: &Node) {
         self.read.remove(node.name.as_str());
     }
@@ -111,8 +127,8 @@ impl<'a> NodeCheckRun<'a> {
         self.report(node, None, [Part::node().finding(ANSWER, problem, "")]);
     }
 
-    /// Adds a node's findings, with the evidence file that backs them. One that says that something
-    /// went unmeasured takes the node out of the run's coverage.
+    /// Adds a node's findings, with the name of the evidence file that shows them. If one of them
+    /// says that something could not be measured, the node counts as untested.
     pub fn report(
         &mut self,
         node: &Node,
@@ -121,8 +137,8 @@ impl<'a> NodeCheckRun<'a> {
     ) {
         for mut finding in findings {
             if matches!(finding.status, Status::Error | Status::Unsupported) {
-                self.context
-                    .untested_node(&node.name, detail(&finding, "reason"));
+                let reason = finding.reason.as_deref().unwrap_or_default();
+                self.context.untested_node(&node.name, reason);
             }
             finding.node = Some(node.name.clone());
             finding.evidence.extend(file.map(str::to_owned));
@@ -130,131 +146,99 @@ impl<'a> NodeCheckRun<'a> {
         }
     }
 
-    /// Adds a finding that is about the whole step, and counts against no node.
-    pub fn remark(&mut self, check: &str, problem: Problem) {
-        self.findings.push(Part::node().finding(check, problem, ""));
+    /// Adds figures that were measured on a node.
+    pub fn measured(&mut self, node: &Node, figures: impl IntoIterator<Item = Measurement>) {
+        let on_node = |figure: Measurement| figure.on_node(&node.name);
+        self.measurements.extend(figures.into_iter().map(on_node));
     }
 
-    /// Ends the step, with a row for each of `checks` that counts the nodes which pass it.
-    /// `passed` says what was found, should nothing be wrong.
+    /// Adds the findings and measurements that were made from a node's answer.
+    pub fn assessed(&mut self, answer: &Answer, assessment: Assessment) {
+        let (findings, measurements) = assessment.into_parts();
+        self.report(answer.node, Some(&answer.output.evidence), findings);
+        self.measured(answer.node, measurements);
+    }
+
+    /// Adds a finding that names no node, unless the same one is there already. Use a warning for
+    /// what the hardware lacks by design: it counts against no node. With anything worse, no node
+    /// is bad because of it, but none is good either.
+    pub fn remark(&mut self, check: &str, problem: Problem) {
+        let finding = Part::node().finding(check, problem, "");
+        if !self.findings.contains(&finding) {
+            self.findings.push(finding);
+        }
+    }
+
+    /// How many of the run's chosen nodes this step was not given, because earlier steps failed
+    /// them or held them back. It is 0 if the workflow picked this step's nodes in some other way.
+    pub fn held_back(&self) -> usize {
+        // A step that runs once for each node must not go through the whole fleet every time.
+        let chosen = (self.nodes.len() > 1).then(|| self.context.provided("nodes"));
+        let Some(Some(Value::Array(chosen))) = chosen else {
+            return 0;
+        };
+        let given: BTreeSet<&str> = self.nodes.iter().map(|node| node.name.as_str()).collect();
+        let names = chosen.iter().filter_map(|node| node["name"].as_str());
+        let others: Vec<&str> = names.filter(|name| !given.contains(name)).collect();
+        let is_held_back = |name: &&str| !self.context.roster().can_take(name, Load::Job);
+        if others.iter().all(is_held_back) {
+            others.len()
+        } else {
+            0
+        }
+    }
+
+    /// Ends the step, with a row for each of `checks` that counts the nodes which passed it.
+    /// `passed` is the step's message if nothing is wrong.
     pub fn conclude<O>(
         self,
         checks: &[&str],
         passed: String,
-        outputs: impl FnOnce(Roster) -> O,
+        outputs: impl FnOnce(NodeLists) -> O,
     ) -> Outcome<O> {
-        let mut roster = Roster::new(self.nodes, &self.findings);
-        if let Some(refusal) = self.refusal {
-            roster.undecided.append(&mut roster.good);
-            roster.good_list.clear();
-            return Outcome::problem(outputs(roster), refusal).with_findings(self.findings);
-        }
-        let rows: Vec<Check> = [ANSWER]
-            .iter()
-            .chain(checks)
-            .filter_map(|check| self.row(check))
-            .collect();
-        Outcome::new(outputs(roster), self.problem().map_or(Ok(passed), Err))
-            .with_checks(rows)
+        let verdicts = self.verdicts();
+        let errored: BTreeSet<&str> = self.errored().collect();
+        let goes_on = |node: &str| {
+            verdicts.can_take(node, Load::Job)
+                && !errored.contains(node)
+                && self.context.roster().can_take(node, Load::Gpus)
+        };
+        let outputs = outputs(NodeLists::new(self.nodes, &verdicts, goes_on));
+        let outcome = if let Some(refusal) = self.refusal {
+            Outcome::problem(outputs, refusal)
+        } else {
+            let nodes = NodeCount {
+                given: self.nodes.len(),
+                held_back: self.held_back(),
+                read: &self.read,
+            };
+            let row = |check: &&str| summary::row(check, &self.findings, &nodes);
+            let verdict = summary::problem(&self.findings).map_or(Ok(passed), Err);
+            Outcome::new(outputs, verdict).with_checks([ANSWER].iter().chain(checks).map(row))
+        };
+        outcome
             .with_findings(self.findings)
+            .with_measurements(self.measurements)
+            .with_verdicts(&verdicts)
     }
 
-    /// `None` if the check reached no node.
-    fn row(&self, check: &str) -> Option<Check> {
-        let findings = || {
-            self.findings
-                .iter()
-                .filter(|finding| detail(finding, "check") == check)
-        };
-        let status = findings()
-            .map(|finding| finding.status)
-            .fold(Status::Pass, Status::max);
-        let troubled: BTreeSet<&str> = findings()
-            .filter_map(|finding| finding.node.as_deref())
-            .collect();
-        let total = self.read.union(&troubled).count();
-        let row = Check::judged(
-            check,
-            status,
-            total - troubled.len(),
-            format!("all {total}"),
-        );
-        (total > 0).then(|| row.with_unit("nodes"))
+    fn verdicts(&self) -> NodeVerdicts {
+        let mut verdicts = NodeVerdicts::from_findings(&self.findings);
+        let spoils_step = |found: &Finding| found.node.is_none() && found.status > Status::Warn;
+        if self.refusal.is_none() && !self.findings.iter().any(spoils_step) {
+            verdicts.prove(self.read.iter().copied());
+        }
+        let missed = (self.measurements.iter()).filter(|figure| figure.status > Status::Pass);
+        verdicts.doubt(missed.filter_map(|figure| figure.node.as_ref()));
+        if let Some(load) = self.guarded_load {
+            verdicts.hold_back(self.errored(), load);
+        }
+        verdicts
     }
 
-    fn problem(&self) -> Option<Problem> {
-        let worst = self
-            .findings
-            .iter()
-            .rev()
-            .max_by_key(|finding| finding.status)?;
-        let alike = self
-            .findings
-            .iter()
-            .filter(|finding| finding.status == worst.status);
-        let nodes: BTreeSet<&str> = alike
-            .filter_map(|finding| finding.node.as_deref())
-            .collect();
-        let place = [&worst.node, &worst.device]
-            .into_iter()
-            .flatten()
-            .map(String::as_str)
-            .collect::<Vec<_>>()
-            .join(" ");
-        let colon = if place.is_empty() { "" } else { ": " };
-        let more = match self.findings.len() - 1 {
-            0 => String::new(),
-            more => format!(
-                "; {} ({}: {})",
-                count(more, "more finding"),
-                worst.status,
-                some_of(nodes, 8)
-            ),
-        };
-        Some(Problem::new(
-            worst.status,
-            detail(worst, "reason"),
-            format!("{place}{colon}{}{more}", worst.summary),
-        ))
+    /// The nodes that have a finding with the status `error`.
+    fn errored(&self) -> impl Iterator<Item = &str> {
+        let errors = (self.findings.iter()).filter(|finding| finding.status == Status::Error);
+        errors.filter_map(|finding| finding.node.as_deref())
     }
-}
-
-fn detail<'f>(finding: &'f Finding, key: &str) -> &'f str {
-    finding
-        .details
-        .get(key)
-        .and_then(|value| value.as_str())
-        .unwrap_or_default()
-}
-
-/// Splits answers into groups of nodes of one type, which can be held against each other.
-pub fn peers(answers: Vec<Answer<'_>>) -> Vec<Vec<Answer<'_>>> {
-    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for answer in answers {
-        let node = answer.node;
-        let kind = node
-            .hardware
-            .as_ref()
-            .or(node.accelerator.as_ref())
-            .or(node.product.as_ref());
-        groups.entry(kind).or_default().push(answer);
-    }
-    groups.into_values().collect()
-}
-
-/// The description of a node's type, if there is one.
-pub fn hardware_of(node: &Node, files: &Files) -> Result<Option<Hardware>, Problem> {
-    match node
-        .hardware
-        .as_ref()
-        .map(|name| flow_hardware::find(files, name))
-    {
-        None | Some(Err(LookupError::Unknown { .. })) => Ok(None),
-        Some(found) => Ok(Some(found?)),
-    }
-}
-
-/// A parameter's value, unless it is `""` or 0, which a playbook passes on for an unset input.
-pub fn given<T: Default + PartialEq>(value: T) -> Option<T> {
-    (value != T::default()).then_some(value)
 }

@@ -1,16 +1,19 @@
-//! The part that a finding blames.
+//! The part of a node that a finding or a measurement is about.
 
 use flow_engine::text::shorten;
-use flow_engine::{Component, Finding, Problem};
+use flow_engine::{Component, Finding, Measurement, Problem};
 use serde_json::Value;
 
-const LONGEST_EVIDENCE: usize = 300;
+/// How much of a tool's output a finding quotes.
+const EVIDENCE_LINES: usize = 8;
+const EVIDENCE_LINE_LENGTH: usize = 300;
 
 /// A node or one of its devices, with what a technician needs to find it.
 #[derive(Clone, Debug)]
 pub struct Part {
     component: Component,
     device: Option<String>,
+    id: Option<String>,
     details: Vec<(&'static str, Value)>,
 }
 
@@ -25,6 +28,7 @@ impl Part {
         Self {
             component,
             device,
+            id: None,
             details: Vec::new(),
         }
     }
@@ -36,25 +40,41 @@ impl Part {
         self
     }
 
+    /// Sets the serial number, UUID or GUID that its measurements carry as their `part`.
+    #[must_use]
+    pub fn with_id(mut self, id: Option<&str>) -> Self {
+        self.id = id.map(str::to_owned);
+        self
+    }
+
     /// A finding of the check named `check`, with the lines that show it.
     pub fn finding(&self, check: &str, problem: Problem, evidence: &str) -> Finding {
         let lines = evidence
             .lines()
             .map(str::trim)
             .filter(|line| !line.is_empty());
-        let details = [("check", check.into()), ("reason", problem.reason.into())];
-        let details = details.into_iter().chain(self.details.iter().cloned());
         Finding {
             device: self.device.clone(),
             fix: problem.fix,
             evidence: lines
-                .take(8)
-                .map(|line| shorten(line, LONGEST_EVIDENCE).into_owned())
+                .take(EVIDENCE_LINES)
+                .map(|line| shorten(line, EVIDENCE_LINE_LENGTH).into_owned())
                 .collect(),
-            details: details
+            check: Some(check.to_owned()),
+            reason: Some(problem.reason),
+            details: (self.details.iter().cloned())
                 .map(|(key, value)| (key.to_owned(), value))
                 .collect(),
             ..Finding::new(problem.status, self.component, problem.message)
+        }
+    }
+
+    /// A figure of this part, with no limits yet.
+    pub fn measurement(&self, metric: &str, value: f64, unit: &str) -> Measurement {
+        Measurement {
+            device: self.device.clone(),
+            part: self.id.clone(),
+            ..Measurement::new(metric, Some(value), unit)
         }
     }
 }

@@ -19,7 +19,7 @@ static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// Removes the `>` of a mail or of Markdown from the lines that start with it.
-pub fn unquote(text: &str) -> Cow<'_, str> {
+pub(crate) fn unquote(text: &str) -> Cow<'_, str> {
     let is_quoted = |line: &str| line.trim_start_matches(' ').starts_with('>');
     if !text.lines().any(is_quoted) {
         return text.into();
@@ -33,7 +33,7 @@ pub fn unquote(text: &str) -> Cow<'_, str> {
     text.split_inclusive('\n').map(unquoted).collect()
 }
 
-/// Whether a line only stands around a tool's output: it is blank, a code fence or a shell's prompt.
+/// Whether a line is not part of a tool's output: it is blank, a code fence or a shell's prompt.
 pub fn is_framing(line: &str) -> bool {
     let line = line.trim();
     let first = line.split(' ').next().unwrap_or_default();
@@ -46,16 +46,16 @@ pub fn is_framing(line: &str) -> bool {
 
 /// The lines of one node, without their prefixes.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Share<'a> {
+pub(crate) struct NodeLines<'a> {
     /// The label that its lines had, if they had one.
-    pub label: Option<&'a str>,
+    pub(crate) label: Option<&'a str>,
     /// Its lines.
-    pub text: String,
+    pub(crate) text: String,
 }
 
-/// Sorts the lines by the labels that they start with, such as `node3: `. It gives nothing unless
-/// most lines have a prefix, since a tool's own lines can look like one.
-pub fn by_label(text: &str) -> Vec<Share<'_>> {
+/// Sorts the lines by the labels that they start with, such as `node3: `. It returns nothing
+/// unless most lines have a prefix, because a tool's own lines can look as if they had one.
+pub(crate) fn by_label(text: &str) -> Vec<NodeLines<'_>> {
     let lines: Vec<_> = text.split_inclusive('\n').map(split_prefix).collect();
     let written = text.lines().filter(|line| !is_framing(line)).count();
     if lines
@@ -71,17 +71,17 @@ pub fn by_label(text: &str) -> Vec<Share<'_>> {
     for (_, label, _) in &lines {
         *uses.entry(*label).or_default() += 1;
     }
-    let mut shares = BTreeMap::<_, String>::new();
+    let mut by_node = BTreeMap::<_, String>::new();
     for (_, label, rest) in lines {
         // A number that starts only one line is that line's number.
         let is_label = |name: &&str| uses[&label] > 1 || name.parse::<u64>().is_err();
-        shares
+        by_node
             .entry(label.filter(is_label))
             .or_default()
             .push_str(rest);
     }
-    let share = |(label, text)| Share { label, text };
-    shares.into_iter().map(share).collect()
+    let node = |(label, text)| NodeLines { label, text };
+    by_node.into_iter().map(node).collect()
 }
 
 /// A line's prefix, the label in that, and the rest.
@@ -100,19 +100,19 @@ fn split_prefix(line: &str) -> (&str, Option<&str>, &str) {
 mod tests {
     use super::*;
 
-    fn shares(text: &str) -> Vec<(Option<&str>, String)> {
+    fn by_node(text: &str) -> Vec<(Option<&str>, String)> {
         let all = by_label(text).into_iter();
-        all.map(|share| (share.label, share.text)).collect()
+        all.map(|node| (node.label, node.text)).collect()
     }
 
     #[test]
     fn interleaved_nodes_are_told_apart_and_line_numbers_are_no_nodes() {
         assert_eq!(
-            shares("n1: a\nn2: b\nn1:   c\n"),
+            by_node("n1: a\nn2: b\nn1:   c\n"),
             [(Some("n1"), "a\n  c\n".into()), (Some("n2"), "b\n".into())]
         );
-        assert_eq!(shares("7: a\n8- b\n"), [(None, "a\nb\n".into())]);
-        assert_eq!(shares("CA 'mlx5_0'\n\tState: Down\nGPU0: x\n"), []);
+        assert_eq!(by_node("7: a\n8- b\n"), [(None, "a\nb\n".into())]);
+        assert_eq!(by_node("CA 'mlx5_0'\n\tState: Down\nGPU0: x\n"), []);
     }
 
     #[test]

@@ -9,8 +9,8 @@ pub fn entries(text: &str) -> impl Iterator<Item = (&str, &str)> {
 fn entry(line: &str) -> Option<(&str, &str)> {
     let mut start = 0;
     for part in line.split('/') {
-        let is_folder = crate::pci::address(part).is_some() || part.starts_with("pci0");
-        if let Some((name, _)) = part.split_once(':').filter(|_| !is_folder) {
+        let is_folder = || crate::pci::is_address(part) || part.starts_with("pci0");
+        if let Some((name, _)) = part.split_once(':').filter(|_| !is_folder()) {
             let (path, value) = line.split_at(start + name.len());
             return (start > 0 && !path.contains(' ')).then(|| (path, value[1..].trim()));
         }

@@ -6,22 +6,20 @@ use std::str::FromStr;
 use serde_json::Value;
 
 /// Removes what a terminal or a paste adds: escape sequences, carriage returns and hard spaces.
-pub fn plain(text: &str) -> Cow<'_, str> {
+pub(crate) fn plain(text: &str) -> Cow<'_, str> {
     if !text.contains(['\u{1b}', '\r', '\u{a0}']) {
         return text.into();
     }
     let mut plain = String::with_capacity(text.len());
-    let mut chars = text.chars().peekable();
-    while let Some(c) = chars.next() {
-        match c {
-            '\u{1b}' => drop(chars.find(|c| c.is_ascii_alphabetic() || *c == '\n')),
-            '\r' if matches!(chars.peek(), Some('\n' | '\r')) => {}
-            '\r' => plain.push('\n'),
-            '\u{a0}' => plain.push(' '),
-            c => plain.push(c),
+    // Line by line, so that a sequence which was cut off cannot swallow the lines after it.
+    for line in text.split_inclusive('\n') {
+        let content = line.trim_end_matches(['\r', '\n']);
+        plain.extend(anstream::adapter::strip_str(content));
+        if content.len() < line.len() {
+            plain.push('\n');
         }
     }
-    plain.into()
+    plain.replace('\r', "\n").replace('\u{a0}', " ").into()
 }
 
 /// The text of a saved file: UTF-8, or UTF-16 with a byte order mark. Other bytes become `\u{fffd}`.
@@ -51,7 +49,7 @@ pub fn number<T: FromStr>(text: &str) -> Option<T> {
         .parse::<f64>()
         .ok()
         .filter(|value| value.is_finite())?;
-    // Whole types refuse `1.2e3` and `12.0`, but take the same values written out.
+    // Integer types refuse `1.2e3` and `12.0`, but take the same values written out.
     digits.parse().or_else(|_| value.to_string().parse()).ok()
 }
 
@@ -70,7 +68,7 @@ fn without_thousands(written: &str) -> Option<Cow<'_, str>> {
     is_grouped.then(|| written.replace(',', "").into())
 }
 
-/// The JSON documents that start a line of `text`, whatever stands around them.
+/// The JSON documents that start a line of `text`, whatever text surrounds them.
 pub fn json_documents(text: &str) -> Vec<Value> {
     let mut documents = Vec::new();
     let mut rest = text.trim_start();
@@ -79,7 +77,7 @@ pub fn json_documents(text: &str) -> Vec<Value> {
             let mut stream = serde_json::Deserializer::from_str(rest).into_iter();
             match stream.next() {
                 Some(Ok(document)) => documents.push(document),
-                // What follows are the insides of a broken document, and must not pass for whole ones.
+                // The objects inside a broken document must not be mistaken for complete documents.
                 _ => return Vec::new(),
             }
             rest = rest[stream.byte_offset()..].trim_start();
@@ -98,8 +96,8 @@ fn opens_json(text: &str) -> bool {
 }
 
 /// Cuts the JSON and the `nvidia-smi` XML documents out of `text`, and gives them and the rest.
-/// One that is broken takes all that follows it.
-pub fn split_documents(mut text: &str) -> (Vec<&str>, String) {
+/// A broken document extends to the end of the text.
+pub(crate) fn split_documents(mut text: &str) -> (Vec<&str>, String) {
     const XML_END: &str = "</nvidia_smi_log>";
     let (mut documents, mut rest) = (Vec::new(), String::new());
     while let Some(line) = text.split_inclusive('\n').next() {

@@ -36,10 +36,10 @@ pub(crate) fn version(text: &str) -> Option<&str> {
         .find(|word| word.contains('.') && word.split('.').all(is_number))
 }
 
-/// Decides on the version first: a driver may list a flag that it ignores.
+/// The version is looked at first, because a driver may list a flag that it ignores.
 pub(crate) fn flag(version: Option<&str>, params: Option<&str>) -> Flag {
     let branch = version.and_then(|version| version.split('.').next()?.parse::<u32>().ok());
-    // An empty file shows no more than one that cannot be opened.
+    // An empty file is treated like one that cannot be opened.
     let params = params.filter(|params| params.contains(':'));
     match (branch, params) {
         (Some(FIRST_IGNORING_FLAG..), _) => Flag::Ineffective,

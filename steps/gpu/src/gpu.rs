@@ -1,4 +1,4 @@
-//! What is known of one GPU, whichever tool told it.
+//! What is known of one GPU, whichever tool reported it.
 
 use flow_checks::{Part, pci};
 use flow_engine::Component;
@@ -32,7 +32,7 @@ pub(crate) struct Gpu {
     pub(crate) license: Option<String>,
     /// A sensor that failed to answer while all else did.
     pub(crate) silent_sensor: Option<&'static str>,
-    /// The fields that the tool failed to read, each with its words for why.
+    /// The fields that the tool failed to read, each with its error message.
     pub(crate) errors: Vec<(String, String)>,
 }
 
@@ -74,7 +74,7 @@ pub(crate) struct Clocks {
     pub(crate) throttled_us: Option<u64>,
     pub(crate) busy: Option<bool>,
     pub(crate) temperature: Option<u64>,
-    /// The degrees that are left before it slows down.
+    /// How many degrees hotter it can get before it slows down.
     pub(crate) margin: Option<i64>,
 }
 
@@ -121,11 +121,19 @@ impl Gpu {
         self.mig.as_deref() == Some("Enabled")
     }
 
+    /// Its serial number or, if it shows none, its UUID. Some virtual machines show a serial of zeros.
+    fn id(&self) -> Option<&str> {
+        let serial = self.serial.as_deref();
+        let serial = serial.filter(|serial| serial.chars().any(|c| c != '0'));
+        serial.or(self.uuid.as_deref())
+    }
+
     pub(crate) fn part(&self) -> Part {
         Part::new(
             Component::Gpu,
             self.index.map(|index| format!("gpu{index}")),
         )
+        .with_id(self.id())
         .with("uuid", self.uuid.as_deref())
         .with("serial", self.serial.as_deref())
         .with("bus_id", self.bus_id.as_deref())

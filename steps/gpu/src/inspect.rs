@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flow_checks::pci::Bus;
-use flow_checks::{Part, Reading, majority};
+use flow_checks::{Assessment, Part, Reading, majority};
 use flow_engine::{Finding, Problem, Status};
 use serde_json::{Value, json};
 
 use crate::gpu::{Gpu, any, sum};
-use crate::judge::limits::Limits;
-use crate::judge::{self, check, health, pcie};
+use crate::judge::limits::GpuLimits;
+use crate::judge::{self, check, health, memory, pcie, smi_errors};
 use crate::read::kernel::{self, Kind};
-use crate::read::nvidia_smi::Smi;
+use crate::read::nvidia_smi::SmiOutput;
 use crate::read::nvlink::Links;
 use crate::read::{amd, amd_tables, dcgm, dcgm_health, nvidia_smi, nvlink, params, rocm, topo};
 
@@ -50,13 +50,13 @@ fn incomplete(message: impl Into<String>) -> Finding {
 }
 
 /// Output that stops in the middle of a line has lost whatever came after it.
-fn cut_short(text: &str, is_whole: fn(&str) -> bool) -> Option<Finding> {
+fn cut_short(text: &str, is_complete: fn(&str) -> bool) -> Option<Finding> {
     let last = text
         .lines()
         .next_back()
         .filter(|_| !text.ends_with('\n'))?
         .trim();
-    (!is_whole(last)).then(|| incomplete("the output stops in the middle of a line"))
+    (!is_complete(last)).then(|| incomplete("the output stops in the middle of a line"))
 }
 
 /// One value for all GPUs: the worst, or for names the commonest.
@@ -109,15 +109,17 @@ fn facts(gpus: &[Gpu]) -> Value {
 }
 
 fn of_gpus(tool: &'static str, gpus: &[Gpu], mut findings: Vec<Finding>) -> Reading {
-    // One narrow GPU of no known model has nothing to show that it was wired so.
+    // For a single GPU of unknown model, nothing suggests that 8 lanes are by design.
     let may_be_cards = !gpus.iter().any(Gpu::is_on_baseboard)
         && (gpus.len() > 1 || gpus.iter().all(|gpu| gpu.name.is_some()));
-    let peers = pcie::Peers {
+    let best_slot = pcie::BestSlot {
         may_be_half_wired: may_be_cards && pcie::none_is_wider(gpus),
-        ..pcie::Peers::default()
+        ..pcie::BestSlot::default()
     };
-    findings.extend(health::judge(gpus, &Limits::default()));
-    findings.extend(pcie::judge(gpus, &Limits::default(), peers));
+    let mut assessment = Assessment::default();
+    health::judge(gpus, &GpuLimits::default(), &mut assessment);
+    pcie::judge(gpus, &GpuLimits::default(), best_slot, &mut assessment);
+    findings.extend(assessment.findings);
     let hot = if tool == "nvidia-smi" {
         HOT_NVIDIA
     } else {
@@ -128,13 +130,13 @@ fn of_gpus(tool: &'static str, gpus: &[Gpu], mut findings: Vec<Finding>) -> Read
         .iter()
         .any(|finding| finding.status == Status::Error)
     {
-        findings.extend(health::uncounted_ecc(gpus));
-        findings.extend(one_short(gpus));
+        findings.extend(memory::missing_ecc_counts(gpus));
+        findings.extend(one_gpu_short(gpus));
     }
     Reading::new(tool, facts(gpus), findings)
 }
 
-/// A default table shows the temperature, and not whether it slows the GPU down.
+/// Warns of a hot GPU. The default table shows its temperature, but not whether it is throttled.
 fn heat(gpu: &Gpu, hot: u64) -> Option<Finding> {
     let clocks = &gpu.clocks;
     let is_unexplained = clocks.throttling.is_none() && clocks.margin.is_none();
@@ -146,8 +148,8 @@ fn heat(gpu: &Gpu, hot: u64) -> Option<Finding> {
     Some(gpu.part().finding(check::THROTTLING, problem, ""))
 }
 
-/// A file cannot prove that a GPU is lost, since a job sees only those that it was given.
-fn one_short(gpus: &[Gpu]) -> Option<Finding> {
+/// Seven GPUs are only a warning in a file, because a job sees only the GPUs that it was given.
+fn one_gpu_short(gpus: &[Gpu]) -> Option<Finding> {
     let problem = Problem::warn(
         "count_unproven",
         "the output lists 7 GPUs of a model that comes 8 to a baseboard",
@@ -159,8 +161,8 @@ fn one_short(gpus: &[Gpu]) -> Option<Finding> {
         .then(|| Part::node().finding(check::COUNT, problem, ""))
 }
 
-fn smi(smi: &Smi, text: &str) -> Reading {
-    let mut findings = health::failures(smi);
+fn smi(smi: &SmiOutput, text: &str) -> Reading {
+    let mut findings = smi_errors::judge(smi);
     if findings.is_empty() && smi.gpus.is_empty() {
         findings.push(incomplete("the output lists no GPU"));
     } else if let Some(gap) = smi.gap().filter(|_| !smi.is_excerpt) {
@@ -181,7 +183,7 @@ fn smi(smi: &Smi, text: &str) -> Reading {
     }
 }
 
-/// An excerpt can show a fault, and cannot show that there is none.
+/// An excerpt can prove a fault, but it cannot prove that there is none, so it never passes.
 fn excerpt(
     Reading {
         tool,
@@ -255,11 +257,13 @@ fn rocm_smi(text: &str) -> Option<Reading> {
 fn links(text: &str) -> Option<Reading> {
     let gpus = nvlink::read(text)?;
     let expected = judge::nvlink::expected(&gpus);
-    let mut findings = judge::nvlink::judge(&gpus, expected, judge::nvlink::fastest(&gpus));
-    findings.extend(
-        gpus.iter()
-            .filter_map(|links| judge::nvlink::errors(links, Status::Fail)),
-    );
+    let mut assessment = Assessment::default();
+    judge::nvlink::judge(&gpus, expected, judge::nvlink::fastest(&gpus), &mut assessment);
+    // A file offers no second look at the counters, so any recovery fails.
+    for links in &gpus {
+        judge::nvlink::errors(links, true, &mut assessment);
+    }
+    let mut findings = assessment.findings;
     findings.extend(cut_short(text, |line| {
         ["GB/s", "inactive>", "inactive", ")", "$", "#", "`"]
             .iter()

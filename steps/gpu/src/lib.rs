@@ -1,7 +1,7 @@
 //! Workflow steps that probe GPUs and their driver.
 //!
-//! `read` turns a tool's text into facts, and `judge` turns those into findings. The steps and
-//! [`inspect`] share both.
+//! `read` turns a tool's text into facts, and `judge` turns those into findings and
+//! measurements. The steps and [`inspect`] share both.
 
 mod check;
 mod driver;
@@ -17,6 +17,7 @@ mod tests;
 
 use std::rc::Rc;
 
+use flow_checks::NodeStep;
 use flow_cluster::Site;
 use flow_engine::Registry;
 
@@ -24,8 +25,8 @@ pub use inspect::inspect;
 
 /// Adds this crate's step types.
 pub fn register(registry: &mut Registry, site: &Rc<Site>) {
-    registry.add(check::Check(Rc::clone(site)));
-    registry.add(load::Diag(Rc::clone(site)));
-    registry.add(load::AllReduce(Rc::clone(site)));
-    registry.add(nvreg::Nvreg(Rc::clone(site)));
+    registry.add(NodeStep::<check::GpuCheck>::new(site));
+    registry.add(NodeStep::<load::Diag>::new(site));
+    registry.add(NodeStep::<load::AllReduce>::new(site));
+    registry.add(NodeStep::<nvreg::Nvreg>::new(site));
 }

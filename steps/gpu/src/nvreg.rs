@@ -1,13 +1,10 @@
 //! `gpu.nvreg`: checks the driver flag that GPUDirect RDMA needs on Grace.
 
-use std::rc::Rc;
-
-use flow_checks::given;
+use flow_checks::{NodeCheck, NodePlan, none_if_blank};
 use flow_cluster::{Command, Node, Site, Task, TaskOutput, Work};
 use flow_engine::text::{count, shorten, some_of};
 use flow_engine::{
-    Check, Component, Finding, Outcome, Plan, PlanContext, PlannedOutputs, Problem, Status,
-    StepContext, StepType,
+    Check, Component, Files, Finding, Load, NodeVerdicts, Outcome, Problem, Status, StepContext,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,28 +13,29 @@ use crate::driver::{self, FLAG, Flag};
 
 const FOLDER: &str = "/proc/driver/nvidia";
 
-pub(crate) struct Nvreg(pub(crate) Rc<Site>);
-
 /// Checks that each node's NVIDIA driver has `NVreg_GrdmaPciTopoCheckOverride=1`. Without it, GB200
-/// nodes on EKS and OKE lose GPUDirect RDMA, and NCCL falls back to sockets.
+/// nodes on EKS and OKE lose GPUDirect RDMA, and NCCL falls back to sockets. A node that lacks the
+/// flag, or whose driver cannot be read, joins no later job.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Params {
-    /// The `selected` of a `cluster.nodes` step.
+pub(crate) struct Nvreg {
+    /// The nodes. By default, all that `cluster.nodes` chose.
     nodes: Vec<Node>,
-    /// Only those of them with this family of GPUs, such as `gb200`. Leave it out for all.
+    /// Checks only the nodes with this family of GPUs, such as `gb200`. Leave it out to check all.
+    #[serde(default, deserialize_with = "none_if_blank")]
     accelerator: Option<String>,
 }
 
-impl Params {
+impl Nvreg {
     fn family(&self) -> Option<String> {
-        given(self.accelerator.as_ref()?.to_ascii_lowercase())
+        Some(self.accelerator.as_ref()?.to_ascii_lowercase())
     }
 
-    fn chosen(&self) -> Vec<Node> {
+    /// The nodes that need the flag, and the others.
+    fn split_nodes(&self) -> (Vec<&Node>, Vec<&Node>) {
         let family = self.family();
-        let fits = |node: &&Node| family.is_none() || node.accelerator == family;
-        self.nodes.iter().filter(fits).cloned().collect()
+        let needs_flag = |node: &&Node| family.is_none() || node.accelerator == family;
+        self.nodes.iter().partition(needs_flag)
     }
 }
 
@@ -46,15 +44,16 @@ impl Params {
 pub(crate) struct Outputs {
     /// The nodes that have the flag set.
     good: Vec<String>,
-    /// The others.
+    /// The others, which must stay out of jobs. This includes nodes whose driver could not be read,
+    /// which the run's roster calls unproven, not bad.
     bad: Vec<String>,
     /// Each node's answer.
-    nodes: Vec<Reading>,
+    nodes: Vec<NodeFlag>,
 }
 
 /// One node's answer.
 #[derive(Debug, Serialize, JsonSchema)]
-struct Reading {
+struct NodeFlag {
     /// The node's name.
     node: String,
     /// Its driver's version, if that could be read.
@@ -75,71 +74,55 @@ fn task() -> Task {
     }
 }
 
-fn work(nodes: &[Node]) -> Vec<Work<'_>> {
+fn work<'a>(nodes: &[&'a Node]) -> Vec<Work<'a>> {
     let cat = |file| Command::new(file, ["cat".to_owned(), format!("{FOLDER}/{file}")]);
-    Work::everywhere(nodes, &[cat("version"), cat("params")])
+    let work = |node: &&'a Node| Work {
+        node,
+        commands: vec![cat("version"), cat("params")],
+    };
+    nodes.iter().map(work).collect()
 }
 
-impl StepType for Nvreg {
+impl NodeCheck for Nvreg {
     const NAME: &'static str = "gpu.nvreg";
-    type Params = Params;
+    const TAKES: Load = Load::Inspection;
     type Outputs = Outputs;
 
-    async fn prepare(&self) -> Result<(), Problem> {
-        self.0.require_cluster()
-    }
-
-    fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
-        // A plan's nodes may only stand for the real ones, and it must show the pod all the same.
-        let chosen = params.chosen();
-        let shown = if chosen.is_empty() {
-            &params.nodes
-        } else {
-            &chosen
-        };
-        let Plan {
-            mut actions,
-            manifests,
-            ..
-        } = self.0.plan_task(&task(), &work(shown), context)?;
-        actions.push(format!("check that the driver has {FLAG}: 1"));
+    fn plan(&self, _: &Site, _: &Files) -> Result<NodePlan<'_, Outputs>, Problem> {
+        let (chosen, others) = self.split_nodes();
+        // The nodes of a plan may be placeholders of no known family. It must still show the pod.
+        let shown = if chosen.is_empty() { &others } else { &chosen };
+        let mut actions = vec![format!("check that the driver has {FLAG}: 1")];
         actions.extend(
-            params
-                .family()
-                .map(|family| format!("leave out the nodes that have no {family} GPUs")),
+            (self.family()).map(|family| format!("leave out the nodes that have no {family} GPUs")),
         );
-        Ok(Plan {
+        Ok(NodePlan {
+            tasks: vec![(task(), work(shown))],
             actions,
-            manifests,
-            // Later steps are planned as they would run on healthy nodes.
-            outputs: PlannedOutputs::Placeholder(Outputs {
-                good: chosen.into_iter().map(|node| node.name).collect(),
+            outputs: Outputs {
+                good: chosen.iter().map(|node| node.name.clone()).collect(),
                 bad: Vec::new(),
                 nodes: Vec::new(),
-            }),
+            },
         })
     }
 
-    async fn run(
-        &self,
-        params: Params,
-        context: &StepContext,
-    ) -> Result<Outcome<Outputs>, Problem> {
-        let nodes = params.chosen();
+    async fn run(&self, site: &Site, context: &StepContext) -> Result<Outcome<Outputs>, Problem> {
+        let (nodes, exempt) = self.split_nodes();
         if nodes.is_empty() {
-            let lack = params.family().map_or_else(
+            let lack = self.family().map_or_else(
                 || "`nodes` is empty".to_owned(),
                 |family| format!("`nodes` has none with {family} GPUs"),
             );
             return Err(Problem::unsupported("too_few_nodes", lack));
         }
-        let results = self.0.run_task(&task(), &work(&nodes), context).await?;
-        let readings: Vec<Reading> = nodes
+        let results = site.run_task(&task(), &work(&nodes), context).await?;
+        let readings: Vec<NodeFlag> = nodes
             .into_iter()
             .zip(results)
-            .map(|(node, result)| read(node.name, result))
+            .map(|(node, result)| read(node.name.clone(), result))
             .collect();
-        for Reading { node, driver, .. } in &readings {
+        for NodeFlag { node, driver, .. } in &readings {
             if let Some(version) = driver {
                 context.ran_on("driver", version, [node]);
             }
@@ -147,19 +130,21 @@ impl StepType for Nvreg {
         let read = readings
             .iter()
             .filter(|reading| reading.flag != Flag::Unreadable);
-        // Without this, one node that cannot be read would count all as not measured.
+        // If the step ends in an error and names no tested node, all its nodes count as untested.
         if read.clone().count() < readings.len() {
             context.tested_nodes(read.map(|reading| &reading.node));
         }
-        Ok(conclude(readings))
+        let mut verdicts = NodeVerdicts::default();
+        verdicts.prove(exempt.iter().map(|node| &node.name));
+        Ok(conclude(readings).with_verdicts(&verdicts))
     }
 }
 
-fn read(node: String, result: Result<TaskOutput, Problem>) -> Reading {
+fn read(node: String, result: Result<TaskOutput, Problem>) -> NodeFlag {
     let output = match result {
         Ok(output) => output,
         Err(problem) => {
-            return Reading {
+            return NodeFlag {
                 node,
                 driver: None,
                 flag: Flag::Unreadable,
@@ -200,7 +185,7 @@ fn read(node: String, result: Result<TaskOutput, Problem>) -> Reading {
     };
     let lines = file("params").unwrap_or_default().lines();
     let shown = lines.filter(|line| line.starts_with(FLAG)).take(1);
-    Reading {
+    NodeFlag {
         evidence: shown
             .chain([output.evidence.as_str()])
             .map(str::to_owned)
@@ -212,20 +197,26 @@ fn read(node: String, result: Result<TaskOutput, Problem>) -> Reading {
     }
 }
 
-fn conclude(readings: Vec<Reading>) -> Outcome<Outputs> {
-    let names = |good: bool| -> Vec<String> {
-        readings
-            .iter()
-            .filter(|reading| reading.problem.is_none() == good)
-            .map(|reading| reading.node.clone())
-            .collect()
-    };
-    let (good, bad) = (names(true), names(false));
+fn conclude(readings: Vec<NodeFlag>) -> Outcome<Outputs> {
     let problems = || {
         readings
             .iter()
             .filter_map(|reading| Some((reading, reading.problem.as_ref()?)))
     };
+    let finding = |(reading, problem): (&NodeFlag, &Problem)| Finding {
+        node: Some(reading.node.clone()),
+        evidence: reading.evidence.clone(),
+        reason: Some(problem.reason.clone()),
+        ..Finding::of(problem, Component::Node)
+    };
+    let findings: Vec<Finding> = problems().map(finding).collect();
+    let names = || readings.iter().map(|reading| &reading.node);
+    let mut verdicts = NodeVerdicts::from_findings(&findings);
+    verdicts.prove(names());
+    // One node that falls back to sockets slows down the whole job.
+    verdicts.hold_back(problems().map(|(reading, _)| &reading.node), Load::Job);
+    let (good, bad): (Vec<String>, Vec<String>) =
+        (names().cloned()).partition(|node| verdicts.can_take(node, Load::Job));
     let verdict = match problems().min_by_key(|(reading, _)| reading.flag) {
         None => Ok(format!(
             "NVreg_{FLAG} is set on {}",
@@ -263,12 +254,6 @@ fn conclude(readings: Vec<Reading>) -> Outcome<Outputs> {
         good.len(),
         format!("all {}", readings.len()),
     );
-    let finding = |(reading, problem): (&Reading, &Problem)| Finding {
-        node: Some(reading.node.clone()),
-        evidence: reading.evidence.clone(),
-        ..Finding::of(problem, Component::Node)
-    };
-    let findings: Vec<Finding> = problems().map(finding).collect();
     Outcome::new(
         Outputs {
             good,
@@ -279,4 +264,5 @@ fn conclude(readings: Vec<Reading>) -> Outcome<Outputs> {
     )
     .with_checks([check])
     .with_findings(findings)
+    .with_verdicts(&verdicts)
 }

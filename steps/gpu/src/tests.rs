@@ -8,13 +8,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::Duration;
 
-use flow_checks::Reading;
 use flow_checks::pci::Bus;
+use flow_checks::{Assessment, Reading};
 use flow_engine::Status::{self, Error, Fail, Pass, Unsupported, Warn};
 use serde_json::json;
 
 use crate::judge::health;
-use crate::judge::xid::{self, Clock};
+use crate::judge::xid::{self, LogWindow};
 use crate::read::{kernel, nvidia_smi};
 use crate::{inspect, scripts};
 
@@ -393,9 +393,45 @@ fn a_users_own_limit_on_corrected_errors_fails() {
         (json!({"corrected_sram": 50}), Warn),
         (json!({"corrected_sram": 49}), Fail),
     ] {
-        let findings = health::judge(&gpus, &serde_json::from_value(limits).unwrap());
+        let mut assessment = Assessment::default();
+        let limits = serde_json::from_value(limits).unwrap();
+        health::judge(&gpus, &limits, &mut assessment);
+        let (findings, figures) = assessment.into_parts();
         assert_eq!(findings[0].status, status);
+        assert_eq!(figures.map(|figure| figure.status).max(), Some(status));
     }
+}
+
+#[test]
+fn the_figures_of_both_versions_of_dcgm_are_measured_for_each_gpu() {
+    let results = json!([
+        {"gpu_id": "0", "status": "Pass", "info": "GPU 0 GPU to Host bandwidth:\t\t13.1 GB/s, GPU 0 GPU to Host latency:\t\t2.1 us"},
+        {"entity_id": 1, "status": "Fail", "info": ["Host to GPU bandwidth:\t\t27.5 GB/s", "GPU 1 calculated at approximately 850.25 gigaflops during this test"]},
+        {"entity_id": 1, "status": "Fail", "info": ["Host to GPU bandwidth:\t\t55.0 GB/s"]},
+        {"entity_id": 2, "status": "Skip"},
+    ]);
+    let tests = json!([{"name": "pcie", "results": results}]);
+    let text = json!({"DCGM Diagnostic": {"test_categories": [{"tests": tests}]}}).to_string();
+    let known = nvidia_smi::read_csv("index, uuid, serial\n0, GPU-a, 000\n1, GPU-b, 165\n").gpus;
+    let mut assessment = Assessment::default();
+    let diagnosis = crate::read::dcgm::read(&text).unwrap();
+    crate::judge::dcgm::measure(&diagnosis, &known, &mut assessment);
+    let figures: Vec<String> = (assessment.into_parts().1)
+        .map(|figure| {
+            let (part, value) = (figure.part.unwrap(), figure.value.unwrap());
+            format!("{part} {} {value} {}", figure.metric, figure.status)
+        })
+        .collect();
+    assert_eq!(
+        figures,
+        [
+            "GPU-a dcgm_failed_tests 0 pass",
+            "165 dcgm_failed_tests 1 fail",
+            "GPU-a dcgm_d2h 13.1 pass",
+            "165 dcgm_h2d 27.5 pass",
+            "165 dcgm_gflops 850.25 pass",
+        ]
+    );
 }
 
 #[test]
@@ -452,7 +488,7 @@ fn an_old_xid_is_only_a_warning() {
             &events,
             &[],
             &Bus::default(),
-            Some(Clock {
+            Some(LogWindow {
                 uptime,
                 window: 3600.0,
             }),

@@ -1,130 +1,138 @@
-//! A port's error counters: what their totals hint at, and what their rise proves.
+//! A port's error counters. A rise while `flow` watches proves a fault. A high total only hints at
+//! one, because nobody knows when it was counted.
 
 use std::collections::BTreeMap;
 
-use flow_engine::{Finding, Problem, Status};
+use flow_checks::{Assessment, Metric, figure, warn_above};
+use flow_engine::{Finding, Limits, Problem, Status};
 
-use crate::LinkLayer;
 use crate::port::{Port, check};
+use crate::{LinkLayer, metrics};
 
 const FIX_EFA: &str = "check that the security group lets all traffic pass between the nodes; if the counter rises on this node alone, replace the instance";
 const FIX_CABLE: &str =
     "clean, reseat or replace its cable or transceivers, and check the switch's port";
 
-/// A counter of errors on the wire.
-struct Counter {
-    name: &'static str,
-    /// Where it stops counting.
-    largest: u64,
-    /// A total from which a link deserves a look, however long it has been up.
-    suspect: u64,
-    /// Whether each count is an outage, rather than one bad packet.
-    is_outage: bool,
+/// What a counter counts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    /// The link went down or was retrained. Any rise fails.
+    Outage,
+    /// A packet arrived damaged. A small rise warns, and a large one fails.
+    BadPacket,
+    /// A packet was lost. The other end or a busy switch may be the cause, so a large rise only warns.
+    LostPacket,
+    /// A connection on EFA timed out. Any rise warns.
+    Stall,
 }
 
-const PHYSICAL: [Counter; 6] = [
-    Counter {
-        name: "link_downed",
-        largest: 255,
-        suspect: 5,
-        is_outage: true,
-    },
-    Counter {
-        name: "link_error_recovery",
-        largest: 255,
-        suspect: 5,
-        is_outage: true,
-    },
-    Counter {
-        name: "local_link_integrity_errors",
-        largest: 15,
-        suspect: 1,
-        is_outage: true,
-    },
-    Counter {
-        name: "excessive_buffer_overrun_errors",
-        largest: 15,
-        suspect: 1,
-        is_outage: true,
-    },
-    Counter {
-        name: "symbol_error",
-        largest: 65_535,
-        suspect: 1_000,
-        is_outage: false,
-    },
-    Counter {
-        name: "port_rcv_errors",
-        largest: 65_535,
-        suspect: 1_000,
-        is_outage: false,
-    },
+impl Kind {
+    const ALL: [Self; 4] = [Self::Outage, Self::BadPacket, Self::LostPacket, Self::Stall];
+
+    fn metric(self) -> &'static Metric {
+        match self {
+            Self::Outage => &metrics::LINK_OUTAGES,
+            Self::BadPacket => &metrics::BAD_PACKETS,
+            Self::LostPacket => &metrics::LOST_PACKETS,
+            Self::Stall => &metrics::STALLS,
+        }
+    }
+
+    /// The limits on a rise. `tolerated` is the step's `max_errors`.
+    fn limits(self, tolerated: u64) -> Limits {
+        match self {
+            Self::Outage => Limits::at_most(0.0),
+            Self::BadPacket => Limits {
+                warn_at_most: Some(figure(tolerated)),
+                ..Limits::at_most(0.0)
+            },
+            Self::LostPacket => warn_above(figure(tolerated)),
+            Self::Stall => warn_above(0.0),
+        }
+    }
+}
+
+const COUNTERS: [(&str, Kind); 12] = [
+    ("link_downed", Kind::Outage),
+    ("link_error_recovery", Kind::Outage),
+    ("local_link_integrity_errors", Kind::Outage),
+    ("excessive_buffer_overrun_errors", Kind::Outage),
+    ("symbol_error", Kind::BadPacket),
+    ("port_rcv_errors", Kind::BadPacket),
+    ("local_ack_timeout_err", Kind::LostPacket),
+    ("packet_seq_err", Kind::LostPacket),
+    ("rx_drops", Kind::LostPacket),
+    ("retrans_timeout_events", Kind::Stall),
+    ("unresponsive_remote_events", Kind::Stall),
+    ("impaired_remote_conn_events", Kind::Stall),
 ];
 
-/// Counters of lost packets. The other end or a busy switch may be the cause, so they only warn.
-const LOSSES: [&str; 3] = ["local_ack_timeout_err", "packet_seq_err", "rx_drops"];
-
-/// EFA's counters of connections that stalled. Each count is a whole timeout, so any rise warns.
-const STALLS: [&str; 3] = [
-    "retrans_timeout_events",
-    "unresponsive_remote_events",
-    "impaired_remote_conn_events",
+/// The counters whose totals are judged. Each has the highest total that is normal however long the
+/// link has been up, and the total at which the hardware stops counting.
+const TOTALS: [(&str, f64, u64); 6] = [
+    ("link_downed", 4.0, 255),
+    ("link_error_recovery", 4.0, 255),
+    ("local_link_integrity_errors", 0.0, 15),
+    ("excessive_buffer_overrun_errors", 0.0, 15),
+    ("symbol_error", 999.0, 65_535),
+    ("port_rcv_errors", 999.0, 65_535),
 ];
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
-    let physical = PHYSICAL.iter().map(|counter| counter.name);
-    physical.chain(LOSSES).chain(STALLS)
+    COUNTERS.iter().map(|(name, _)| *name)
 }
 
-/// Warns of totals that are high, or so high that no rise can show.
-pub(crate) fn totals(port: &Port) -> Option<Finding> {
-    let line = |counter: &Counter| {
-        let total = *port
-            .counters
-            .get(counter.name)
-            .filter(|total| **total >= counter.suspect)?;
-        let stuck = if total == counter.largest {
+/// Warns of totals that are high, or that have reached the counter's maximum. It measures the first
+/// such total.
+pub(crate) fn totals(port: &Port, assessment: &mut Assessment) -> Option<Finding> {
+    let if_high = |(name, normal, maximum): &(&str, f64, u64)| {
+        let (total, limits) = (*port.counters.get(*name)?, warn_above(*normal));
+        limits.judge(Some(figure(total)), None).miss?;
+        let stuck = if total == *maximum {
             ", its maximum, where no rise can show"
         } else {
             ""
         };
-        Some(format!("{}: {total}{stuck}", counter.name))
+        Some(((total, limits), format!("{name}: {total}{stuck}")))
     };
-    let lines: Vec<String> = PHYSICAL.iter().filter_map(line).collect();
-    let problem = Problem::warn(
-        "nic_errors",
-        format!(
-            "it has counted errors since its counters were reset ({})",
-            lines.first()?
-        ),
+    let (high, lines): (Vec<_>, Vec<String>) = TOTALS.iter().filter_map(if_high).unzip();
+    let ((total, limits), part) = (high.first()?, port.part());
+    assessment.count(&part, &metrics::ERRORS_SINCE_RESET, Some(*total), limits);
+    let summary = format!(
+        "it has counted errors since its counters were reset ({})",
+        lines[0]
     );
-    Some(port.part().finding(
-        check::COUNTERS,
-        problem.with_fix("reset the counters with `perfquery -R`, and see whether they rise"),
-        &lines.join("\n"),
-    ))
+    let problem = Problem::warn("nic_errors", summary)
+        .with_fix("reset the counters with `perfquery -R`, and see whether they rise");
+    Some(part.finding(check::COUNTERS, problem, &lines.join("\n")))
 }
 
-/// Judges the rise from `before`, where a counter that is absent was 0. Up to `tolerated` bad
-/// packets are only a warning.
-pub(crate) fn rise(port: &Port, before: &BTreeMap<String, u64>, tolerated: u64) -> Option<Finding> {
+/// Judges the rise since `before`, in which a counter that is absent was 0. For each kind of
+/// counter, it measures the largest rise.
+pub(crate) fn rise(
+    port: &Port,
+    before: &BTreeMap<String, u64>,
+    tolerated: u64,
+    assessment: &mut Assessment,
+) -> Option<Finding> {
+    let part = port.part();
     let mut risen = Vec::new();
-    for (name, now) in &port.counters {
-        let then = before.get(&key(port, name)).copied().unwrap_or(0);
-        let rise = now.saturating_sub(then);
-        let status = match PHYSICAL.iter().find(|counter| counter.name == name) {
-            Some(counter) if rise > 0 && (counter.is_outage || rise > tolerated) => Status::Fail,
-            Some(_) if rise > 0 => Status::Warn,
-            None if rise > tolerated || (rise > 0 && STALLS.contains(&name.as_str())) => {
-                Status::Warn
+    for kind in Kind::ALL {
+        let (limits, mut largest) = (kind.limits(tolerated), None);
+        for (name, _) in COUNTERS.iter().filter(|counter| counter.1 == kind) {
+            let Some(&now) = port.counters.get(*name) else {
+                continue;
+            };
+            let then = before.get(&key(port, name)).copied().unwrap_or(0);
+            let rise = now.saturating_sub(then);
+            largest = largest.max(Some(rise));
+            let status = limits.judge(Some(figure(rise)), None).status;
+            if status != Status::Pass {
+                let evidence = format!("{name}: {then}, then {now}");
+                risen.push((status, format!("{name} rose by {rise}"), evidence));
             }
-            _ => continue,
-        };
-        risen.push((
-            status,
-            format!("{name} rose by {rise}"),
-            format!("{name}: {then}, then {now}"),
-        ));
+        }
+        assessment.count(&part, kind.metric(), largest, &limits);
     }
     let (status, summary, _) = risen.iter().max()?;
     let evidence: Vec<&str> = risen.iter().map(|(_, _, line)| line.as_str()).collect();
@@ -133,7 +141,7 @@ pub(crate) fn rise(port: &Port, before: &BTreeMap<String, u64>, tolerated: u64) 
     } else {
         FIX_CABLE
     };
-    Some(port.part().finding(
+    Some(part.finding(
         check::COUNTERS,
         Problem::new(*status, "errors_rose", summary).with_fix(fix),
         &evidence.join("\n"),

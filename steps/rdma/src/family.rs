@@ -1,31 +1,31 @@
-//! Which of a node's ports are meant to be its rails, when nothing says.
+//! Guesses which of a node's ports are its rails, when no input or hardware type says.
 
 use std::collections::BTreeMap;
 
 use flow_checks::majority;
 
 use crate::LinkLayer;
-use crate::port::{Class, Port};
+use crate::port::{PortClass, Port};
 
 /// The rails of most GPU nodes.
 pub(crate) const USUAL_RAILS: usize = 8;
 
-/// Fewer like ports than this that are all down are taken for spares.
+/// Identical ports that are all down count as dead rails from this many on. Fewer are spares.
 const FEWEST_DEAD_RAILS: usize = 4;
 
 /// The ports of one network and one model of NIC, and the rate that they should have.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Family<'a> {
-    pub(crate) class: Class,
+pub(crate) struct PortFamily<'a> {
+    pub(crate) class: PortClass,
     /// `None` if the listing does not tell.
     pub(crate) model: Option<&'a str>,
 }
 
-impl<'a> Family<'a> {
-    /// The rails are the ports that carry the most, unless that is so only because the real rails
-    /// are down or slow. `rails` is how many there should be, if that is known.
+impl<'a> PortFamily<'a> {
+    /// The rails are the ports with the most bandwidth together, unless the real rails are down or
+    /// slow. `rails` is how many there should be, if that is known.
     pub(crate) fn of(ports: &[&'a Port], rails: Option<usize>) -> Option<Self> {
-        let class = Class::of(ports.iter().copied())?;
+        let class = PortClass::of(ports.iter().copied())?;
         let counts = |port: &&&Port| match class.gbps {
             Some(_) => class.is_met_by(port),
             None => port.link_layer == class.layer,
@@ -48,7 +48,8 @@ impl<'a> Family<'a> {
             && (self.model.is_none() || port.model.as_deref() == self.model)
     }
 
-    /// A larger set of like ports, of which none is up, or those that are up are faster than these.
+    /// Looks for a larger set of identical ports that are the real rails: either all of them are
+    /// down, or those that are up are faster than this family's.
     fn mostly_down(self, ports: &[&'a Port], rails: Option<usize>) -> Option<Self> {
         let (own, others): (Vec<&Port>, Vec<&Port>) = ports.iter().partition(|port| self.has(port));
         if own.len() >= rails.unwrap_or(USUAL_RAILS) {
@@ -74,7 +75,7 @@ impl<'a> Family<'a> {
             // Without a model, idle Ethernet ports may as well be virtual functions.
             let is_known = model.is_some() || layer == Some(LinkLayer::Ib);
             let is_larger = is_known && set.len() >= fewest && set.len() > own.len();
-            let class = Class { layer, gbps };
+            let class = PortClass { layer, gbps };
             (is_larger && (is_dead || gbps > self.class.gbps))
                 .then_some((set.len(), Self { class, model }))
         };
@@ -82,25 +83,26 @@ impl<'a> Family<'a> {
         Some(largest.max_by_key(|(size, _)| *size)?.1)
     }
 
-    /// Six ports at 200 Gb/s beside two like ones at 400 are slow. A whole set of eight at 200 is
-    /// not: the two faster ones then serve something else.
+    /// Six ports at 200 Gb/s beside two identical ones at 400 are slow, so the rate becomes 400. A
+    /// full set of eight at 200 is not slow: the two faster ports then serve something else.
     fn at_full_rate(self, ports: &[&Port], rails: Option<usize>) -> Self {
         let members = || ports.iter().copied().filter(|port| self.has(port));
         let at_rate = members().filter(|port| port.is_active() && port.gbps == self.class.gbps);
-        let gbps = if at_rate.count() < rails.unwrap_or_else(|| whole_set(members().count())) {
+        let gbps = if at_rate.count() < rails.unwrap_or_else(|| full_set(members().count())) {
             fastest(members()).or(self.class.gbps)
         } else {
             self.class.gbps
         };
         Self {
-            class: Class { gbps, ..self.class },
+            class: PortClass { gbps, ..self.class },
             ..self
         }
     }
 }
 
-/// How many of so many like ports should be rails: all of a few, and else 8, 16 or 32.
-pub(crate) fn whole_set(ports: usize) -> usize {
+/// How many rails a node with this many identical ports should have: all of them if there are
+/// fewer than 7, and otherwise 8, 16 or 32.
+pub(crate) fn full_set(ports: usize) -> usize {
     match ports {
         _ if ports + 1 == USUAL_RAILS => USUAL_RAILS,
         _ if ports < USUAL_RAILS => ports,

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flow_checks::pci::{self, Bus};
-use flow_checks::{Part, Reading};
+use flow_checks::{Assessment, Part, Reading};
 use flow_engine::text::count;
 use flow_engine::{Component, Finding, Problem, Status};
 use serde_json::{Value, json};
 
-use crate::family::{Family, whole_set};
+use crate::family::{PortFamily, full_set};
 use crate::port::{Port, check};
 use crate::read::{listings, sysfs, verbs};
 use crate::{LinkLayer, counters, management, pair};
@@ -44,6 +44,14 @@ pub fn inspect(text: &str, rails: Option<usize>) -> impl Iterator<Item = Reading
     of_ports.chain(others.into_iter().flatten())
 }
 
+/// Whether saved output lists RDMA devices, so that a number of rails can be checked against it.
+pub fn lists_devices(text: &str) -> bool {
+    flow_checks::saved_output::any_node(text, |text| {
+        inspect(text, None)
+            .any(|reading| reading.tool == "ibv_devices" || !reading.facts["port_list"].is_null())
+    })
+}
+
 fn of_node(problem: Problem, evidence: &str) -> Finding {
     Part::node().finding(check::DEVICES, problem, evidence)
 }
@@ -57,7 +65,8 @@ fn no_devices() -> Finding {
 }
 
 fn ports(tool: &'static str, ports: &[Port], text: &str, rails: Option<usize>) -> Reading {
-    let mut findings: Vec<Finding> = ports.iter().filter_map(counters::totals).collect();
+    let high_totals = |port| counters::totals(port, &mut Assessment::default());
+    let mut findings: Vec<Finding> = ports.iter().filter_map(high_totals).collect();
     findings.extend(narrow_links(&Bus::read(text)));
     let stated: Vec<&Port> = ports.iter().filter(|port| port.state.is_some()).collect();
     let mut management_ports = Vec::new();
@@ -71,7 +80,7 @@ fn ports(tool: &'static str, ports: &[Port], text: &str, rails: Option<usize>) -
         findings.push(of_node(
             Problem::fail(
                 "nic_unreadable",
-                "a device cannot be read, so the list is not whole",
+                "a device cannot be read, so the list is incomplete",
             )
             .with_fix("look for its driver's lines in the kernel log"),
             line,
@@ -120,7 +129,7 @@ fn ports(tool: &'static str, ports: &[Port], text: &str, rails: Option<usize>) -
     Reading::new(tool, facts, findings)
 }
 
-/// The ports of each listing in a file. A name that comes again starts another node's.
+/// Splits a file's ports by node. When a port's name is repeated, the next node's listing has begun.
 fn by_node<'a, 'p>(ports: &'a [&'p Port]) -> impl Iterator<Item = &'a [&'p Port]> {
     let mut seen = BTreeSet::new();
     ports.chunk_by(move |before, port| {
@@ -133,7 +142,8 @@ fn by_node<'a, 'p>(ports: &'a [&'p Port]) -> impl Iterator<Item = &'a [&'p Port]
     })
 }
 
-/// Management ports are no rails, so they matter only if they are all there is, or all down.
+/// Management ports are not rails. They are reported only if there is no other port, or if all of
+/// them are down.
 fn judge_management(management: &[&Port], others: &[&Port], rails: Option<usize>) -> Vec<Finding> {
     let mut findings = Vec::new();
     if others.is_empty() {
@@ -162,25 +172,25 @@ fn judge_management(management: &[&Port], others: &[&Port], rails: Option<usize>
     findings
 }
 
-/// Healthy nodes have down ports too, so only those of the rails' own model and network can be
-/// dead rails, and only while the rails that are up do not make a whole set.
+/// Healthy nodes have ports that are down too. So a port counts as a dead rail only if it has the
+/// same model and network as the rails, and the rails that are up are fewer than a full set.
 fn judge_rails(ports: &[&Port], rails: Option<usize>) -> Vec<Finding> {
-    let Some(family) = Family::of(ports, rails) else {
+    let Some(family) = PortFamily::of(ports, rails) else {
         return Vec::new();
     };
     let class = family.class;
     let (up, rest): (Vec<&Port>, Vec<&Port>) = ports.iter().partition(|port| class.is_met_by(port));
     let (alike, others): (Vec<&Port>, Vec<&Port>) =
         rest.into_iter().partition(|port| family.has(port));
-    // Working ports of another model make up for no rail that is down or slow.
+    // A working port of another model does not replace a rail that is down or slow.
     let up: Vec<&Port> = up
         .into_iter()
         .filter(|port| alike.is_empty() || family.has(port))
         .collect();
-    let wanted = rails.unwrap_or_else(|| whole_set(up.len() + alike.len()));
+    let wanted = rails.unwrap_or_else(|| full_set(up.len() + alike.len()));
     let is_short = up.len() < wanted;
     let is_doubtful =
-        (rails.is_none() && !up.len().is_power_of_two()) || management::may_make_up(&up, wanted);
+        (rails.is_none() && !up.len().is_power_of_two()) || management::may_inflate_count(&up, wanted);
     let softened = |finding| Finding {
         status: Status::Warn,
         ..finding
@@ -192,9 +202,10 @@ fn judge_rails(ports: &[&Port], rails: Option<usize>) -> Vec<Finding> {
         .map(|finding| if is_short { finding } else { softened(finding) })
         .collect();
     if class.layer == Some(LinkLayer::Ib) || up.len() >= FEWEST_ROCE_RAILS {
-        findings.extend(up.iter().filter_map(|port| port.crawls()));
+        findings.extend(up.iter().filter_map(|port| port.abnormal_rate()));
     }
-    // Someone plugged these in, and InfiniBand is seldom there for management.
+    // These ports are probably meant to work: they have a cable, or they are InfiniBand, which is
+    // seldom used for management.
     let is_cabled = |port: &&&Port| {
         !port.is_active()
             && (port.physical_state.as_deref() == Some("LinkUp")

@@ -11,7 +11,7 @@ pub struct Inventory {
     pub node: String,
     /// How its NICs were paired with its GPUs.
     pub pairing: Pairing,
-    /// Whether its PCI bus is flat, as in many virtual machines, and so tells nothing of nearness.
+    /// Whether its PCI bus is flat, as in many virtual machines, and so does not show which NIC is near which GPU.
     #[serde(default)]
     pub flat: bool,
     /// Whether `nvidia_peermem` is loaded. Without it, GPUDirect RDMA takes DMA-BUF.
@@ -47,7 +47,7 @@ pub struct Rail {
     pub port: u32,
     /// The port's state, such as `Active/LinkUp` or `Down/Polling`.
     pub state: String,
-    /// Whether it can carry no traffic. It has then been reported as a finding.
+    /// Whether the port is down. `rdma.check` has then reported it, and link tests leave it out.
     pub dead: bool,
     /// The port's rate in Gb/s. Null if it is dead.
     pub gbps: Option<f64>,

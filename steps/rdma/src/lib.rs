@@ -9,6 +9,7 @@ mod family;
 mod inspect;
 mod inventory;
 mod management;
+mod metrics;
 pub mod pair;
 mod port;
 mod read;
@@ -17,13 +18,14 @@ mod tests;
 
 use std::rc::Rc;
 
+use flow_checks::NodeStep;
 use flow_cluster::Site;
 use flow_engine::Registry;
 
-pub use inspect::inspect;
+pub use inspect::{inspect, lists_devices};
 pub use inventory::{Inventory, LinkLayer, PairedGpu, Pairing, Rail};
 
 /// Adds this crate's step types.
 pub fn register(registry: &mut Registry, site: &Rc<Site>) {
-    registry.add(check::Check(Rc::clone(site)));
+    registry.add(NodeStep::<check::RdmaCheck>::new(site));
 }

@@ -35,15 +35,15 @@ pub(crate) fn is_smi(port: &Port) -> bool {
     number.is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
-/// Whether the ports that are `up` may reach `wanted` only by counting the bridge, in a listing
-/// that shows too little to pick it out.
-pub(crate) fn may_make_up(up: &[&Port], wanted: usize) -> bool {
+/// Whether the count of ports that are `up` may reach `wanted` only because it includes the
+/// bridge's four ports. Some listings show too little to identify them.
+pub(crate) fn may_inflate_count(up: &[&Port], wanted: usize) -> bool {
     let is_suspect =
         |port: &&&Port| port.gbps.is_none() && port.model.is_none() && port.sm_lid == Some(1);
     up.iter().filter(is_suspect).count() >= PORTS && up.len() < wanted + PORTS
 }
 
-/// For each port, whether it is the bridge's. Each tool shows other signs of that.
+/// For each port, whether it belongs to the bridge. Each tool shows different signs of that.
 fn bridge(ports: &[&Port]) -> Vec<bool> {
     let mut cards: BTreeMap<&str, (usize, bool)> = BTreeMap::new();
     for (port, card) in ports.iter().filter_map(|port| Some((port, card(port)?))) {
@@ -89,7 +89,7 @@ fn is_candidate(port: &Port) -> bool {
     card(port).is_none() && fits(port) && is_alike
 }
 
-/// Whether just four ports are candidates, and the rest of the list shows that they are no rails.
+/// Whether exactly four ports are candidates, and the other ports show that they are not rails.
 fn four_stand_out(ports: &[&Port]) -> bool {
     let (four, others): (Vec<&Port>, Vec<&Port>) =
         ports.iter().partition(|port| is_candidate(port));

@@ -1,10 +1,10 @@
-//! One port of an RDMA device, whichever tool told of it.
+//! One port of an RDMA device, whichever tool reported it.
 
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
 
-use flow_checks::{Part, majority};
-use flow_engine::{Component, Finding, Problem, Status};
+use flow_checks::{Part, majority, warn_below};
+use flow_engine::{Component, Finding, Limits, Problem, Status};
 use serde::Serialize;
 
 use crate::LinkLayer;
@@ -82,13 +82,14 @@ impl Gid {
 
 /// The kind of port that carries a node's GPU traffic.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub(crate) struct Class {
+pub(crate) struct PortClass {
     pub(crate) layer: Option<LinkLayer>,
     pub(crate) gbps: Option<f64>,
 }
 
-impl Class {
-    /// The kind whose active ports carry the most together. Storage and management carry less.
+impl PortClass {
+    /// The kind whose active ports have the most bandwidth together. The ports for storage and
+    /// management have less.
     pub(crate) fn of<'a>(ports: impl Iterator<Item = &'a Port> + Clone) -> Option<Self> {
         let class = |port: &Port| Self {
             layer: port.link_layer,
@@ -164,6 +165,7 @@ impl Port {
 
     pub(crate) fn part(&self) -> Part {
         Part::new(Component::Nic, Some(self.device.clone()))
+            .with_id(self.guid.as_deref())
             .with("port", Some(self.number))
             .with("bus_id", self.bus_id.as_deref())
             .with("guid", self.guid.as_deref())
@@ -189,16 +191,32 @@ impl Port {
         self.is_virtual || PARTS.contains(&part.trim_start_matches("MT"))
     }
 
-    /// A rate that is too low for the NIC itself, however many other ports have it too. A link
-    /// that trains badly falls back to one lane, or to the 10 Gb/s of SDR.
-    pub(crate) fn crawls(&self) -> Option<Finding> {
+    /// The lowest rate that is normal for this model of NIC, in Gb/s.
+    pub(crate) fn normal_rate(&self) -> Limits {
+        /// The lowest InfiniBand rates above 10 Gb/s (1X FDR) and above 25 Gb/s (2X FDR).
+        const ABOVE_SDR: f64 = 14.0;
+        const ABOVE_ONE_EDR_LANE: f64 = 28.0;
+        match (self.link_layer, self.connectx()) {
+            (Some(LinkLayer::Ib), Some(6..)) => Limits {
+                warn_at_least: Some(ABOVE_ONE_EDR_LANE),
+                ..Limits::at_least(100.0)
+            },
+            (Some(LinkLayer::Ib), Some(_)) => Limits::at_least(ABOVE_ONE_EDR_LANE),
+            (Some(LinkLayer::Ib), None) => warn_below(ABOVE_SDR),
+            (Some(LinkLayer::Roce), Some(7..)) => warn_below(100.0),
+            _ => Limits::default(),
+        }
+    }
+
+    /// Reports a rate that is too low for this model of NIC, even if all other ports have it too. A
+    /// link that trains badly falls back to one lane, or to the 10 Gb/s of SDR.
+    pub(crate) fn abnormal_rate(&self) -> Option<Finding> {
         let gbps = self.gbps.filter(|_| self.is_active())?;
-        let is_slow = gbps < 100.0;
-        let status = match (self.link_layer?, self.connectx()) {
-            (LinkLayer::Ib, Some(_)) if gbps <= 25.0 => Status::Fail,
-            (LinkLayer::Ib, _) if gbps <= 10.0 || self.lanes == Some(1) => Status::Warn,
-            (LinkLayer::Ib, Some(6..)) | (LinkLayer::Roce, Some(7..)) if is_slow => Status::Warn,
-            _ => return None,
+        let has_one_lane = self.link_layer == Some(LinkLayer::Ib) && self.lanes == Some(1);
+        let status = match self.normal_rate().judge(Some(gbps), None).status {
+            Status::Pass if has_one_lane => Status::Warn,
+            Status::Pass => return None,
+            status => status,
         };
         let message = format!(
             "port {} runs at only {gbps} Gb/s, so it has probably lost lanes or speed",
@@ -209,8 +227,8 @@ impl Port {
         Some(self.part().finding(check::RATE, problem, &evidence))
     }
 
-    /// What keeps it from being a rail of `class`, if anything does.
-    pub(crate) fn fault(&self, class: Class) -> Option<Finding> {
+    /// Reports a port that is down, or slower than the rails of `class` should be.
+    pub(crate) fn fault(&self, class: PortClass) -> Option<Finding> {
         let (check, problem) = if !self.is_active() {
             let (why, fix) = match (self.state.as_deref(), self.physical_state.as_deref()) {
                 (Some("Initializing" | "Armed"), _) => (
@@ -233,7 +251,8 @@ impl Port {
                 .with_fix(fix),
             )
         } else if let Some(own) = self.gbps {
-            let wanted = class.gbps.filter(|wanted| own < *wanted)?;
+            let wanted = class.gbps?;
+            Limits::at_least(wanted).judge(Some(own), None).miss?;
             (
                 check::RATE,
                 Problem::fail(
@@ -259,7 +278,12 @@ impl Port {
             .gbps
             .map(|gbps| format!(", rate {gbps}"))
             .unwrap_or_default();
-        Some(self.part().finding(
+        // The share of its rate that is left, from which the simulator works out the cost.
+        let share = match self.gbps.zip(class.gbps) {
+            _ if !self.is_active() => Some(0.0),
+            rates => rates.map(|(own, wanted)| own / wanted),
+        };
+        Some(self.part().with("share", share).finding(
             check,
             problem,
             &format!("{}: {}{rate}", self.name(), self.states()),

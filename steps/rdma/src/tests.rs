@@ -149,11 +149,11 @@ fn counters_are_judged_by_their_rise() {
     ] {
         let ports = sysfs::read(&format!("a/ports/1/counters/{name}:{now}")).unwrap();
         let before = BTreeMap::from([(format!("a/{name}"), then)]);
-        assert_eq!(
-            counters::rise(&ports[0], &before, 10).map(|finding| finding.status),
-            want,
-            "{name} {then} {now}"
-        );
+        let mut assessment = flow_checks::Assessment::default();
+        let finding = counters::rise(&ports[0], &before, 10, &mut assessment);
+        assert_eq!(finding.map(|found| found.status), want, "{name} {then} {now}");
+        let mut statuses = assessment.into_parts().1.map(|figure| figure.status);
+        assert_eq!(statuses.find(|status| *status != Pass), want, "{name}");
     }
     let stuck = inspect(
         "a/ports/1/state:4: ACTIVE\na/ports/1/counters/link_downed:255",

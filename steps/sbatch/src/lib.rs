@@ -13,6 +13,7 @@ mod estimate;
 mod files;
 mod history;
 mod identity;
+pub mod inspect;
 mod job;
 mod logs;
 mod policy;

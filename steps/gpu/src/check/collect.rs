@@ -2,16 +2,16 @@
 
 use flow_checks::pci::{self, Bus};
 use flow_checks::text::number;
-use flow_checks::{Answer, given, majority};
+use flow_checks::{Answer, majority, vendors};
 use flow_cluster::{Command, Site, Task, Work};
 use flow_engine::Files;
 use flow_hardware::Vendor;
 
-use super::Params;
+use super::GpuCheck;
 use crate::gpu::Gpu;
 use crate::judge::check;
 use crate::read::amd;
-use crate::read::nvidia_smi::{self, Smi};
+use crate::read::nvidia_smi::{self, SmiOutput};
 use crate::read::nvlink::{self, Links};
 use crate::scripts;
 
@@ -29,11 +29,12 @@ const AMD_PAGES: &str = "amd-pages";
 const AMD_LINKS: &str = "amd-links";
 const AMD_DRIVER: &str = "amdgpu";
 
-/// The host's tools need no GPU from the scheduler, so a node that offers too few is still read.
-pub(super) fn task(params: &Params) -> Task {
-    let in_image = !params.smi_image.is_empty();
+/// The task runs the host's own tools and asks for no GPU, so it also starts on a node whose
+/// scheduler offers too few.
+pub(super) fn task(params: &GpuCheck) -> Task {
+    let in_image = params.smi_image.is_some();
     Task {
-        image: given(params.smi_image.clone()).or(given(params.image.clone())),
+        image: params.smi_image.as_ref().or(params.image.as_ref()).cloned(),
         container: in_image,
         gpus: in_image,
         privileged: true,
@@ -41,21 +42,22 @@ pub(super) fn task(params: &Params) -> Task {
     }
 }
 
-pub(super) fn work<'a>(site: &Site, params: &'a Params, files: &Files) -> Vec<Work<'a>> {
+pub(super) fn work<'a>(site: &Site, params: &'a GpuCheck, files: &Files) -> Vec<Work<'a>> {
     let of = |vendor| commands(params, vendor);
     let (nvidia, amd, either) = (of(Some(Vendor::Nvidia)), of(Some(Vendor::Amd)), of(None));
-    let work = |node| Work {
+    let work = |(node, vendor)| Work {
         node,
-        commands: match site.vendor(node, files) {
+        commands: match vendor {
             Some(Vendor::Nvidia) => nvidia.clone(),
             Some(Vendor::Amd) => amd.clone(),
             None => either.clone(),
         },
     };
-    params.nodes.iter().map(work).collect()
+    let nodes = vendors(site, &params.nodes, files);
+    nodes.into_iter().map(work).collect()
 }
 
-fn commands(params: &Params, vendor: Option<Vendor>) -> Vec<Command> {
+fn commands(params: &GpuCheck, vendor: Option<Vendor>) -> Vec<Command> {
     let mut commands = vec![
         Command::new(KERNEL, ["uname", "-r"]),
         Command::new(PCI, pci::COMMAND),
@@ -64,7 +66,7 @@ fn commands(params: &Params, vendor: Option<Vendor>) -> Vec<Command> {
     if vendor != Some(Vendor::Amd) {
         tools.extend([
             Command::new(QUERY, scripts::query_argv()),
-            // Every driver since Ampere has this query; only new ones have its fields in the other.
+            // Every driver since Ampere has this query, but only new ones have its fields in `--query-gpu`.
             scripts::tool(REMAPS, "nvidia-smi --query-remapped-rows=gpu_bus_id,remapped_rows.correctable,remapped_rows.uncorrectable,remapped_rows.pending,remapped_rows.failure --format=csv").with_previous(),
             scripts::tool(NVLINKS, "nvidia-smi nvlink -s").with_previous(),
             Command::new(NVLINK_ERRORS, scripts::nvlink_errors_argv()).with_previous(),
@@ -83,11 +85,11 @@ fn commands(params: &Params, vendor: Option<Vendor>) -> Vec<Command> {
             scripts::tool(AMD_LINKS, "amd-smi xgmi --json").with_previous(),
         ]);
     }
-    if params.wants(check::XID) {
+    if params.includes(check::XID) {
         tools.push(Command::new(LOG, scripts::kernel_log_argv()));
     }
     commands.extend(tools.into_iter().map(|tool| {
-        if params.smi_image.is_empty() {
+        if params.smi_image.is_none() {
             tool.on_host()
         } else {
             tool
@@ -96,13 +98,13 @@ fn commands(params: &Params, vendor: Option<Vendor>) -> Vec<Command> {
     commands
 }
 
-/// What one node's answer says.
-pub(super) struct Seen<'a> {
+/// One node's GPUs, as read from its answer.
+pub(super) struct NodeGpus<'a> {
     pub(super) answer: Answer<'a>,
     pub(super) amd: bool,
     pub(super) gpus: Vec<Gpu>,
-    /// What `nvidia-smi` said besides its GPUs.
-    pub(super) smi: Smi,
+    /// The error messages of `nvidia-smi`. Its GPUs have been moved to `gpus`.
+    pub(super) smi: SmiOutput,
     pub(super) driver: Option<String>,
     /// The addresses of the GPUs on the PCI bus, whether or not the driver has them.
     pub(super) on_bus: Vec<String>,
@@ -113,7 +115,7 @@ pub(super) struct Seen<'a> {
     pub(super) bus: Bus,
 }
 
-impl<'a> Seen<'a> {
+impl<'a> NodeGpus<'a> {
     pub(super) fn read(answer: Answer<'a>) -> Self {
         let bus = Bus::read(answer.text(PCI).unwrap_or_default());
         let on_bus = bus.gpus();
@@ -127,7 +129,7 @@ impl<'a> Seen<'a> {
             && (answer.output.of(QUERY).is_none()
                 || has_tool(AMD_STATIC)
                 || on_bus.iter().any(|gpu| gpu.is_amd()));
-        let mut smi = if amd { Smi::default() } else { nvidia(&answer) };
+        let mut smi = if amd { SmiOutput::default() } else { nvidia(&answer) };
         let gpus = if amd {
             amd_gpus(&answer, &on_bus)
         } else {
@@ -150,7 +152,7 @@ impl<'a> Seen<'a> {
     }
 
     pub(super) fn product(&self) -> Option<String> {
-        majority(self.gpus.iter().filter_map(|gpu| gpu.name.clone()))
+        majority(self.gpus.iter().filter_map(|gpu| gpu.name.as_ref())).cloned()
     }
 
     pub(super) fn addresses(&self) -> Vec<String> {
@@ -158,15 +160,10 @@ impl<'a> Seen<'a> {
     }
 }
 
-fn nvidia(answer: &Answer) -> Smi {
+fn nvidia(answer: &Answer) -> SmiOutput {
     let query = answer.output.of(QUERY).map_or("", |output| &output.text);
-    let mut smi = nvidia_smi::read(query).unwrap_or_default();
-    for remaps in answer
-        .text(REMAPS)
-        .and_then(nvidia_smi::read)
-        .unwrap_or_default()
-        .gpus
-    {
+    let mut smi = nvidia_smi::read_csv(query);
+    for remaps in nvidia_smi::read_csv(answer.text(REMAPS).unwrap_or_default()).gpus {
         if let Some(gpu) = smi.gpus.iter_mut().find(|gpu| gpu.bus_id == remaps.bus_id) {
             let (to, from) = (&mut gpu.repairs, remaps.repairs);
             (to.remap_correctable, to.remap_uncorrectable) =
@@ -217,9 +214,9 @@ fn links(answer: &Answer, gpus: &[Gpu]) -> Option<Vec<Links>> {
             .cloned()
             .unwrap_or_default()
     };
-    let whole = gpus.iter().filter(|gpu| !gpu.is_partitioned() && !gpu.vgpu);
+    let with_links = gpus.iter().filter(|gpu| !gpu.is_partitioned() && !gpu.vgpu);
     Some(
-        whole
+        with_links
             .map(|gpu| Links {
                 gpu: gpu.clone(),
                 errors: of(&counted, gpu).errors,

@@ -1,28 +1,40 @@
 //! Whether a node has all of its GPUs, and the scheduler offers them.
 
-use flow_checks::{Part, pci};
+use flow_checks::{Assessment, Part, figure, pci};
 use flow_engine::text::count;
-use flow_engine::{Finding, Problem, Status};
+use flow_engine::{Finding, Limits, Problem, Status};
 
-use super::collect::Seen;
-use super::fleet::{Expected, fits_into, is_whole_fraction};
+use super::collect::NodeGpus;
+use super::fleet::{ExpectedGpus, fits_into, may_be_smaller_server};
 use crate::gpu::Gpu;
-use crate::judge::check;
+use crate::judge::{check, metrics};
 
 const FIND_GPU: &str = "power the node off and on; if the GPU stays away, reseat or replace it";
 
-/// `told` are the findings in which the tool has itself named lost GPUs.
-pub(super) fn judge(seen: &Seen, expected: &Expected, told: &[Finding]) -> Vec<Finding> {
-    let found = seen.gpus.len();
-    if found >= expected.gpus {
-        let doubts = [not_offered(seen, expected), unproven(seen, expected)];
-        return doubts.into_iter().flatten().collect();
-    }
-    if let Some(doubt) = perhaps_smaller(seen, expected) {
-        return vec![doubt];
-    }
-    let present = seen.addresses();
-    let places = [&seen.on_bus, &expected.addresses]
+/// Measures the number of GPUs. The findings that `assessment` has so far may already name lost
+/// GPUs, from the error messages of `nvidia-smi`. Those GPUs are not reported again.
+pub(super) fn judge(node: &NodeGpus, expected: &ExpectedGpus, assessment: &mut Assessment) {
+    let may_be_smaller = perhaps_smaller(node, expected);
+    let floor = Some(figure(expected.gpus as u64)).filter(|_| may_be_smaller.is_none());
+    let found = Some(node.gpus.len() as u64);
+    let limits = Limits::between(floor, None);
+    let status = assessment.count(&Part::node(), &metrics::GPU_COUNT, found, &limits);
+    let findings = if let Some(doubt) = may_be_smaller {
+        vec![doubt]
+    } else if status == Status::Pass {
+        let doubts = [not_offered(node, expected), unproven(node, expected)];
+        doubts.into_iter().flatten().collect()
+    } else {
+        missing(node, expected, &assessment.findings)
+    };
+    assessment.findings.extend(findings);
+}
+
+/// One finding for each missing GPU if their addresses can be told, and otherwise one for the node.
+fn missing(node: &NodeGpus, expected: &ExpectedGpus, reported: &[Finding]) -> Vec<Finding> {
+    let found = node.gpus.len();
+    let present = node.addresses();
+    let places = [&node.on_bus, &expected.addresses]
         .into_iter()
         .find(|places| {
             places.len() == expected.gpus && present.iter().all(|address| places.contains(address))
@@ -40,8 +52,8 @@ pub(super) fn judge(seen: &Seen, expected: &Expected, told: &[Finding]) -> Vec<F
             &evidence,
         )];
     };
-    let is_told = |address: &String| {
-        told.iter().any(|finding| {
+    let is_reported = |address: &String| {
+        reported.iter().any(|finding| {
             finding
                 .details
                 .get("bus_id")
@@ -51,7 +63,7 @@ pub(super) fn judge(seen: &Seen, expected: &Expected, told: &[Finding]) -> Vec<F
         })
     };
     let finding = |(index, address): (u64, &String)| {
-        let how = if seen.on_bus.contains(address) {
+        let how = if node.on_bus.contains(address) {
             "is on the bus, but the driver does not list it"
         } else {
             "is missing"
@@ -74,14 +86,14 @@ pub(super) fn judge(seen: &Seen, expected: &Expected, told: &[Finding]) -> Vec<F
     };
     (0..)
         .zip(places)
-        .filter(|(_, address)| !present.contains(address) && !is_told(address))
+        .filter(|(_, address)| !present.contains(address) && !is_reported(address))
         .map(finding)
         .collect()
 }
 
-fn not_offered(seen: &Seen, expected: &Expected) -> Option<Finding> {
-    let offered = seen.answer.node.gpus;
-    let partitioned = seen.gpus.iter().any(Gpu::is_partitioned);
+fn not_offered(node: &NodeGpus, expected: &ExpectedGpus) -> Option<Finding> {
+    let offered = node.answer.node.gpus;
+    let partitioned = node.gpus.iter().any(Gpu::is_partitioned);
     if partitioned || offered as usize >= expected.gpus {
         return None;
     }
@@ -95,7 +107,7 @@ fn not_offered(seen: &Seen, expected: &Expected) -> Option<Finding> {
         "gpu_not_offered",
         format!(
             "the scheduler offers {offered} of its {}",
-            count(seen.gpus.len(), "GPU")
+            count(node.gpus.len(), "GPU")
         ),
     );
     Some(Part::node().finding(
@@ -105,10 +117,10 @@ fn not_offered(seen: &Seen, expected: &Expected) -> Option<Finding> {
     ))
 }
 
-/// Nodes that agree prove nothing, since all of them may have lost a GPU. Servers are built with 1,
-/// 2, 4, 8 or 16, and any other number needs the user's word.
-fn unproven(seen: &Seen, expected: &Expected) -> Option<Finding> {
-    let found = seen.gpus.len();
+/// If every node has 7 GPUs, each of them may have lost one. Servers are built with 1, 2, 4, 8 or
+/// 16, so the user has to confirm any other number.
+fn unproven(node: &NodeGpus, expected: &ExpectedGpus) -> Option<Finding> {
+    let found = node.gpus.len();
     let has = count(found, "GPU");
     let problem = if expected.is_stated {
         return None;
@@ -133,9 +145,14 @@ fn unproven(seen: &Seen, expected: &Expected) -> Option<Finding> {
 
 /// A node with 4 GPUs beside nodes with 8 may be a smaller server: if other nodes have 4 too, or
 /// if its GPUs are at other addresses.
-fn perhaps_smaller(seen: &Seen, expected: &Expected) -> Option<Finding> {
-    let found = seen.gpus.len();
-    let has_sign = expected.nodes_with[&found] > 1 || !fits_into(seen, &expected.addresses);
+fn perhaps_smaller(node: &NodeGpus, expected: &ExpectedGpus) -> Option<Finding> {
+    let found = node.gpus.len();
+    let is_plausible = !expected.is_stated
+        && may_be_smaller_server(node, expected.gpus)
+        && (expected.nodes_with[&found] > 1 || !fits_into(node, &expected.addresses));
+    if !is_plausible {
+        return None;
+    }
     let summary = format!(
         "it has {found} of {} ({}), and may be a smaller server or have lost the others",
         count(expected.gpus, "GPU"),
@@ -143,6 +160,5 @@ fn perhaps_smaller(seen: &Seen, expected: &Expected) -> Option<Finding> {
     );
     let problem = Problem::unsupported("count_unproven", summary)
         .with_fix("check each kind of node by itself with `--nodes`, and set `hardware` or `gpus`");
-    (!expected.is_stated && is_whole_fraction(seen, expected.gpus) && has_sign)
-        .then(|| Part::node().finding(check::COUNT, problem, ""))
+    Some(Part::node().finding(check::COUNT, problem, ""))
 }

@@ -1,27 +1,27 @@
-//! `gpu.check`: the health of every GPU, from one pod or job step a node.
+//! `gpu.check`: the health of every GPU, read with one pod or job step on each node.
 
 mod collect;
 mod count;
+mod facts;
 mod fleet;
 mod rise;
 mod thresholds;
 mod verdict;
 
-use std::rc::Rc;
-
-use flow_checks::{Counters, NodeCheckRun, Roster, hardware_of, majority, peers};
+use flow_checks::{Counters, NodeCheck, NodeCheckRun, NodeLists, NodePlan, none_if_blank};
 use flow_cluster::{Node, Site};
 use flow_engine::text::count;
 use flow_engine::{
-    Duration, Files, Invalid, Outcome, Plan, PlanContext, PlannedOutputs, Problem, StepContext,
-    StepType,
+    Component, Duration, Files, Finding, Invalid, Load, NodeVerdicts, Outcome, Problem, Status, StepContext,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use self::collect::Seen;
-use self::fleet::Expected;
-use crate::judge::limits::Limits;
+use self::collect::NodeGpus;
+use self::facts::Facts;
+use self::fleet::ExpectedGpus;
+use crate::judge::limits::GpuLimits;
 use crate::judge::{check, version};
 
 /// `COUNT` must stay first: `skip` accepts only the rest.
@@ -37,14 +37,13 @@ const CHECKS: [&str; 9] = [
     check::XID,
 ];
 
-pub(crate) struct Check(pub(crate) Rc<Site>);
-
 /// Checks each node's NVIDIA or AMD GPUs: their number, driver, ECC, row remapping, throttling,
 /// PCIe links, NVLinks and fabric, and the faults in the kernel log. It puts no load on them.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Params {
-    /// The nodes: `${{ steps.NAME.outputs.selected }}` of a `cluster.nodes` step.
+pub(crate) struct GpuCheck {
+    /// The nodes. By default, all that `cluster.nodes` chose. With `since`, the default leaves out
+    /// the nodes that the earlier check failed or could not read.
     nodes: Vec<Node>,
     /// The oldest NVIDIA driver that passes, in quotes. "0" accepts any.
     #[serde(default = "nvidia_floor")]
@@ -52,33 +51,33 @@ pub(crate) struct Params {
     /// The oldest `amdgpu` driver that passes, in quotes. "0" accepts any.
     #[serde(default = "amd_floor")]
     min_amd_driver: String,
-    /// How many GPUs a node should have. 0 takes the number from its type, or else the most that
-    /// a like node has.
-    #[serde(default)]
-    gpus: usize,
-    /// How many NVLinks a GPU should have up. 0 takes the number from the type, or else the most
-    /// that a like GPU has.
-    #[serde(default)]
-    nvlinks: usize,
+    /// How many GPUs a node should have. Without it, or with 0, the number comes from the node's
+    /// type, or else from the similar node that has the most.
+    #[serde(default, deserialize_with = "none_if_blank")]
+    gpus: Option<usize>,
+    /// How many NVLinks a GPU should have up. Without it, or with 0, the number comes from the
+    /// node's type, or else from the similar GPU that has the most.
+    #[serde(default, deserialize_with = "none_if_blank")]
+    nvlinks: Option<usize>,
     /// How long an Xid, or another fault in the kernel log, counts as recent. An older one is at most a warning.
     #[serde(default = "one_day")]
     xid_window: Duration,
-    /// Limits to use in place of the usual ones. A GPU beyond one fails, and one that no GPU has a
-    /// value for is an error.
+    /// Limits to use in place of the usual ones. A GPU that misses one fails. A limit that
+    /// applies to none of the GPUs is an error.
     #[serde(default)]
-    limits: Limits,
+    limits: GpuLimits,
     /// Checks to leave out.
     #[serde(default)]
     #[schemars(extend("items" = {"type": "string", "enum": CHECKS[1..]}))]
     skip: Vec<String>,
-    /// `${{ steps.NAME.outputs.counters }}` of an earlier `gpu.check`. Their rise is then judged.
+    /// `${{ steps.NAME.outputs.counters }}` of an earlier `gpu.check`. A counter that has risen since then is reported.
     since: Option<Counters>,
     /// An image with a shell, in place of the probe image.
-    #[serde(default)]
-    image: String,
+    #[serde(default, deserialize_with = "none_if_blank")]
+    image: Option<String>,
     /// For hosts without a shell or the vendor's tool: an image to run in, with the node's GPUs.
-    #[serde(default)]
-    smi_image: String,
+    #[serde(default, deserialize_with = "none_if_blank")]
+    smi_image: Option<String>,
 }
 
 fn nvidia_floor() -> String {
@@ -94,87 +93,79 @@ fn one_day() -> Duration {
 }
 
 /// The verdict on each node, and what it has.
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub(crate) struct Outputs {
     #[serde(flatten)]
-    roster: Roster,
+    lists: NodeLists,
     /// What each node that answered has, and runs on.
     nodes: Vec<Facts>,
     /// The GPUs' error counters, for the `since` of a later `gpu.check`.
     counters: Counters,
 }
 
-/// What one node has. A value that is null could not be read.
-#[derive(Debug, Serialize, JsonSchema)]
-struct Facts {
-    /// Its name.
-    node: String,
-    /// How many GPUs answered.
-    gpus: usize,
-    /// How many it should have.
-    expected_gpus: usize,
-    /// The GPUs' product name.
-    product: Option<String>,
-    /// The memory of each, in MiB.
-    memory_mib: Option<u64>,
-    /// The GPU driver's version.
-    driver: Option<String>,
-    /// The GPUs' VBIOS version.
-    firmware: Option<String>,
-    /// The kernel's release.
-    kernel: Option<String>,
-}
-
-impl Facts {
-    fn of(seen: &Seen, expected: &Expected) -> Self {
-        Self {
-            node: seen.answer.node.name.clone(),
-            gpus: seen.gpus.len(),
-            expected_gpus: expected.gpus,
-            product: seen.product(),
-            memory_mib: seen.gpus.iter().filter_map(|gpu| gpu.memory_mib).min(),
-            driver: seen.driver.clone(),
-            firmware: majority(seen.gpus.iter().filter_map(|gpu| gpu.vbios.clone())),
-            kernel: seen.answer.line(collect::KERNEL),
-        }
-    }
-
-    fn record(&self, context: &StepContext) {
-        for (what, value) in [
-            ("driver", &self.driver),
-            ("firmware", &self.firmware),
-            ("kernel", &self.kernel),
-        ] {
-            if let Some(value) = value {
-                context.ran_on(what, value, [&self.node]);
-            }
-        }
-    }
-}
-
-impl Params {
-    fn wants(&self, check: &str) -> bool {
+impl GpuCheck {
+    fn includes(&self, check: &str) -> bool {
         !self.skip.iter().any(|skipped| skipped == check)
     }
 
     fn checks(&self) -> Vec<&'static str> {
-        let asked = CHECKS.into_iter().filter(|check| self.wants(check));
+        let asked = CHECKS.into_iter().filter(|check| self.includes(check));
         asked
             .chain(self.since.is_some().then_some(check::RISE))
             .collect()
     }
+
+    /// Judges one node, and adds it to `outputs`.
+    fn judge(
+        &self,
+        node: &NodeGpus,
+        expected: &ExpectedGpus,
+        run: &mut NodeCheckRun,
+        outputs: &mut Outputs,
+    ) {
+        let assessment = verdict::judge(node, expected, self);
+        for check in verdict::hidden_by_host(node).filter(|check| self.includes(check)) {
+            let summary = format!("`{check}` was not measured: the guest of a vGPU cannot see it");
+            let problem = Problem::warn("hidden_by_host", summary);
+            run.remark(check, problem.with_fix("check the physical GPU on its host"));
+        }
+        if node.gpus.is_empty() {
+            run.unread(node.answer.node);
+        } else {
+            let mut counters = rise::counters(node);
+            // The kernel log can also show a bad NIC, which does not keep load from the GPUs.
+            let rules_out_load = |found: &Finding| {
+                found.status >= Status::Error && found.component != Component::Nic
+            };
+            if assessment.findings.iter().any(rules_out_load) {
+                counters.insert(rise::FAILED.to_owned(), 1);
+            }
+            (outputs.counters).insert(node.answer.node.name.clone(), counters);
+        }
+        run.assessed(&node.answer, assessment);
+        outputs.nodes.push(Facts::of(node, expected));
+    }
 }
 
-impl StepType for Check {
+impl NodeCheck for GpuCheck {
     const NAME: &'static str = "gpu.check";
-    const VALIDATES_EARLY: bool = true;
-    type Params = Params;
+    const TAKES: Load = Load::Inspection;
     type Outputs = Outputs;
 
-    fn validate(&self, params: &Params, _: &Files) -> Result<(), Invalid> {
+    /// A node that failed the earlier check got no load, so a second look would only repeat its
+    /// findings. A node that failed under load is read again: its Xids and counters show why.
+    fn wants(with: &Value, node: &str, roster: &NodeVerdicts) -> bool {
+        match with["since"].as_object().map(|since| since.get(node)) {
+            None => true,
+            Some(Some(counters)) => counters.get(rise::FAILED).is_none(),
+            Some(None) => roster.can_take(node, Load::Gpus),
+        }
+    }
+
+    fn validate(&self) -> Result<(), Invalid> {
         for (key, floor) in [
-            ("min_driver", &params.min_driver),
-            ("min_amd_driver", &params.min_amd_driver),
+            ("min_driver", &self.min_driver),
+            ("min_amd_driver", &self.min_amd_driver),
         ] {
             if version::numbers(floor).is_none() {
                 return Err(Invalid::new(
@@ -183,89 +174,48 @@ impl StepType for Check {
                 ));
             }
         }
-        thresholds::validate(params)
+        thresholds::validate(self)
     }
 
-    async fn prepare(&self) -> Result<(), Problem> {
-        self.0.require_cluster()
-    }
-
-    fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
-        let work = collect::work(&self.0, &params, context.files());
-        let Plan {
-            mut actions,
-            manifests,
-            ..
-        } = self.0.plan_task(&collect::task(&params), &work, context)?;
-        actions.push(format!("check {}", params.checks().join(", ")));
-        Ok(Plan {
-            actions,
-            manifests,
-            outputs: PlannedOutputs::Unknown,
+    fn plan(&self, site: &Site, files: &Files) -> Result<NodePlan<'_, Outputs>, Problem> {
+        Ok(NodePlan {
+            tasks: vec![(collect::task(self), collect::work(site, self, files))],
+            actions: vec![format!("check {}", self.checks().join(", "))],
+            outputs: Outputs {
+                lists: NodeLists::all_good(&self.nodes),
+                ..Outputs::default()
+            },
         })
     }
 
-    async fn run(
-        &self,
-        params: Params,
-        context: &StepContext,
-    ) -> Result<Outcome<Outputs>, Problem> {
-        let mut survey = NodeCheckRun::new(&params.nodes, context);
-        let answers = survey
-            .ask(
-                &self.0,
-                &collect::task(&params),
-                &collect::work(&self.0, &params, context.files()),
-            )
-            .await;
-        let mut groups = Vec::new();
-        for group in peers(answers) {
-            let hardware = hardware_of(group[0].node, context.files())?;
-            let group: Vec<Seen> = group.into_iter().map(Seen::read).collect();
-            match hardware {
-                Some(_) => groups.push((hardware, group)),
-                None => groups.extend(
-                    fleet::by_model(group)
-                        .into_iter()
-                        .map(|model| (None, model)),
-                ),
+    async fn run(&self, site: &Site, context: &StepContext) -> Result<Outcome<Outputs>, Problem> {
+        let mut run = NodeCheckRun::new(&self.nodes, context).guarding(Load::Gpus);
+        let work = collect::work(site, self, context.files());
+        let answers = run.ask(site, &collect::task(self), &work).await;
+        drop(work);
+        let groups = fleet::similar_nodes(answers, context.files())?;
+        let all: Vec<&NodeGpus> = groups.iter().flat_map(|group| &group.nodes).collect();
+        for (check, problem) in thresholds::unused(self, &all) {
+            run.remark(check, problem);
+        }
+        let drivers = fleet::commonest_drivers(&all);
+        let mut outputs = Outputs::default();
+        for group in groups {
+            let expected = ExpectedGpus::of(&group.nodes, group.hardware.as_ref(), self, &drivers);
+            // Each node's text is freed once it is judged, which makes room for its measurements.
+            for node in group.nodes {
+                self.judge(&node, &expected, &mut run, &mut outputs);
             }
         }
-        let all: Vec<&Seen> = groups.iter().flat_map(|(_, group)| group).collect();
-        for (check, problem) in thresholds::unused(&params, &all) {
-            survey.remark(check, problem);
+        for facts in &outputs.nodes {
+            facts.record_versions(context);
         }
-        let drivers = fleet::usual_drivers(all.iter().copied());
-        let (mut nodes, mut counters) = (Vec::new(), Counters::new());
-        for (hardware, group) in &groups {
-            let expected = Expected::of(group, hardware.as_ref(), &params, &drivers);
-            for seen in group {
-                let node = seen.answer.node;
-                survey.report(
-                    node,
-                    Some(&seen.answer.output.evidence),
-                    verdict::judge(seen, &expected, &params),
-                );
-                if seen.gpus.is_empty() {
-                    survey.unread(node);
-                }
-                counters.insert(node.name.clone(), rise::counters(seen));
-                nodes.push(Facts::of(seen, &expected));
-            }
-        }
-        for facts in &nodes {
-            facts.record(context);
-        }
-        let gpus = nodes.iter().map(|facts| facts.gpus).sum();
+        let gpus = outputs.nodes.iter().map(|facts| facts.gpus).sum();
         let passed = format!(
             "{} on {} passed",
             count(gpus, "GPU"),
-            count(nodes.len(), "node")
+            count(outputs.nodes.len(), "node")
         );
-        Ok(survey.conclude(&params.checks(), passed, |roster| Outputs {
-            roster,
-            nodes,
-            counters,
-        }))
+        Ok(run.conclude(&self.checks(), passed, |lists| Outputs { lists, ..outputs }))
     }
 }

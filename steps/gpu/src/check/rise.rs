@@ -3,111 +3,152 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use flow_checks::{Counters, Part};
-use flow_engine::{Finding, Problem, Status};
+use flow_checks::{Assessment, Counters, Metric, Part, warn_above};
+use flow_engine::{Limits, Problem, Status};
 
-use super::collect::Seen;
+use super::collect::NodeGpus;
 use crate::gpu::{Gpu, sum};
 use crate::judge::check;
 
 const UPTIME: &str = "node/uptime_s";
 
-/// Each counter's name and value, and the verdict if it rises.
-fn of_gpu(seen: &Seen, gpu: &Gpu) -> [(&'static str, Option<u64>, Status); 7] {
-    let links = seen
-        .links
-        .iter()
-        .flatten()
-        .find(|links| links.gpu.index == gpu.index);
-    [
-        (
-            "ecc_uncorrected",
-            gpu.ecc
-                .uncorrected_aggregate
-                .or(gpu.ecc.uncorrected_volatile),
-            Status::Fail,
-        ),
-        ("ecc_corrected", gpu.ecc.corrected_volatile, Status::Warn),
-        (
-            "remapped_rows",
-            sum([
-                gpu.repairs.remap_correctable,
-                gpu.repairs.remap_uncorrectable,
-            ]),
-            Status::Fail,
-        ),
-        ("retired_pages", gpu.repairs.retired_pages, Status::Fail),
-        ("throttled_us", gpu.clocks.throttled_us, Status::Fail),
-        ("pcie_replays", gpu.pcie.replays, Status::Warn),
-        (
-            "nvlink_errors",
-            links.and_then(|links| sum(links.errors.values().copied().map(Some))),
-            Status::Fail,
-        ),
-    ]
+/// Stands among the counters of a node that failed the check which read them.
+pub(super) const FAILED: &str = "node/failed";
+
+const RESET_AND_RETRY: &str = "reset the GPU and load it again; replace it if the count rises again";
+
+/// A counter that must not rise while a GPU is under load.
+struct Counter {
+    name: &'static str,
+    rise: Metric,
+    read: fn(&Gpu, &NodeGpus) -> Option<u64>,
+    /// Whether a rise is only a warning, because the hardware corrected these errors.
+    only_warns: bool,
+    fix: &'static str,
 }
 
-/// Indexes shift when a GPU is lost, and addresses do not.
-fn key(gpu: &Gpu, counter: &str) -> String {
-    format!("{}/{counter}", gpu.address().unwrap_or_default())
+const fn rise(name: &'static str, unit: &'static str) -> Metric {
+    Metric::new(check::RISE, name, unit).unless_zero()
 }
 
-fn uptime(seen: &Seen) -> Option<u64> {
-    Some(Duration::try_from_secs_f64(seen.uptime?).ok()?.as_secs())
+const COUNTERS: [Counter; 7] = [
+    Counter {
+        name: "ecc_uncorrected",
+        rise: rise("ecc_uncorrected_rise", "errors"),
+        read: |gpu, _| (gpu.ecc.uncorrected_aggregate).or(gpu.ecc.uncorrected_volatile),
+        only_warns: false,
+        fix: RESET_AND_RETRY,
+    },
+    Counter {
+        name: "ecc_corrected",
+        rise: rise("ecc_corrected_rise", "errors"),
+        read: |gpu, _| gpu.ecc.corrected_volatile,
+        only_warns: true,
+        fix: RESET_AND_RETRY,
+    },
+    Counter {
+        name: "remapped_rows",
+        rise: rise("remapped_rows_rise", "rows"),
+        read: |gpu, _| sum([gpu.repairs.remap_correctable, gpu.repairs.remap_uncorrectable]),
+        only_warns: false,
+        fix: RESET_AND_RETRY,
+    },
+    Counter {
+        name: "retired_pages",
+        rise: rise("retired_pages_rise", "pages"),
+        read: |gpu, _| gpu.repairs.retired_pages,
+        only_warns: false,
+        fix: RESET_AND_RETRY,
+    },
+    Counter {
+        name: "throttled_us",
+        rise: rise("throttled_us_rise", "us"),
+        read: |gpu, _| gpu.clocks.throttled_us,
+        only_warns: false,
+        fix: "check the node's cooling and power",
+    },
+    Counter {
+        name: "pcie_replays",
+        rise: rise("pcie_replays_rise", "replays"),
+        read: |gpu, _| gpu.pcie.replays,
+        only_warns: true,
+        fix: RESET_AND_RETRY,
+    },
+    Counter {
+        name: "nvlink_errors",
+        rise: rise("nvlink_errors_rise", "errors"),
+        read: nvlink_errors,
+        only_warns: false,
+        fix: RESET_AND_RETRY,
+    },
+];
+
+fn nvlink_errors(gpu: &Gpu, node: &NodeGpus) -> Option<u64> {
+    let mut all = node.links.iter().flatten();
+    all.find(|links| links.gpu.index == gpu.index)?.error_total()
 }
 
-pub(super) fn counters(seen: &Seen) -> BTreeMap<String, u64> {
-    let of_gpus = seen
-        .gpus
-        .iter()
-        .flat_map(|gpu| of_gpu(seen, gpu).map(|(name, value, _)| (key(gpu, name), value)));
-    let all = of_gpus.chain([(UPTIME.to_owned(), uptime(seen))]);
-    all.filter_map(|(key, value)| Some((key, value.filter(|value| *value > 0)?)))
-        .collect()
+/// A counter is stored under its GPU's PCI address, because indexes shift when a GPU is lost.
+fn key(gpu: &Gpu, counter: &Counter) -> String {
+    format!("{}/{}", gpu.address().unwrap_or_default(), counter.name)
+}
+
+/// The node's counters that are not zero, and its uptime.
+pub(super) fn counters(node: &NodeGpus) -> BTreeMap<String, u64> {
+    let uptime = (node.uptime).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let uptime = uptime.map(|uptime| (UPTIME.to_owned(), uptime.as_secs()));
+    let mut counters = BTreeMap::from_iter(uptime);
+    for gpu in &node.gpus {
+        for counter in &COUNTERS {
+            let count = (counter.read)(gpu, node).filter(|count| *count > 0);
+            counters.extend(count.map(|count| (key(gpu, counter), count)));
+        }
+    }
+    counters
 }
 
 /// The seconds since the earlier check of this node.
-pub(super) fn elapsed(seen: &Seen, since: &Counters) -> Option<f64> {
-    let before = since.get(&seen.answer.node.name)?.get(UPTIME)?;
-    Some(seen.uptime? - Duration::from_secs(*before).as_secs_f64())
+pub(super) fn elapsed(node: &NodeGpus, since: &Counters) -> Option<f64> {
+    let before = since.get(&node.answer.node.name)?.get(UPTIME)?;
+    Some(node.uptime? - Duration::from_secs(*before).as_secs_f64())
 }
 
-pub(super) fn judge(seen: &Seen, since: &Counters) -> Vec<Finding> {
-    let of_node = |problem| vec![Part::node().finding(check::RISE, problem, "")];
-    let Some(before) = since.get(&seen.answer.node.name) else {
-        return of_node(Problem::unsupported(
+pub(super) fn judge(node: &NodeGpus, since: &Counters, assessment: &mut Assessment) {
+    let of_node = |problem| Part::node().finding(check::RISE, problem, "");
+    let Some(before) = since.get(&node.answer.node.name) else {
+        return assessment.findings.push(of_node(Problem::unsupported(
             "rise_unmeasured",
             "`since` has no counters of this node",
-        ));
+        )));
     };
-    if elapsed(seen, since).is_some_and(|elapsed| elapsed < 0.0) {
-        return of_node(
+    if elapsed(node, since).is_some_and(|elapsed| elapsed < 0.0) {
+        return assessment.findings.push(of_node(
             Problem::fail("rebooted", "it has rebooted since the earlier check")
                 .with_fix("read the last boot's kernel log, and the BMC's event log"),
-        );
+        ));
     }
-    let mut findings = Vec::new();
-    for gpu in &seen.gpus {
-        for (name, now, status) in of_gpu(seen, gpu) {
-            let then = before.get(&key(gpu, name)).copied().unwrap_or(0);
-            if let Some(now) = now.filter(|now| *now > then) {
-                let problem = Problem::new(
-                    status,
-                    "errors_rose",
-                    format!("{name} rose by {}", now - then),
-                );
-                let fix = if name == "throttled_us" {
-                    "check the node's cooling and power"
-                } else {
-                    "reset the GPU and load it again; replace it if the count rises again"
-                };
-                findings.push(gpu.part().finding(
+    for gpu in &node.gpus {
+        let part = gpu.part();
+        for counter in &COUNTERS {
+            let Some(now) = (counter.read)(gpu, node) else {
+                continue;
+            };
+            let then = before.get(&key(gpu, counter)).copied().unwrap_or(0);
+            let (name, rise) = (counter.name, now.saturating_sub(then));
+            let limits = if counter.only_warns {
+                warn_above(0.0)
+            } else {
+                Limits::at_most(0.0)
+            };
+            let status = assessment.count(&part, &counter.rise, Some(rise), &limits);
+            if status != Status::Pass {
+                let problem = Problem::new(status, "errors_rose", format!("{name} rose by {rise}"));
+                assessment.findings.push(part.finding(
                     check::RISE,
-                    problem.with_fix(fix),
+                    problem.with_fix(counter.fix),
                     &format!("{name}: {then}, then {now}"),
                 ));
             }
         }
     }
-    findings
 }

@@ -1,63 +1,58 @@
-//! Holds one node's GPUs against what it should have.
+//! Compares one node's GPUs with what it should have.
 
-use flow_checks::Part;
-use flow_engine::{Finding, Problem, Status};
+use flow_checks::{Assessment, Part};
+use flow_engine::{Finding, Problem};
 
-use super::collect::{AMD_METRIC, LOG, NVLINK_ERRORS, NVLINKS, QUERY, Seen};
-use super::fleet::Expected;
-use super::{Params, count, rise};
+use super::collect::{AMD_METRIC, LOG, NVLINK_ERRORS, NVLINKS, NodeGpus, QUERY};
+use super::fleet::ExpectedGpus;
+use super::{GpuCheck, count, rise};
 use crate::gpu::Gpu;
-use crate::judge::xid::Clock;
-use crate::judge::{check, health, nvlink, pcie, version, xid};
+use crate::judge::xid::LogWindow;
+use crate::judge::{check, health, memory, nvlink, pcie, smi_errors, version, xid};
 use crate::read::kernel;
 
-pub(super) fn judge(seen: &Seen, expected: &Expected, params: &Params) -> Vec<Finding> {
-    let mut findings = health::failures(&seen.smi);
-    if findings.is_empty() {
-        findings.extend(silence(seen));
+pub(super) fn judge(node: &NodeGpus, expected: &ExpectedGpus, params: &GpuCheck) -> Assessment {
+    // `skip` does not apply to the number of GPUs, or to a tool that fails.
+    let mut assessment = Assessment::default();
+    assessment.findings = smi_errors::judge(&node.smi);
+    if assessment.findings.is_empty() {
+        assessment.findings.extend(tool_failure(node));
     }
-    // Without a list of the GPUs, each further check would only repeat that.
-    if findings.is_empty() || !seen.gpus.is_empty() {
-        let missing = count::judge(seen, expected, &findings);
-        findings.extend(missing);
+    // If the tool failed and listed no GPU, every further check would only repeat that.
+    if assessment.findings.is_empty() || !node.gpus.is_empty() {
+        count::judge(node, expected, &mut assessment);
     }
-    let mut optional = xids(seen, params);
-    if !seen.gpus.is_empty() {
-        optional.extend(software(seen, expected, params));
-        optional.extend(health::judge(&seen.gpus, &params.limits));
-        optional.extend(pcie::judge(&seen.gpus, &params.limits, expected.pcie));
-        optional.extend(links(seen, expected));
-        optional.extend(unmeasured(seen));
-        optional.extend(
-            params
-                .since
-                .iter()
-                .flat_map(|since| rise::judge(seen, since)),
-        );
+    let mut optional = Assessment::default();
+    optional.findings = xids(node, params);
+    if !node.gpus.is_empty() {
+        optional.findings.extend(software(node, expected, params));
+        health::judge(&node.gpus, &params.limits, &mut optional);
+        pcie::judge(&node.gpus, &params.limits, expected.best_slot, &mut optional);
+        links(node, expected, &mut optional);
+        optional.findings.extend(unmeasured(node));
+        if let Some(since) = &params.since {
+            rise::judge(node, since, &mut optional);
+        }
     }
-    findings.extend(
-        optional
-            .into_iter()
-            .filter(|finding| params.wants(finding.details["check"].as_str().unwrap_or_default())),
-    );
-    findings
+    assessment.add_wanted(optional, |check| params.includes(check));
+    assessment
 }
 
-/// A tool that failed without words that explain it.
-fn silence(seen: &Seen) -> Option<Finding> {
-    let (command, tool) = if seen.amd {
+/// A tool that hung or failed, without an error message that `smi_errors` knows.
+fn tool_failure(node: &NodeGpus) -> Option<Finding> {
+    let (command, tool) = if node.amd {
         (AMD_METRIC, "amd-smi")
     } else {
         (QUERY, "nvidia-smi")
     };
-    let output = seen.answer.output.of(command)?;
+    let output = node.answer.output.of(command)?;
     let problem = if output.timed_out() {
         Problem::fail(
             "gpu_hung",
             format!("{tool} hangs, as it does on a GPU that has stopped answering"),
         )
         .with_fix("reboot the node; if this comes back, look for Xids")
-    } else if output.code == 0 || seen.amd {
+    } else if output.code == 0 || node.amd {
         return None;
     } else if output.not_found() {
         Problem::error("tool_missing", "the host has no nvidia-smi, or no shell")
@@ -69,11 +64,11 @@ fn silence(seen: &Seen) -> Option<Finding> {
         )
         .with_fix("run nvidia-smi on the node, and read its message")
     };
-    Some(Part::node().finding(check::COUNT, problem, &seen.answer.trouble(command)))
+    Some(Part::node().finding(check::COUNT, problem, &node.answer.trouble(command)))
 }
 
-fn software(seen: &Seen, expected: &Expected, params: &Params) -> Vec<Finding> {
-    let floor = if seen.amd {
+fn software(node: &NodeGpus, expected: &ExpectedGpus, params: &GpuCheck) -> Vec<Finding> {
+    let floor = if node.amd {
         &params.min_amd_driver
     } else {
         &params.min_driver
@@ -90,27 +85,27 @@ fn software(seen: &Seen, expected: &Expected, params: &Params) -> Vec<Finding> {
             &format!("{what}: {own}"),
         ))
     };
-    let driver = version::judge(seen.driver.as_deref(), floor).or_else(|| {
+    let driver = version::judge(node.driver.as_deref(), floor).or_else(|| {
         differs(
             "driver",
-            seen.driver.as_ref(),
-            expected.drivers[usize::from(seen.amd)].as_ref(),
+            node.driver.as_ref(),
+            expected.drivers[usize::from(node.amd)].as_ref(),
         )
     });
-    let vbios = seen
+    let vbios = node
         .gpus
         .iter()
         .find_map(|gpu| differs("VBIOS", gpu.vbios.as_ref(), expected.vbios.as_ref()));
     driver.into_iter().chain(vbios).collect()
 }
 
-fn links(seen: &Seen, expected: &Expected) -> Vec<Finding> {
+fn links(node: &NodeGpus, expected: &ExpectedGpus, assessment: &mut Assessment) {
     /// The exit code of `nvidia-smi` for what a device does not have.
     const NOT_SUPPORTED: i32 = 3;
-    let failed = |command, why| not_measured(check::NVLINK, why, &seen.answer.trouble(command));
-    let links = match &seen.links {
-        _ if seen.amd || seen.gpus.iter().all(|gpu| gpu.vgpu) => return Vec::new(),
-        None => return vec![failed(NVLINKS, "nvidia-smi nvlink failed")],
+    let failed = |command, why| not_measured(check::NVLINK, why, &node.answer.trouble(command));
+    let links = match &node.links {
+        _ if node.amd || node.gpus.iter().all(|gpu| gpu.vgpu) => return,
+        None => return (assessment.findings).push(failed(NVLINKS, "nvidia-smi nvlink failed")),
         Some(links) => links,
     };
     let has_links = links.iter().any(|links| links.up() > 0);
@@ -119,41 +114,38 @@ fn links(seen: &Seen, expected: &Expected) -> Vec<Finding> {
     } else {
         expected.nvlinks
     };
-    let mut findings = nvlink::judge(links, wanted, expected.nvlink_rate);
-    // A retraining of long ago does not condemn a link. A rise of the count does.
-    findings.extend(
-        links
-            .iter()
-            .filter_map(|links| nvlink::errors(links, Status::Warn)),
-    );
-    let counters = seen.answer.output.of(NVLINK_ERRORS);
+    nvlink::judge(links, wanted, expected.nvlink_rate, assessment);
+    // A link that was retrained long ago may be healthy now. `since` fails it if the count rises.
+    for links in links {
+        nvlink::errors(links, false, assessment);
+    }
+    let counters = node.answer.output.of(NVLINK_ERRORS);
     if has_links && counters.is_none_or(|output| ![0, NOT_SUPPORTED].contains(&output.code)) {
-        findings.push(failed(
+        assessment.findings.push(failed(
             NVLINK_ERRORS,
             "the links' error counters cannot be read",
         ));
     }
-    findings
 }
 
-fn xids(seen: &Seen, params: &Params) -> Vec<Finding> {
-    let Some((log, uptime)) = seen.answer.text(LOG).zip(seen.uptime) else {
+fn xids(node: &NodeGpus, params: &GpuCheck) -> Vec<Finding> {
+    let Some((log, uptime)) = node.answer.text(LOG).zip(node.uptime) else {
         return vec![not_measured(
             check::XID,
             "the kernel log cannot be read",
-            &seen.answer.trouble(LOG),
+            &node.answer.trouble(LOG),
         )];
     };
     let elapsed = params
         .since
         .as_ref()
-        .and_then(|since| rise::elapsed(seen, since))
+        .and_then(|since| rise::elapsed(node, since))
         .unwrap_or(0.0);
-    let clock = Clock {
+    let clock = LogWindow {
         uptime,
         window: params.xid_window.0.as_secs_f64().max(elapsed),
     };
-    let mut findings = xid::judge(&kernel::events(log), &seen.gpus, &seen.bus, Some(clock));
+    let mut findings = xid::judge(&kernel::events(log), &node.gpus, &node.bus, Some(clock));
     findings.extend(kernel::start(log, uptime).and_then(|start| xid::wrapped(start, clock)));
     findings
 }
@@ -172,14 +164,14 @@ fn not_measured(check: &str, why: &str, evidence: &str) -> Finding {
     )
 }
 
-/// What the tools did not show. A GPU that has no ECC, or has it off, is only worth a warning.
-fn unmeasured(seen: &Seen) -> Vec<Finding> {
+/// The checks for which the tools showed no value on some GPU.
+fn checks_without_values(node: &NodeGpus) -> impl Iterator<Item = &'static str> + use<> {
     let some = |lacks: fn(&Gpu) -> bool| {
-        seen.gpus
+        node.gpus
             .iter()
             .any(|gpu| gpu.errors.is_empty() && lacks(gpu))
     };
-    let should_count = seen.amd || some(counts_errors);
+    let should_count = node.amd || some(counts_errors);
     let gaps = [
         (
             check::ECC,
@@ -210,32 +202,37 @@ fn unmeasured(seen: &Seen) -> Vec<Finding> {
         ),
         (
             check::FABRIC,
-            seen.amd && seen.gpus.len() > 1 && some(|gpu| !gpu.fabric.xgmi_shown),
+            node.amd && node.gpus.len() > 1 && some(|gpu| !gpu.fabric.xgmi_shown),
         ),
     ];
-    let why = if seen.amd && seen.answer.text(AMD_METRIC).is_none() {
+    gaps.into_iter()
+        .filter_map(|(check, has_gap)| has_gap.then_some(check))
+}
+
+fn is_vgpu_guest(node: &NodeGpus) -> bool {
+    !node.gpus.is_empty() && node.gpus.iter().all(|gpu| gpu.vgpu)
+}
+
+/// The checks that cannot be made on this node by design, because it is the guest of a vGPU.
+pub(super) fn hidden_by_host(node: &NodeGpus) -> impl Iterator<Item = &'static str> + use<> {
+    let hidden = is_vgpu_guest(node).then(|| checks_without_values(node));
+    hidden.into_iter().flatten()
+}
+
+/// Reports what the tools did not show. A GPU that has no ECC, or has it off, only gets a warning.
+fn unmeasured(node: &NodeGpus) -> Vec<Finding> {
+    let why = if node.amd && node.answer.text(AMD_METRIC).is_none() {
         "sysfs does not show it, and neither the host nor `smi_image` has amd-smi"
     } else {
         "the driver shows no value"
     };
-    let finding = |check: &str| {
-        if !seen.gpus.iter().all(|gpu| gpu.vgpu) {
-            return not_measured(check, why, "");
-        }
-        let problem = Problem::warn(
-            "hidden_by_host",
-            format!("`{check}` was not measured: the guest of a vGPU cannot see it"),
-        )
-        .with_fix("check the physical GPU on its host");
-        Part::node().finding(check, problem, "")
-    };
-    let mut findings: Vec<Finding> = gaps
-        .iter()
-        .filter(|(_, gap)| *gap)
-        .map(|(check, _)| finding(check))
+    let gaps: Vec<&str> = checks_without_values(node).collect();
+    let unexplained = gaps.iter().filter(|_| !is_vgpu_guest(node));
+    let mut findings: Vec<Finding> = unexplained
+        .map(|check| not_measured(check, why, ""))
         .collect();
-    if !gaps[0].1 {
-        findings.extend(health::uncounted_ecc(&seen.gpus));
+    if !gaps.contains(&check::ECC) {
+        findings.extend(memory::missing_ecc_counts(&node.gpus));
     }
     findings
 }

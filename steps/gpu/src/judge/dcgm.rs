@@ -1,24 +1,24 @@
 //! The verdict on a run of `dcgmi diag`. Every result counts, and a skipped test proves nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use flow_checks::Part;
 use flow_checks::text::number;
+use flow_checks::{Assessment, Part};
 use flow_engine::text::some_of;
-use flow_engine::{Finding, Problem, Status};
+use flow_engine::{Finding, Limits, Problem, Status};
 
-use super::{RESET, check, pcie};
+use super::{RESET, check, metrics, pcie};
 use crate::gpu::Gpu;
-use crate::read::dcgm::{Diagnosis, Mark, Test, Verdict};
+use crate::read::dcgm::{Diagnosis, DcgmStatus, Test, TestResult};
 
-fn status(result: &Verdict) -> Status {
-    match result.mark {
-        Mark::Fail => Status::Fail,
+fn status(result: &TestResult) -> Status {
+    match result.status {
+        DcgmStatus::Fail => Status::Fail,
         _ if result.severe => Status::Fail,
-        Mark::Unknown => Status::Error,
-        Mark::Skip => Status::Skipped,
-        Mark::Pass if result.warnings.is_empty() => Status::Pass,
-        Mark::Pass | Mark::Warn => Status::Warn,
+        DcgmStatus::Unknown => Status::Error,
+        DcgmStatus::Skip => Status::Skipped,
+        DcgmStatus::Pass if result.warnings.is_empty() => Status::Pass,
+        DcgmStatus::Pass | DcgmStatus::Warn => Status::Warn,
     }
 }
 
@@ -45,14 +45,14 @@ pub(crate) fn tests_with(diagnosis: &Diagnosis, wanted: Status) -> Vec<&str> {
         .collect()
 }
 
-/// The lanes that DCGM's `pcie` test complains of, if `warning` is that complaint.
+/// The link width in `warning`, if it is DCGM's complaint about a narrow PCIe link.
 fn lanes(warning: &str) -> Option<u64> {
     number(warning.split_once("PCI link width")?.1)
 }
 
 /// Whether DCGM says of every GPU that it tested that it has [`pcie::HALF_WIDTH`] or less.
 pub(crate) fn none_is_wider(diagnosis: &Diagnosis) -> bool {
-    let is_narrow = |result: &&Verdict| {
+    let is_narrow = |result: &&TestResult| {
         let mut widths = result.warnings.iter().filter_map(|warning| lanes(warning));
         widths.any(|lanes| lanes <= pcie::HALF_WIDTH)
     };
@@ -64,8 +64,8 @@ pub(crate) fn none_is_wider(diagnosis: &Diagnosis) -> bool {
     !narrow.is_empty() && narrow == gpus_with(diagnosis, None) && diagnosis.error.is_none()
 }
 
-/// DCGM fails a GPU with fewer than 16 lanes, however it is wired. This passes the results whose
-/// only complaint is of `floor` lanes or more, and says whether there were any.
+/// DCGM fails a GPU with fewer than 16 lanes, even if it is wired that way. This turns a result into
+/// a pass if its only complaint is a link of `floor` lanes or more. Returns whether it changed any.
 pub(crate) fn accept_width(diagnosis: &mut Diagnosis, floor: u64) -> bool {
     let is_accepted = |warning: &String| lanes(warning).is_some_and(|lanes| lanes >= floor);
     let mut accepted_any = false;
@@ -73,7 +73,7 @@ pub(crate) fn accept_width(diagnosis: &mut Diagnosis, floor: u64) -> bool {
         let mut accepted = false;
         for result in &mut test.results {
             if !result.warnings.is_empty() && result.warnings.iter().all(is_accepted) {
-                (result.mark, result.severe, accepted) = (Mark::Pass, false, true);
+                (result.status, result.severe, accepted) = (DcgmStatus::Pass, false, true);
                 result.warnings.clear();
             }
         }
@@ -85,7 +85,63 @@ pub(crate) fn accept_width(diagnosis: &mut Diagnosis, floor: u64) -> bool {
     accepted_any
 }
 
-/// `known` tells the UUIDs and addresses of the GPUs that DCGM only numbers.
+/// DCGM gives only a GPU's index. Its serial number, UUID and address come from `known`.
+fn gpu_part(index: u64, known: &[Gpu]) -> Part {
+    let index = Some(index);
+    match known.iter().find(|gpu| gpu.index == index) {
+        Some(gpu) => gpu.part(),
+        None => Gpu {
+            index,
+            ..Gpu::default()
+        }
+        .part(),
+    }
+}
+
+/// Records how many tests each GPU failed, and the figures that DCGM measured on it. DCGM applies
+/// its own limits to those, so they get none here. Of several rounds, the lowest figure counts.
+pub(crate) fn measure(diagnosis: &Diagnosis, known: &[Gpu], assessment: &mut Assessment) {
+    let mut failed_tests = BTreeMap::<u64, BTreeSet<&str>>::new();
+    let mut lowest = BTreeMap::<(u64, usize), f64>::new();
+    for test in &diagnosis.tests {
+        for result in &test.results {
+            let status = status(result);
+            for gpu in result.gpus.iter().filter(|_| status != Status::Skipped) {
+                let failed = (status == Status::Fail).then_some(test.name.as_str());
+                failed_tests.entry(*gpu).or_default().extend(failed);
+            }
+            for (gpu, metric, value) in figures(result) {
+                let kept = lowest.entry((gpu, metric)).or_insert(value);
+                *kept = kept.min(value);
+            }
+        }
+    }
+    for (gpu, failed) in failed_tests {
+        let (part, failed) = (gpu_part(gpu, known), Some(failed.len() as u64));
+        assessment.count(&part, &metrics::DCGM_FAILED_TESTS, failed, &Limits::at_most(0.0));
+    }
+    for ((gpu, metric), value) in lowest {
+        let (part, metric) = (gpu_part(gpu, known), &metrics::DCGM_FIGURES[metric].1);
+        assessment.measure(&part, metric, value, &Limits::default());
+    }
+}
+
+/// Each figure in a result's remarks: its GPU, its position in [`metrics::DCGM_FIGURES`], and its
+/// value. DCGM 3 joins the remarks with commas and starts each with `GPU 0`. DCGM 4 lists them, and
+/// names the GPU only in the result.
+fn figures(result: &TestResult) -> impl Iterator<Item = (u64, usize, f64)> {
+    let only_gpu = result.gpus.first().filter(|_| result.gpus.len() == 1);
+    let remarks = result.info.iter().flat_map(|info| info.split(", "));
+    remarks.filter_map(move |remark| {
+        let named = remark.trim_start().strip_prefix("GPU ").and_then(number);
+        let mut labels = metrics::DCGM_FIGURES.iter().enumerate();
+        let (metric, value) = labels
+            .find_map(|(at, (label, _))| Some((at, number(remark.split_once(label)?.1)?)))?;
+        Some((named.or(only_gpu.copied())?, metric, value))
+    })
+}
+
+/// `known` has the serial numbers, UUIDs and addresses of the node's GPUs.
 pub(crate) fn judge(diagnosis: &Diagnosis, known: &[Gpu]) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
     for finding in diagnosis
@@ -105,7 +161,7 @@ pub(crate) fn judge(diagnosis: &Diagnosis, known: &[Gpu]) -> Vec<Finding> {
         .tests
         .iter()
         .flat_map(|test| &test.results)
-        .any(|result| result.mark != Mark::Skip);
+        .any(|result| result.status != DcgmStatus::Skip);
     let problem = match &diagnosis.error {
         Some(error) => Some(
             Problem::error(
@@ -146,7 +202,7 @@ fn judge_test(test: &Test, known: &[Gpu]) -> Vec<Finding> {
             _ => "has a result that cannot be read",
         };
         let evidence = if result.warnings.is_empty() {
-            format!("{}: {:?}", test.name, result.mark)
+            format!("{}: {:?}", test.name, result.status)
         } else {
             result.warnings.join("\n")
         };
@@ -161,24 +217,13 @@ fn judge_test(test: &Test, known: &[Gpu]) -> Vec<Finding> {
             format!("DCGM's test `{}` {what}", test.name),
         )
         .with_fix(fix);
-        let gpu = |index: &u64| {
-            known
-                .iter()
-                .find(|gpu| gpu.index == Some(*index))
-                .cloned()
-                .unwrap_or(Gpu {
-                    index: Some(*index),
-                    ..Gpu::default()
-                })
-                .part()
-        };
-        let mut parts: Vec<Part> = result.gpus.iter().map(gpu).collect();
+        let mut parts: Vec<Part> = result.gpus.iter().map(|gpu| gpu_part(*gpu, known)).collect();
         // A test's own line only sums up those of its GPUs.
         let explained = result.warnings.is_empty()
             && test
                 .results
                 .iter()
-                .any(|other| !other.gpus.is_empty() && other.mark == result.mark);
+                .any(|other| !other.gpus.is_empty() && other.status == result.status);
         if parts.is_empty() && !explained {
             parts.push(Part::node());
         }

@@ -1,10 +1,14 @@
-//! Pure judges: from what a tool said to findings. The same ones judge a node and a saved file.
+//! Turns what the tools reported into findings and measurements. The same functions judge a live
+//! node and a saved file.
 
 pub(crate) mod dcgm;
 pub(crate) mod health;
 pub(crate) mod limits;
+pub(crate) mod memory;
+pub(crate) mod metrics;
 pub(crate) mod nvlink;
 pub(crate) mod pcie;
+pub(crate) mod smi_errors;
 pub(crate) mod version;
 pub(crate) mod xid;
 

@@ -12,9 +12,9 @@ use crate::gpu::Gpu;
 use crate::read::kernel::{Event, Kind};
 use crate::read::kernel_messages::DRIVER_MISMATCH;
 
-/// Tells an event's age, and whether that is recent. Both are in seconds.
+/// The node's uptime, and how far back an event counts as recent. Both are in seconds.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Clock {
+pub(crate) struct LogWindow {
     pub(crate) uptime: f64,
     pub(crate) window: f64,
 }
@@ -90,7 +90,7 @@ pub(crate) fn judge(
     events: &[Event<'_>],
     gpus: &[Gpu],
     bus: &Bus,
-    clock: Option<Clock>,
+    clock: Option<LogWindow>,
 ) -> Vec<Finding> {
     let mut worst = BTreeMap::<_, (Status, &Event<'_>, Option<f64>)>::new();
     for event in events {
@@ -118,8 +118,8 @@ pub(crate) fn judge(
             worst.insert(key, (status, event, age));
         }
     }
-    // A driver tells of one fault, and of what follows from it, in several lines. Only some of them
-    // name the device.
+    // A driver reports one fault and its consequences in several lines, and only some of them name
+    // the device. The others would be duplicate findings.
     let repeats_another = |status: Status, event: &Event<'_>| {
         let own_reason = reason(event.kind);
         let is_consequence = ["gpu_lost", "gpu_hung", "recovery_needed"].contains(&own_reason);
@@ -196,8 +196,8 @@ fn part(event: &Event<'_>, gpus: &[Gpu], bus: &Bus) -> Part {
     }
 }
 
-/// Warns if the log has lost a part of the window, since a fault may have stood there.
-pub(crate) fn wrapped(start: f64, clock: Clock) -> Option<Finding> {
+/// Warns if the log has lost a part of the window, because a fault may have been in it.
+pub(crate) fn wrapped(start: f64, clock: LogWindow) -> Option<Finding> {
     /// The seconds of a boot in which the GPUs' driver has yet to load.
     const EARLY_BOOT: f64 = 10.0;
     let covered = (clock.uptime - start).max(0.0);

@@ -19,7 +19,7 @@ use crate::scripts::CLOCKS_MARK;
 
 const LOAD: &str = "load";
 
-fn whole() -> f64 {
+fn all_of_it() -> f64 {
     1.0
 }
 
@@ -35,14 +35,14 @@ fn validate_share(share: f64) -> Result<(), Invalid> {
 }
 
 /// What a load printed, and what the GPUs' clocks did meanwhile.
-struct Loaded<'a> {
+struct LoadOutput<'a> {
     text: &'a str,
     code: i32,
     gpus: Vec<Gpu>,
 }
 
-impl<'a> Loaded<'a> {
-    /// A load that did not start or did not end is a finding of `check`.
+impl<'a> LoadOutput<'a> {
+    /// Fails with a finding of `check` if the load did not start or did not end.
     fn read(answer: &'a Answer, check: &str, program: &str) -> Result<Self, Box<Finding>> {
         let problem = match answer.output.of(LOAD) {
             Some(output) if output.timed_out() => {
@@ -90,7 +90,8 @@ impl<'a> Loaded<'a> {
     }
 }
 
-/// Each GPU as it was in its last sample that shows a slowdown, if one does. A line is a sample.
+/// Reads one sample from each line. Of each GPU, it keeps the last sample that shows a slowdown, or
+/// else the first.
 fn amd_samples(clocks: &str) -> Vec<Gpu> {
     let mut samples = clocks.lines().filter_map(|sample| amd::read(&[sample]));
     let mut gpus = samples.next().unwrap_or_default();
@@ -105,7 +106,7 @@ fn amd_samples(clocks: &str) -> Vec<Gpu> {
     gpus
 }
 
-/// The most GPUs that the scheduler offers on any of these like nodes.
+/// The most GPUs that the scheduler offers on any of these similar nodes.
 fn most_offered(group: &[Answer]) -> u32 {
     group
         .iter()
@@ -114,11 +115,11 @@ fn most_offered(group: &[Answer]) -> u32 {
         .unwrap_or(0)
 }
 
-/// A load gets the GPUs that the scheduler offers, so it cannot vouch for one that is not offered.
-/// A node with half as many as its peers, or fewer, may be a smaller server.
+/// A load runs only on the GPUs that the scheduler offers, so a node that offers fewer than its peers
+/// is not fully tested. One with half as many, or fewer, is taken to be a smaller server.
 fn too_few_gpus(node: &Node, most: u32, check: &str) -> Option<Finding> {
     let summary = format!(
-        "only {} were loaded, and a like node has {most}",
+        "only {} were loaded, and a similar node has {most}",
         count(node.gpus as usize, "GPU")
     );
     let problem = Problem::unsupported("gpu_not_offered", summary)

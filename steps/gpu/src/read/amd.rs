@@ -33,7 +33,7 @@ pub(crate) fn read(texts: &[&str]) -> Option<Vec<Gpu>> {
     (!gpus.is_empty()).then(|| devices(gpus))
 }
 
-/// Entries stand in a list, which newer versions wrap in `gpu_data` or the command's own key.
+/// The entries are in a list, which newer versions wrap in `gpu_data` or the command's own key.
 fn json_entries(value: &Value, found: &mut Vec<(u64, Fields)>) {
     match value {
         Value::Object(map) => match map.get("gpu").and_then(Value::as_u64) {
@@ -57,9 +57,9 @@ fn text_entries(text: &str) -> Vec<(u64, Fields)> {
         .collect()
 }
 
-/// Drops the further partitions of each device: other functions of its PCI address or, where the
-/// output has no addresses, entries that say nothing beside others that do. A partition that shows
-/// uncorrectable errors stays.
+/// Keeps one entry for each physical GPU. The other partitions of a GPU are further functions of
+/// its PCI address or, if the output has no addresses, entries without any values. A partition that
+/// shows uncorrectable errors is kept.
 pub(super) fn devices(gpus: Vec<Gpu>) -> Vec<Gpu> {
     let slot = |gpu: &Gpu| Some(gpu.address()?.split_once('.')?.0.to_owned());
     let is_blank = |gpu: &Gpu| {
@@ -73,7 +73,8 @@ pub(super) fn devices(gpus: Vec<Gpu>) -> Vec<Gpu> {
         .skip(1)
         .position(|gpu| !is_blank(gpu))
         .map_or(gpus.len(), |gap| gap + 1);
-    // Partitions come in equal runs. A single silent entry is a GPU that did not answer.
+    // Every GPU has the same number of partitions. A single entry without values is therefore a GPU
+    // that did not answer.
     let partitioned = gpus.len().is_multiple_of(stride)
         && gpus
             .iter()
@@ -199,7 +200,7 @@ fn broken_links(fields: &Fields) -> Vec<String> {
         .collect()
 }
 
-/// What the driver itself tells of a GPU, on a host without AMD's tools.
+/// What the driver shows about a GPU in sysfs, on a host without AMD's tools.
 pub(crate) fn from_sysfs(index: u64, device: &pci::Device) -> Gpu {
     let text = |file| device.file(file).map(str::to_owned);
     let errors = |kind: &str| {

@@ -14,7 +14,7 @@ const ALL_BITS_SET: u64 = 511;
 /// The compute modes in which one GPU shows as several.
 const SPLIT_MODES: [&str; 4] = ["DPX", "TPX", "QPX", "CPX"];
 
-/// `rocm-smi`. Its columns differ in every release, so each value is known by its unit.
+/// `rocm-smi`. Its columns differ in every release, so each value is recognised by its unit.
 pub(crate) fn concise(text: &str) -> Option<Vec<Gpu>> {
     let is_header = |line: &str| {
         ["Temp", "SCLK", "VRAM%"]
@@ -37,7 +37,7 @@ pub(crate) fn concise(text: &str) -> Option<Vec<Gpu>> {
             clockless.insert(gpu.index);
         }
     }
-    // Where no GPU is split, a silent row is a GPU of its own, however regular such rows are.
+    // If no GPU is partitioned, a row without values is a GPU, even if such rows come at regular intervals.
     if SPLIT_MODES.iter().any(|mode| text.contains(mode)) {
         gpus = devices(gpus);
     }
@@ -144,7 +144,7 @@ pub(crate) fn overview(text: &str) -> Option<Vec<Gpu>> {
     (!gpus.is_empty()).then_some(gpus)
 }
 
-/// `amd-smi monitor`, whose flags choose the columns. A GPU's highest counts of all samples stay.
+/// `amd-smi monitor`, whose flags choose the columns. Of several samples, the highest counts are kept.
 pub(crate) fn monitor(text: &str) -> Option<Vec<Gpu>> {
     const KNOWN: [&str; 4] = ["GPU_T", "GPU_TEMP", "DOUBLE_ECC", "GFX_CLK"];
     let mut gpus = BTreeMap::<u64, Gpu>::new();

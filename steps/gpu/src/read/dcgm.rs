@@ -51,21 +51,23 @@ pub(crate) struct Diagnosis {
 #[derive(Debug, Default)]
 pub(crate) struct Test {
     pub(crate) name: String,
-    pub(crate) results: Vec<Verdict>,
+    pub(crate) results: Vec<TestResult>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Verdict {
-    pub(crate) mark: Mark,
+pub(crate) struct TestResult {
+    pub(crate) status: DcgmStatus,
     /// Empty when it is about the node, or all of its GPUs.
     pub(crate) gpus: Vec<u64>,
     pub(crate) warnings: Vec<String>,
+    /// DCGM's remarks, such as the bandwidths that it measured. They are read only from JSON.
+    pub(crate) info: Vec<String>,
     /// Whether DCGM rates an error as one that takes the GPU out of use: isolate, or reset.
     pub(crate) severe: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mark {
+pub(crate) enum DcgmStatus {
     Pass,
     Warn,
     Fail,
@@ -73,10 +75,10 @@ pub(crate) enum Mark {
     Unknown,
 }
 
-impl Mark {
+impl DcgmStatus {
     fn read(text: &str) -> Self {
         let text = text.trim().to_lowercase();
-        let marks = [
+        let statuses = [
             ("pass", Self::Pass),
             ("warn", Self::Warn),
             ("fail", Self::Fail),
@@ -84,17 +86,18 @@ impl Mark {
             ("not run", Self::Skip),
             ("not_run", Self::Skip),
         ];
-        marks
+        statuses
             .iter()
             .find(|(word, _)| text.starts_with(word))
-            .map_or(Self::Unknown, |(_, mark)| *mark)
+            .map_or(Self::Unknown, |(_, status)| *status)
     }
 
-    fn on(self, gpus: Vec<u64>) -> Verdict {
-        Verdict {
-            mark: self,
+    fn on(self, gpus: Vec<u64>) -> TestResult {
+        TestResult {
+            status: self,
             gpus,
             warnings: Vec::new(),
+            info: Vec::new(),
             severe: false,
         }
     }
@@ -148,11 +151,11 @@ fn json(document: &Value) -> Diagnosis {
             .map(str::to_owned)
     };
     let test = |test: &Value| {
-        let mut results: Vec<Verdict> = items(&test["results"]).map(verdict).collect();
+        let mut results: Vec<TestResult> = items(&test["results"]).map(verdict).collect();
         // The summary may hold a failure that belongs to no GPU.
         let summary = test.get("test_summary").map(verdict);
         results.extend(summary.filter(|summary| {
-            !summary.warnings.is_empty() || results.iter().all(|result| result.mark != summary.mark)
+            !summary.warnings.is_empty() || results.iter().all(|result| result.status != summary.status)
         }));
         Test {
             name: test["name"].as_str().unwrap_or("unnamed").to_owned(),
@@ -168,7 +171,7 @@ fn json(document: &Value) -> Diagnosis {
     }
 }
 
-fn verdict(result: &Value) -> Verdict {
+fn verdict(result: &Value) -> TestResult {
     let of_gpu = result["entity_group"]
         .as_str()
         .is_none_or(|group| group == "GPU");
@@ -187,9 +190,12 @@ fn verdict(result: &Value) -> Verdict {
             .or(warning.as_str())
             .map_or_else(|| warning.to_string(), str::to_owned)
     };
-    Verdict {
-        mark: Mark::read(result["status"].as_str().unwrap_or_default()),
+    TestResult {
+        status: DcgmStatus::read(result["status"].as_str().unwrap_or_default()),
         gpus: ids.map(|ids| numbers(&ids.to_string())).unwrap_or_default(),
+        info: (items(&result["info"]).chain([&result["info"]]))
+            .filter_map(|info| info.as_str().map(str::to_owned))
+            .collect(),
         severe: warnings
             .iter()
             .any(|warning| matches!(warning["error_severity"].as_u64(), Some(2 | 6))),
@@ -207,7 +213,7 @@ fn numbers(text: &str) -> Vec<u64> {
         .collect()
 }
 
-/// Markdown, once it is shown and copied, has lost the outer bars.
+/// The two cells of a row. The outer bars are optional: a table copied from Markdown has none.
 fn cells(line: &str) -> Option<(&str, &str)> {
     let line = line.trim_matches([' ', '\t', '`']);
     let (left, right) = line.strip_prefix('|').unwrap_or(line).split_once('|')?;
@@ -226,17 +232,17 @@ fn cells(line: &str) -> Option<(&str, &str)> {
 /// Whether a right cell is a verdict on some GPUs: `Fail - GPU: 0`, `Pass - All` or `GPU2: Fail`.
 fn is_verdict(right: &str) -> bool {
     let right = right.trim();
-    let is_mark = |word| Mark::read(word) != Mark::Unknown;
+    let is_status = |word| DcgmStatus::read(word) != DcgmStatus::Unknown;
     let of_some = right.split_once(" - ").is_some_and(|(word, gpus)| {
-        word.len() == 4 && is_mark(word) && (gpus.starts_with("GPU") || gpus.starts_with("All"))
+        word.len() == 4 && is_status(word) && (gpus.starts_with("GPU") || gpus.starts_with("All"))
     });
     let of_one = right
         .strip_prefix("GPU")
         .and_then(|rest| rest.split_once(": "));
-    of_some || of_one.is_some_and(|(index, word)| index.parse::<u64>().is_ok() && is_mark(word))
+    of_some || of_one.is_some_and(|(index, word)| index.parse::<u64>().is_ok() && is_status(word))
 }
 
-/// Whether only `dcgmi diag` prints a row like this, so that an excerpt is known by it.
+/// Whether only `dcgmi diag` prints a row like this, so that it identifies an excerpt.
 fn is_own_row(left: &str, right: &str) -> bool {
     let is_test = TESTS.contains(&left) && ["Pass", "Fail", "Warn", "Skip"].contains(&right.trim());
     let is_message = (left.starts_with("Error") || left.starts_with("Warning"))
@@ -277,7 +283,7 @@ fn table(text: &str) -> Option<Diagnosis> {
 #[derive(Default)]
 struct Table {
     diagnosis: Diagnosis,
-    /// What a row with an empty left cell goes on with.
+    /// What a row with an empty left cell continues.
     open: Open,
 }
 
@@ -296,7 +302,7 @@ impl Table {
             Some((entity, word)) if !entity.contains(' ') => (entity, word),
             _ => (right, right),
         };
-        let mark = Mark::read(word);
+        let status = DcgmStatus::read(word);
         let gpus = if scope.contains("GPU") {
             numbers(scope)
         } else {
@@ -304,8 +310,8 @@ impl Table {
         };
         match (left, self.open) {
             // In version 4, the next GPU's verdict follows the message about the one before.
-            ("", _) if is_verdict(right) || scope != right && mark != Mark::Unknown => {
-                self.add(mark, gpus, right);
+            ("", _) if is_verdict(right) || scope != right && status != DcgmStatus::Unknown => {
+                self.add(status, gpus, right);
                 self.open = Open::Test;
             }
             ("", Open::Nothing) => {}
@@ -314,12 +320,12 @@ impl Table {
                     warning.push_str(right);
                 }
             }
-            ("", Open::Test) => self.add(mark, gpus, right),
+            ("", Open::Test) => self.add(status, gpus, right),
             _ if left.starts_with("Warning") || left.starts_with("Error") => self.warn(left, right),
-            _ if mark != Mark::Unknown && !left.starts_with("Info") => {
+            _ if status != DcgmStatus::Unknown && !left.starts_with("Info") => {
                 self.diagnosis.tests.push(Test {
                     name: left.to_owned(),
-                    results: vec![mark.on(gpus)],
+                    results: vec![status.on(gpus)],
                 });
                 self.open = Open::Test;
             }
@@ -348,29 +354,29 @@ impl Table {
         &mut tests[last]
     }
 
-    fn add(&mut self, mark: Mark, gpus: Vec<u64>, text: &str) {
+    fn add(&mut self, status: DcgmStatus, gpus: Vec<u64>, text: &str) {
         let results = &mut self.test().results;
         match results.last_mut() {
-            Some(last) if mark == Mark::Unknown => last.gpus.extend(numbers(text)),
-            _ => results.push(mark.on(gpus)),
+            Some(last) if status == DcgmStatus::Unknown => last.gpus.extend(numbers(text)),
+            _ => results.push(status.on(gpus)),
         }
     }
 
     fn warn(&mut self, left: &str, text: &str) {
         let results = &mut self.test().results;
         let named = [left, text].iter().find_map(|text| named_gpu(text));
-        let about = |result: &Verdict| named.is_some_and(|gpu| result.gpus.contains(&gpu));
+        let about = |result: &TestResult| named.is_some_and(|gpu| result.gpus.contains(&gpu));
         let at = results
             .iter()
             .rposition(about)
-            .or_else(|| results.iter().rposition(|result| result.mark != Mark::Pass));
+            .or_else(|| results.iter().rposition(|result| result.status != DcgmStatus::Pass));
         let at = at.unwrap_or_else(|| {
-            let mark = if left.starts_with("Error") {
-                Mark::Fail
+            let status = if left.starts_with("Error") {
+                DcgmStatus::Fail
             } else {
-                Mark::Warn
+                DcgmStatus::Warn
             };
-            results.push(mark.on(Vec::new()));
+            results.push(status.on(Vec::new()));
             results.len() - 1
         });
         // Version 3 fails a software test as a whole, and names the GPU only in the message.
@@ -378,7 +384,7 @@ impl Table {
             results[at].gpus.extend(named);
         }
         if left.starts_with("Error") {
-            results[at].mark = Mark::Fail;
+            results[at].status = DcgmStatus::Fail;
         }
         results[at].warnings.push(text.to_owned());
         self.open = Open::Warning(at);

@@ -39,7 +39,8 @@ const LINE_STARTS: [&str; 7] = [
     r"NVRM: |^ *[a-z][a-z0-9_-]+ [0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7][: ]",
 ];
 
-/// One such line is enough: it starts a boot, or stands among the other lines of a syslog.
+/// One such line proves that the text is a kernel log: the first line of a boot, or a kernel line
+/// in a syslog.
 const SURE_LINES: &str = r"(?m)^(.{0,60}[\] ])?Linux version [0-9]+\.[0-9]+[^ ]* \(|[0-9]{2}:[0-9]{2}:[0-9]{2}[^ ]* [^ ]+ kernel: ";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,7 +75,7 @@ pub(crate) fn patterns() -> impl Iterator<Item = &'static str> {
 pub(crate) fn events(text: &str) -> Vec<Event<'_>> {
     let mut events = Vec::new();
     let mut named_gpu = "";
-    // The further lines of a message have no time of their own.
+    // Only the first line of a message has a timestamp.
     let mut at = None;
     // For each device, how many events came before its last recovery.
     let mut recoveries = HashMap::new();
@@ -171,7 +172,7 @@ fn bus_ids(line: &str) -> impl Iterator<Item = &str> {
         word.trim_start_matches("PCI:")
             .trim_end_matches([':', ',', '.'])
     });
-    words.filter(|word| pci::address(word).is_some())
+    words.filter(|word| pci::is_address(word))
 }
 
 fn stamp(line: &str) -> Option<&str> {

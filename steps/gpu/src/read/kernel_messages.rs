@@ -1,4 +1,4 @@
-//! The kernel's messages that tell of a fault and carry no Xid.
+//! The kernel's messages that report a fault without an Xid.
 //!
 //! A node hands the same patterns to `grep -E`, so they use only what that and the `regex` crate
 //! have in common. A corrected error or a line of a healthy boot must match none of them.
@@ -30,7 +30,7 @@ struct Source {
     messages: &'static [Message],
 }
 
-/// The reason of a message that the present state of a node confirms or refutes.
+/// The reason code of `API mismatch`. On a live node, `nvidia-smi` shows whether it still applies.
 pub(crate) const DRIVER_MISMATCH: &str = "driver_mismatch";
 
 const CHECK_SLOT: &str = "power the node off and on; if this comes back, reseat the device at this address or below it, or its riser";
@@ -56,7 +56,7 @@ const fn message(
     }
 }
 
-/// It stands first, because its lines start with the name of the device's own driver.
+/// This source is tried first, because its lines start with the name of the device's own driver.
 static PCIE: Source = Source {
     marks: &[
         "AER",
@@ -358,7 +358,7 @@ static MLX5: Source = Source {
     ],
 };
 
-/// These only warn, because such a NIC often serves the host and is no rail.
+/// These only warn, because such a NIC often serves the host and is not a rail.
 static OTHER_NICS: Source = Source {
     marks: &["bnxt", "mlx4"],
     component: Component::Nic,
@@ -431,7 +431,7 @@ pub(crate) fn patterns() -> impl Iterator<Item = &'static str> {
     SOURCES.iter().flat_map(|source| source.patterns())
 }
 
-/// The fault that `line` tells of, and the kind of part that has it.
+/// The fault that `line` reports, and the kind of part that has it.
 pub(crate) fn recognise(line: &str) -> Option<(Component, &'static Message)> {
     let is_marked = |source: &Source| source.marks.iter().any(|mark| line.contains(mark));
     let sources = SOURCES.into_iter().enumerate();

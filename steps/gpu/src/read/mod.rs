@@ -1,4 +1,4 @@
-//! Pure readers of what GPU tools print. Each gives `None` for text that is not its tool's.
+//! Parsers for the output of GPU tools. Each returns `None` for another tool's output.
 
 pub(crate) mod amd;
 pub(crate) mod amd_tables;

@@ -7,9 +7,9 @@
 use flow_checks::text::number;
 use flow_checks::{Fields, pci};
 
-use super::nvidia_smi::{Smi, gpus};
+use super::nvidia_smi::{SmiOutput, gpus};
 
-/// The headings that stand below another, by the path of that one.
+/// The subheadings of each section, by the section's path.
 const SUBHEADINGS: [(&str, &[&str]); 4] = [
     ("ecc errors", &["volatile", "aggregate"]),
     ("pci.gpu link info", &["pcie generation", "link width"]),
@@ -61,7 +61,7 @@ const HOMES: [(&str, &[&str]); 11] = [
     ("fabric.health", &["route unhealthy"]),
 ];
 
-/// How the paths start that can show a fault. An excerpt is known by one of them.
+/// The prefixes of the paths that can show a fault. An excerpt is recognised by one of them.
 const TELLING: [&str; 11] = [
     "ecc errors.",
     "remapped rows.",
@@ -82,7 +82,7 @@ struct Section {
     fields: Fields,
     /// The path of the last heading.
     heading: String,
-    /// Whether it starts with the GPU's address, as all do in whole output.
+    /// Whether it starts with the GPU's address, as every section of complete output does.
     is_headed: bool,
     /// Whether it holds a value that can show a fault.
     is_telling: bool,
@@ -90,8 +90,8 @@ struct Section {
     is_ended: bool,
 }
 
-pub(super) fn read(text: &str) -> Option<Smi> {
-    // `Pending : Yes` alone could be anyone's.
+pub(super) fn read(text: &str) -> Option<SmiOutput> {
+    // A line such as `Pending : Yes` could come from any tool.
     let knows_pending = ["nvidia-smi", "NVSMI", "emap"]
         .iter()
         .any(|word| text.contains(word));
@@ -119,7 +119,7 @@ pub(super) fn read(text: &str) -> Option<Smi> {
             section.open(&key);
         } else {
             let path = section.path(&key, value, knows_pending);
-            // Without the GPUs' addresses, only a key that comes again shows that the next one starts.
+            // Without the GPUs' addresses, only a repeated key shows that the next GPU has begun.
             if !section.is_headed && is_telling(&path) && section.fields.has(&path) {
                 let heading = section.heading.clone();
                 sections.push(std::mem::take(&mut section));
@@ -134,7 +134,7 @@ pub(super) fn read(text: &str) -> Option<Smi> {
     (!sections.is_empty() || text.contains("NVSMI LOG")).then(|| assemble(&top, sections))
 }
 
-fn assemble(top: &Fields, sections: Vec<Section>) -> Smi {
+fn assemble(top: &Fields, sections: Vec<Section>) -> SmiOutput {
     let is_excerpt = sections.iter().any(|section| !section.is_headed);
     // Unless `-d` chose some of it, a section starts with the product and ends with its processes.
     let ends_early = sections
@@ -158,14 +158,14 @@ fn assemble(top: &Fields, sections: Vec<Section>) -> Smi {
     for gpu in gpus.iter_mut().filter(|_| is_excerpt) {
         gpu.index = None;
     }
-    Smi {
+    SmiOutput {
         gpus,
         attached: top
             .count(&["attached gpus"])
             .and_then(|count| count.try_into().ok()),
         ends_early,
         is_excerpt,
-        ..Smi::default()
+        ..SmiOutput::default()
     }
 }
 
@@ -193,7 +193,7 @@ fn join(parent: &str, key: &str) -> String {
 
 impl Section {
     fn open(&mut self, heading: &str) {
-        // Blank lines, `...` and the `--` of `grep` end no section.
+        // Blank lines, `...` and the `--` of `grep` do not end a section.
         if !heading.contains(char::is_alphabetic) {
             return;
         }

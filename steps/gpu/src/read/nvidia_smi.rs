@@ -1,4 +1,4 @@
-//! `nvidia-smi` in any form, its CSV, and its words when it fails.
+//! `nvidia-smi` in any form, its CSV, and its error messages.
 
 use std::collections::HashSet;
 
@@ -8,7 +8,7 @@ use flow_checks::text::number;
 use super::{nvidia_fields, nvidia_query, nvidia_table, nvidia_xml};
 use crate::gpu::Gpu;
 
-/// Lines by which the whole run, or one GPU, fails.
+/// Messages that mean that `nvidia-smi` failed, for all GPUs or for one.
 const FAILURES: [&str; 7] = [
     "Unable to determine the device handle",
     "Failed to initialize NVML",
@@ -43,11 +43,11 @@ const COLUMNS: [&str; 19] = [
 ];
 
 #[derive(Debug, Default)]
-pub(crate) struct Smi {
+pub(crate) struct SmiOutput {
     pub(crate) gpus: Vec<Gpu>,
     /// How many GPUs it says that the node has.
     pub(crate) attached: Option<usize>,
-    /// Its own lines that tell of a failure.
+    /// Its lines that report a failure.
     pub(crate) failures: Vec<String>,
     /// Why some of the text could not be read.
     pub(crate) damage: Option<String>,
@@ -57,7 +57,7 @@ pub(crate) struct Smi {
     pub(crate) is_excerpt: bool,
 }
 
-impl Smi {
+impl SmiOutput {
     /// What an excerpt leaves out.
     pub(crate) fn gap(&self) -> Option<String> {
         let shown = self.gpus.len();
@@ -71,32 +71,43 @@ impl Smi {
 }
 
 /// The likeliest of [`forms`].
-pub(crate) fn read(text: &str) -> Option<Smi> {
+pub(crate) fn read(text: &str) -> Option<SmiOutput> {
     forms(text).into_iter().next()
 }
 
-/// Reads `text` in each form that it holds. The first has the lines that tell of a failure.
-pub(crate) fn forms(text: &str) -> Vec<Smi> {
+/// Reads `text` in each form that it holds. The lines that report a failure go with the first.
+pub(crate) fn forms(text: &str) -> Vec<SmiOutput> {
     let readers = [
         nvidia_xml::read,
         nvidia_query::read,
         csv,
         nvidia_table::read,
     ];
-    let mut forms: Vec<Smi> = readers.iter().filter_map(|read| read(text)).collect();
+    let mut forms: Vec<SmiOutput> = readers.iter().filter_map(|read| read(text)).collect();
     forms.sort_by_key(|smi| smi.is_excerpt);
-    let mut seen = HashSet::new();
-    let failures: Vec<String> = text
-        .lines()
-        .map(str::trim)
-        .filter(|line| is_failure(line) && seen.insert(*line))
-        .map(str::to_owned)
-        .collect();
+    let failures = failure_lines(text);
     if !failures.is_empty() {
-        forms.resize_with(forms.len().max(1), Smi::default);
+        forms.resize_with(forms.len().max(1), SmiOutput::default);
         forms[0].failures = failures;
     }
     forms
+}
+
+/// Reads the answer to a query that `flow` made itself, which is always CSV.
+pub(crate) fn read_csv(text: &str) -> SmiOutput {
+    SmiOutput {
+        failures: failure_lines(text),
+        ..csv(text).unwrap_or_default()
+    }
+}
+
+fn failure_lines(text: &str) -> Vec<String> {
+    let mut seen = HashSet::new();
+    text.lines()
+        .map(str::trim)
+        .filter(|line| is_failure(line) && seen.insert(*line))
+        .map(str::to_owned)
+        .collect()
 }
 
 fn is_failure(line: &str) -> bool {
@@ -157,7 +168,7 @@ fn ends_inside_a_flag(text: &str) -> bool {
 }
 
 /// Reads one table or several. Rows of one GPU are joined where they bring new columns.
-fn csv(text: &str) -> Option<Smi> {
+fn csv(text: &str) -> Option<SmiOutput> {
     let mut columns = None;
     let mut rows = Vec::new();
     let mut damage = None;
@@ -192,31 +203,33 @@ fn csv(text: &str) -> Option<Smi> {
         damage = Some("the last row stops in the middle of a cell".to_owned());
     }
     let attached = rows.first().and_then(|row| number(row.get(&["count"])?));
-    Some(Smi {
+    Some(SmiOutput {
         gpus: join_rows(rows),
         attached,
         damage,
-        ..Smi::default()
+        ..SmiOutput::default()
     })
 }
 
-/// The last row of a GPU tells its state, but a slowdown counts in whichever sample it shows.
+/// Merges the rows of each GPU. The last row wins, except that a slowdown in any row is kept.
 fn join_rows(rows: Vec<Fields>) -> Vec<Gpu> {
-    let identity =
-        |row: &Fields| row.text(&["pci.bus_id", "gpu_bus_id", "uuid", "gpu_uuid", "index"]);
+    let mut identities: Vec<Option<String>> = Vec::new();
     let mut joined: Vec<Fields> = Vec::new();
     let mut slowdowns: Vec<Vec<&str>> = Vec::new();
+    let identity_of =
+        |row: &Fields| row.text(&["pci.bus_id", "gpu_bus_id", "uuid", "gpu_uuid", "index"]);
     for row in rows {
-        let same = identity(&row).and_then(|id| {
-            joined
-                .iter()
-                .position(|known| identity(known).as_ref() == Some(&id))
-        });
+        let identity = identity_of(&row);
+        let same = identities
+            .iter()
+            .position(|known| identity.is_some() && *known == identity);
         let position = same.unwrap_or(joined.len());
         joined.resize_with(joined.len().max(position + 1), Fields::default);
         slowdowns.resize_with(joined.len(), Vec::new);
         slowdowns[position].extend(nvidia_fields::throttling(&row).unwrap_or_default());
         joined[position].merge(row);
+        identities.resize(joined.len(), None);
+        identities[position] = identity_of(&joined[position]);
     }
     let mut gpus = gpus(&joined);
     for (gpu, mut seen) in gpus

@@ -9,12 +9,12 @@
 use flow_checks::pci;
 use flow_checks::text::number;
 
-use super::nvidia_smi::Smi;
+use super::nvidia_smi::SmiOutput;
 use crate::gpu::Gpu;
 
 const ERROR: &str = "ERR!";
 
-pub(super) fn read(text: &str) -> Option<Smi> {
+pub(super) fn read(text: &str) -> Option<SmiOutput> {
     let mut gpus: Vec<Gpu> = Vec::new();
     let mut driver = None;
     // The position of the GPU whose rows these are, and how many of them have come.
@@ -72,16 +72,16 @@ pub(super) fn read(text: &str) -> Option<Smi> {
         .iter()
         .filter_map(|gpu| usize::try_from(gpu.index?).ok())
         .max();
-    (!gpus.is_empty()).then(|| Smi {
+    (!gpus.is_empty()).then(|| SmiOutput {
         attached: last.map(|last| last.saturating_add(1)),
         gpus,
         ends_early: !is_closed,
         is_excerpt: !has_header,
-        ..Smi::default()
+        ..SmiOutput::default()
     })
 }
 
-/// Gives the GPU's position. If it is there already, as under `watch`, its worst values stay.
+/// Returns the GPU's position. If it is listed again, as under `watch`, its worst values are kept.
 fn add(gpus: &mut Vec<Gpu>, gpu: Gpu) -> usize {
     let is_same = |known: &Gpu| (known.index, &known.bus_id) == (gpu.index, &gpu.bus_id);
     let Some(at) = gpus.iter().position(is_same) else {
@@ -114,7 +114,7 @@ fn first_row(left: &[&str], middle: &[&str], right: &[&str]) -> Option<Gpu> {
         ..Gpu::default()
     };
     gpu.ecc.uncorrected_volatile = number(ecc);
-    // Under MIG the cell says `On`, and the counts stand in the table of MIG devices.
+    // Under MIG the cell says `On`, and the counts are in the table of MIG devices.
     gpu.ecc.mode = match ecc.trim_end_matches('*') {
         "Off" => Some("Disabled".to_owned()),
         "N/A" | ERROR => None,

@@ -3,9 +3,9 @@
 use flow_checks::Fields;
 use flow_checks::text::number;
 
-use super::nvidia_smi::{Smi, gpus};
+use super::nvidia_smi::{SmiOutput, gpus};
 
-/// The starts of the tags by which an excerpt is known.
+/// An excerpt is recognised by a tag that starts with one of these.
 const SECTIONS: [&str; 9] = [
     "<ecc_errors>",
     "<remapped_row",
@@ -30,23 +30,23 @@ const PARENTS: [(&str, &str); 8] = [
     ("pci_gpu_link_info", "pci"),
 ];
 
-pub(super) fn read(text: &str) -> Option<Smi> {
+pub(super) fn read(text: &str) -> Option<SmiOutput> {
     document(text).or_else(|| {
-        fragment(text).map(|smi| Smi {
+        fragment(text).map(|smi| SmiOutput {
             is_excerpt: true,
             ..smi
         })
     })
 }
 
-fn document(text: &str) -> Option<Smi> {
+fn document(text: &str) -> Option<SmiOutput> {
     const END: &str = "</nvidia_smi_log>";
     let text = &text[text.find("<nvidia_smi_log")?..];
     let text = text.find(END).map_or(text, |end| &text[..end + END.len()]);
     let document = match roxmltree::Document::parse(text) {
         Ok(document) => document,
         Err(error) => {
-            return Some(Smi {
+            return Some(SmiOutput {
                 damage: Some(format!("the XML is broken: {error}")),
                 ..fragment(text).unwrap_or_default()
             });
@@ -78,15 +78,15 @@ fn document(text: &str) -> Option<Smi> {
         .filter(|child| child.has_tag_name("gpu"))
         .map(section)
         .collect();
-    Some(Smi {
+    Some(SmiOutput {
         gpus: gpus(&sections),
         attached: top("attached_gpus").and_then(number),
-        ..Smi::default()
+        ..SmiOutput::default()
     })
 }
 
 /// Reads the tags of text that an XML parser refuses, because its start or its end is missing.
-fn fragment(text: &str) -> Option<Smi> {
+fn fragment(text: &str) -> Option<SmiOutput> {
     SECTIONS.iter().find(|mark| text.contains(**mark))?;
     let mut sections = Vec::new();
     let mut fields = Fields::default();
@@ -122,8 +122,8 @@ fn fragment(text: &str) -> Option<Smi> {
     for gpu in &mut gpus {
         gpu.index = None;
     }
-    Some(Smi {
+    Some(SmiOutput {
         gpus,
-        ..Smi::default()
+        ..SmiOutput::default()
     })
 }

@@ -34,7 +34,7 @@ pub(crate) fn read(text: &str) -> Option<Vec<Links>> {
                 gpu,
                 ..Links::default()
             });
-        } else if line.to_lowercase().contains("all links are inactive") {
+        } else if !line.ends_with("GB/s") && line.to_lowercase().contains("all links are inactive") {
             if gpus.last().is_none_or(|links| links.all_inactive) {
                 gpus.push(Links::default());
             }
@@ -65,12 +65,12 @@ impl Links {
             *total = total.saturating_add(count);
         } else if state.contains(':') {
             // Traffic, error rates, and the bits that error correction repairs on every healthy link.
-        } else if state.to_lowercase().contains("sleep") {
-            self.asleep.push(link);
         } else if let Some(rate) =
             number(state).filter(|rate| *rate > 0.0 && state.ends_with("GB/s"))
         {
             self.active.insert(link, rate);
+        } else if state.to_lowercase().contains("sleep") {
+            self.asleep.push(link);
         } else {
             self.inactive.push(link);
         }
@@ -88,6 +88,11 @@ impl Links {
     /// How many links are up.
     pub(crate) fn up(&self) -> usize {
         self.active.len() + self.asleep.len()
+    }
+
+    /// The sum of its error counters, if any was shown.
+    pub(crate) fn error_total(&self) -> Option<u64> {
+        sum(self.errors.values().copied().map(Some))
     }
 
     /// The rate of its fastest link.

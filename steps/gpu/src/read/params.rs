@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-/// Keys of which every driver's file has at least one.
+/// Every driver's file has at least one of these keys.
 const MARKS: [&str; 5] = [
     "ResmanDebugLevel",
     "ModifyDeviceFiles",

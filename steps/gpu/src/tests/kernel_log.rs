@@ -5,7 +5,7 @@ use flow_engine::Component::{self, Gpu, Nic, Node};
 use flow_engine::Status::{self, Fail, Pass, Warn};
 
 use super::{assert_verdict, read, run_script};
-use crate::judge::xid::{self, Clock};
+use crate::judge::xid::{self, LogWindow};
 use crate::read::kernel;
 use crate::scripts;
 
@@ -275,7 +275,7 @@ fn an_error_of_a_port_counts_against_the_only_device_below_it() {
 
 #[test]
 fn a_log_that_lost_a_part_of_the_window_warns() {
-    let clock = Clock {
+    let clock = LogWindow {
         uptime: 9000.0,
         window: 3600.0,
     };

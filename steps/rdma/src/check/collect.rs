@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use flow_checks::Answer;
 use flow_checks::pci::{self, Bus};
-use flow_checks::{Answer, given};
 use flow_cluster::{Command, Task};
 
-use super::Params;
+use super::RdmaCheck;
 use crate::port::Port;
 use crate::read::sysfs;
 use crate::{LinkLayer, counters, management};
@@ -29,15 +29,15 @@ pub(crate) const COUNTERS_COMMAND: [&str; 5] = [
 ];
 
 /// Only the host's network shows all of its devices, their GIDs and their counters.
-pub(super) fn task(params: &Params) -> Task {
+pub(super) fn task(params: &RdmaCheck) -> Task {
     Task {
-        image: given(params.image.clone()),
+        image: params.image.clone(),
         host_network: true,
         ..Task::new("rdma")
     }
 }
 
-pub(super) fn commands(params: &Params) -> Vec<Command> {
+pub(super) fn commands(params: &RdmaCheck) -> Vec<Command> {
     let counters = |name| Command::new(name, COUNTERS_COMMAND.into_iter().chain(counters::names()));
     let mut commands = Vec::new();
     if params.since.is_none() {
@@ -58,8 +58,8 @@ pub(super) fn commands(params: &Params) -> Vec<Command> {
     commands
 }
 
-/// What one node's answer says.
-pub(crate) struct Seen {
+/// One node's RDMA ports and PCI bus, as read from its answer.
+pub(crate) struct NodePorts {
     /// The ports that carry RDMA or could, in the order of their PCI addresses.
     pub(super) ports: Vec<Port>,
     /// The names of the ports that only manage NVLink or a subnet.
@@ -70,8 +70,8 @@ pub(crate) struct Seen {
     pub(super) peermem: bool,
 }
 
-impl Seen {
-    /// Fails with the command that gave nothing, as it does when a NIC's firmware hangs.
+impl NodePorts {
+    /// Fails with the name of the command that failed, as one does when a NIC's firmware hangs.
     pub(super) fn read(answer: &Answer) -> Result<Self, &'static str> {
         let text = |command| answer.text(command).ok_or(command);
         let before = if answer.output.of(BEFORE).is_some() {

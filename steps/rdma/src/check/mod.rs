@@ -1,51 +1,51 @@
-//! `rdma.check`: each node's fabric NICs, from one pod or job step a node.
+//! `rdma.check`: each node's fabric NICs, read with one pod or job step on each node.
 
-mod builds;
 mod collect;
 mod loopback;
+mod node_inventory;
 mod pairing;
+mod pcie;
+mod placeholder;
 mod rails;
 mod run;
+mod server_models;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
-use std::rc::Rc;
-
-use flow_checks::{Counters, Roster, peers};
-use flow_cluster::{Node, Site, Work};
-use flow_engine::{
-    Duration, Files, Invalid, Outcome, Plan, PlanContext, PlannedOutputs, Problem, StepContext,
-    StepType,
-};
+use flow_checks::{Counters, NodeCheck, NodeLists, NodePlan, none_if_blank, vendors};
+use flow_cluster::{Node, Site, Task, Work};
+use flow_engine::{Duration, Files, Invalid, Load, NodeVerdicts, Outcome, Problem, StepContext};
+use flow_hardware::Vendor;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use self::rails::Asked;
-use self::run::Run;
+use self::rails::RailInputs;
+use self::run::NicCheckRun;
 use crate::port::check;
 use crate::{Inventory, LinkLayer};
 
 const ALWAYS: [&str; 3] = [check::DEVICES, check::STATE, check::RATE];
 const OPTIONAL: [&str; 3] = [check::PCIE, check::COUNTERS, check::PAIRING];
 
-pub(crate) struct Check(pub(crate) Rc<Site>);
-
 /// Finds each node's fabric NICs, checks their state, rate, PCIe links and error counters, and
 /// pairs them with GPUs. Ports for storage and management are left alone. It reads sysfs, so the
 /// nodes need no RDMA tools.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Params {
-    /// The nodes: `${{ steps.NAME.outputs.selected }}` of a `cluster.nodes` step.
+pub(crate) struct RdmaCheck {
+    /// The nodes. By default, all that `cluster.nodes` chose, including those with a bad GPU.
     nodes: Vec<Node>,
-    /// How many fabric ports a node should have. 0 takes the number from its type, or else from the like node that has the most.
-    #[serde(default)]
-    rails: usize,
-    /// The rate that each should have, in Gb/s. 0 takes it from the type, or else from the fastest like node.
-    #[serde(default)]
+    /// How many fabric ports a node should have. Without it, or with 0, the number comes from the
+    /// node's type, or else from the similar node that has the most.
+    #[serde(default, deserialize_with = "none_if_blank")]
+    rails: Option<usize>,
+    /// The rate that each should have, in Gb/s. Without it, or with 0, the rate comes from the node's
+    /// type, or else from the fastest similar node.
+    #[serde(default, deserialize_with = "none_if_blank")]
     #[schemars(range(min = 0))]
-    gbps: f64,
+    gbps: Option<f64>,
     /// The kind of network: `ib`, `roce` or `efa`. Empty takes it from the type, or else from each node.
     #[serde(default)]
     #[schemars(extend("enum" = ["", "ib", "roce", "efa"]))]
@@ -61,7 +61,8 @@ pub(crate) struct Params {
     /// The rise in bad packets that is only a warning. A link that went down fails anyway.
     /// Default: 10.
     max_errors: Option<u64>,
-    /// Whether to pair NICs with GPUs by loopback bandwidth on a flat bus. It takes the GPUs and a second pod.
+    /// Whether to pair NICs with GPUs by loopback bandwidth on a flat bus. It takes the GPUs and a
+    /// second pod, so it is left out on a node whose GPUs have failed.
     #[serde(default = "yes")]
     loopback: bool,
     /// Checks to leave out.
@@ -69,11 +70,11 @@ pub(crate) struct Params {
     #[schemars(extend("items" = {"type": "string", "enum": OPTIONAL}))]
     skip: Vec<String>,
     /// An image with a shell, in place of the probe image.
-    #[serde(default)]
-    image: String,
+    #[serde(default, deserialize_with = "none_if_blank")]
+    image: Option<String>,
     /// An image whose perftest can use GPU memory, for the loopback test.
-    #[serde(default)]
-    tools_image: String,
+    #[serde(default, deserialize_with = "none_if_blank")]
+    tools_image: Option<String>,
 }
 
 fn five_seconds() -> Duration {
@@ -88,8 +89,9 @@ fn yes() -> bool {
 #[derive(Debug, Default, Serialize, JsonSchema)]
 pub(crate) struct Outputs {
     #[serde(flatten)]
-    roster: Roster,
-    /// The fabric NICs of each node that answered, good or bad, for the steps that test links.
+    lists: NodeLists,
+    /// The fabric NICs of each node that answered, good or bad, including those that are down. Later
+    /// steps that test links take it by default.
     inventory: Vec<Inventory>,
     /// How many NICs were checked.
     coverage: Coverage,
@@ -119,7 +121,7 @@ struct Facts {
     rails: usize,
     /// How many it should have.
     expected_rails: usize,
-    /// Its RDMA ports that are no rails.
+    /// Its RDMA ports that are not rails.
     other_ports: Vec<String>,
     /// Its NICs' firmware.
     firmware: Option<String>,
@@ -127,8 +129,8 @@ struct Facts {
     kernel: Option<String>,
 }
 
-impl Params {
-    fn wants(&self, check: &str) -> bool {
+impl RdmaCheck {
+    fn includes(&self, check: &str) -> bool {
         !self.skip.iter().any(|skipped| skipped == check)
     }
 
@@ -136,72 +138,95 @@ impl Params {
         ALWAYS
             .into_iter()
             .chain(OPTIONAL)
-            .filter(|check| self.wants(check))
+            .filter(|check| self.includes(check))
             .collect()
     }
 
-    fn asked(&self) -> Asked {
+    fn pairs_by_loopback(&self) -> bool {
+        self.loopback && self.includes(check::PAIRING)
+    }
+
+    fn rail_inputs(&self) -> RailInputs {
         let layer: Option<LinkLayer> = serde_json::from_value(self.rdma_type.as_str().into()).ok();
-        Asked {
+        RailInputs {
             rails: self.rails,
             gbps: self.gbps,
             layer,
             devices: self.devices.clone(),
         }
     }
+
+    /// The loopback test as it would run if the nodes' buses were flat, which only a run can tell.
+    fn planned_loopback<'a>(
+        &self,
+        nodes: &[(&'a Node, Option<Vendor>)],
+        inventory: &[Inventory],
+    ) -> Vec<(Task, Vec<Work<'a>>)> {
+        let mut work = [Vec::new(), Vec::new()];
+        let mut inventory = inventory.iter().peekable();
+        for (node, vendor) in nodes {
+            let Some(own) = inventory.next_if(|own| own.node == node.name) else {
+                continue;
+            };
+            let amd = *vendor == Some(Vendor::Amd);
+            let gpus = placeholder::gpus(node, amd);
+            if loopback::is_possible(own, &gpus) {
+                let commands = vec![loopback::command(own, &gpus)];
+                work[usize::from(amd)].push(Work { node, commands });
+            }
+        }
+        let tasks = [false, true].map(|amd| loopback::task(self.tools_image.as_deref(), amd));
+        let tasks = tasks.into_iter().zip(work);
+        tasks.filter(|(_, work)| !work.is_empty()).collect()
+    }
 }
 
-impl StepType for Check {
+impl NodeCheck for RdmaCheck {
     const NAME: &'static str = "rdma.check";
-    const VALIDATES_EARLY: bool = true;
-    type Params = Params;
+    const TAKES: Load = Load::Inspection;
+    const PROVIDES: &'static [(&'static str, &'static str)] = &[("inventory", "inventory")];
     type Outputs = Outputs;
 
-    fn validate(&self, params: &Params, _: &Files) -> Result<(), Invalid> {
-        if params.max_errors.is_some() && !params.wants(check::COUNTERS) {
+    /// With `since`, a node that the earlier check could not read has nothing to compare.
+    fn wants(with: &Value, node: &str, roster: &NodeVerdicts) -> bool {
+        let since = with["since"].as_object();
+        since.is_none_or(|since| since.contains_key(node) || roster.can_take(node, Load::Network))
+    }
+
+    fn validate(&self) -> Result<(), Invalid> {
+        if self.max_errors.is_some() && !self.includes(check::COUNTERS) {
             let message = "`max_errors` is a threshold of the check `error_counters`, which `skip` leaves out";
             return Err(Invalid::new("max_errors", message).with_hint("give only one of the two"));
         }
         Ok(())
     }
 
-    async fn prepare(&self) -> Result<(), Problem> {
-        self.0.require_cluster()
-    }
-
-    fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
-        let work = Work::everywhere(&params.nodes, &collect::commands(&params));
-        let Plan {
-            mut actions,
-            manifests,
-            ..
-        } = self.0.plan_task(&collect::task(&params), &work, context)?;
-        actions.push(format!("check {}", params.checks().join(", ")));
-        if params.loopback && params.wants(check::PAIRING) {
-            actions.push("on nodes with a flat PCI bus, measure loopback bandwidth from each GPU through each NIC".to_owned());
+    fn plan(&self, site: &Site, files: &Files) -> Result<NodePlan<'_, Outputs>, Problem> {
+        let nodes = vendors(site, &self.nodes, files);
+        let inventory = placeholder::inventory(&nodes, &self.rail_inputs(), files)?;
+        let work = Work::everywhere(&self.nodes, &collect::commands(self));
+        let mut tasks = vec![(collect::task(self), work)];
+        let mut actions = vec![format!("check {}", self.checks().join(", "))];
+        if self.pairs_by_loopback() {
+            tasks.extend(self.planned_loopback(&nodes, &inventory));
+            actions.push("only on nodes with a flat PCI bus, measure loopback bandwidth from each GPU through each NIC".to_owned());
         }
-        Ok(Plan {
+        Ok(NodePlan {
+            tasks,
             actions,
-            manifests,
-            outputs: PlannedOutputs::Unknown,
+            outputs: Outputs {
+                lists: NodeLists::all_good(&self.nodes),
+                inventory,
+                ..Outputs::default()
+            },
         })
     }
 
-    async fn run(
-        &self,
-        params: Params,
-        context: &StepContext,
-    ) -> Result<Outcome<Outputs>, Problem> {
-        let mut run = Run::new(&params, context);
-        let work = Work::everywhere(&params.nodes, &collect::commands(&params));
-        let task = collect::task(&params);
-        for group in peers(run.survey.ask(&self.0, &task, &work).await) {
-            run.judge_group(group, context)?;
-        }
-        if params.loopback && params.wants(check::PAIRING) {
-            for amd in [false, true] {
-                run.measure_pairs(&self.0, amd).await;
-            }
+    async fn run(&self, site: &Site, context: &StepContext) -> Result<Outcome<Outputs>, Problem> {
+        let mut run = NicCheckRun::new(self, context);
+        run.check_ports(site).await?;
+        if self.pairs_by_loopback() {
+            run.measure_pairs(site).await;
         }
         Ok(run.conclude())
     }

@@ -2,11 +2,12 @@
 
 use flow_checks::pci::Device;
 
-use super::collect::Seen;
+use super::collect::NodePorts;
 use crate::port::Port;
 
-/// Gives each of up to `wanted` NICs a GPU, the cheapest pairs first, and no GPU a second NIC before
-/// all have one. Among equals, the earlier NIC goes to the earlier GPU. All are known by position.
+/// Pairs up to `wanted` NICs with GPUs, taking the pairs of lowest cost first. No GPU gets a second
+/// NIC before every GPU has one. On a tie, the earlier NIC goes to the earlier GPU. Returns the
+/// positions of each NIC and its GPU.
 pub(super) fn assign<C: Ord>(
     nics: usize,
     gpus: usize,
@@ -36,19 +37,19 @@ pub(super) fn assign<C: Ord>(
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Distance {
     pub(super) crosses_numa: bool,
-    /// `None` where the bus does not tell.
+    /// `None` on a flat bus, which hides the PCIe switches.
     pub(super) hops: Option<usize>,
 }
 
 /// One node's GPUs, and the bus between them and its NICs.
-pub(super) struct Layout<'a> {
-    seen: &'a Seen,
+pub(super) struct GpuLayout<'a> {
+    seen: &'a NodePorts,
     pub(super) gpus: Vec<&'a Device>,
     pub(super) flat: bool,
 }
 
-impl<'a> Layout<'a> {
-    pub(super) fn of(seen: &'a Seen) -> Self {
+impl<'a> GpuLayout<'a> {
+    pub(super) fn of(seen: &'a NodePorts) -> Self {
         let gpus = seen.bus.gpus();
         // A hypervisor puts each device on a root of its own, or gives each one port of a root.
         let unbridged = gpus.iter().all(|gpu| gpu.path().count() <= 2);

@@ -1,24 +1,24 @@
 //! Finds the rails among each node's ports, and what is missing from them.
 
-use flow_checks::{given, majority};
+use flow_checks::majority;
 use flow_hardware::{Fabric, Hardware};
 
-use super::collect::Seen;
-use super::pairing::{Layout, assign};
+use super::collect::NodePorts;
+use super::pairing::{GpuLayout, assign};
 use crate::LinkLayer;
-use crate::family::Family;
-use crate::port::{Class, Port};
+use crate::family::PortFamily;
+use crate::port::{PortClass, Port};
 
-/// What a workflow says of the rails. Zero and empty mean that it says nothing.
+/// What the step's parameters say about the rails.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Asked {
-    pub(crate) rails: usize,
-    pub(crate) gbps: f64,
+pub(crate) struct RailInputs {
+    pub(crate) rails: Option<usize>,
+    pub(crate) gbps: Option<f64>,
     pub(crate) layer: Option<LinkLayer>,
     pub(crate) devices: Vec<String>,
 }
 
-impl Asked {
+impl RailInputs {
     /// Whether a port may be a rail, as far as the network and the names go.
     pub(super) fn allows(&self, port: &Port) -> bool {
         (self.layer.is_none() || port.link_layer == self.layer)
@@ -26,20 +26,30 @@ impl Asked {
     }
 }
 
+/// The kind of port that a fabric has, if it uses RDMA at all.
+pub(super) fn layer_of(fabric: Fabric) -> Option<LinkLayer> {
+    match fabric {
+        Fabric::Ib => Some(LinkLayer::Ib),
+        Fabric::Roce => Some(LinkLayer::Roce),
+        Fabric::Efa => Some(LinkLayer::Efa),
+        Fabric::Tcpxo | Fabric::Tcpx | Fabric::Other => None,
+    }
+}
+
 /// What each node of a group should have.
 #[derive(Debug)]
-pub(crate) struct Expected {
+pub(crate) struct ExpectedRails {
     pub(crate) count: usize,
-    /// Who says so.
+    /// Where the count comes from, such as "as p5.48xlarge has".
     pub(super) basis: String,
     /// Whether an input or the nodes' type gave the count.
     pub(super) declared: bool,
-    pub(super) class: Class,
+    pub(super) class: PortClass,
     /// Whether an input or the nodes' type gave the rate.
     pub(super) rate_declared: bool,
     /// On EFA, the type's rate, if it is below the one that was asked for.
     pub(super) efa_shortfall: Option<f64>,
-    /// The rate that an EFA device really has. It shows one rate on every type of node.
+    /// The real rate of an EFA device. Its port shows the same rate on every type of node.
     pub(super) efa_gbps: Option<f64>,
     model: Option<String>,
     devices: Vec<String>,
@@ -49,27 +59,23 @@ pub(crate) struct Expected {
 #[derive(Clone, Debug)]
 pub(crate) enum Slot<'a> {
     Filled(&'a Port),
-    /// Its NIC is gone. Other nodes have this one in its place.
+    /// The rail's NIC is missing. This is the port that a healthy node has in its place.
     Empty(&'a Port),
 }
 
-impl Expected {
+impl ExpectedRails {
     /// `None` if nothing says that these nodes have RDMA, and none of them shows any.
     pub(crate) fn of<'a>(
-        group: &[&'a Seen],
+        group: &[&'a NodePorts],
         hardware: Option<&Hardware>,
-        asked: &Asked,
+        inputs: &RailInputs,
     ) -> Option<Self> {
         let nics = hardware.map(|hardware| &hardware.nics);
-        let layer_of_type = nics.and_then(|nics| match nics.fabric {
-            Fabric::Ib => Some(LinkLayer::Ib),
-            Fabric::Roce => Some(LinkLayer::Roce),
-            Fabric::Efa => Some(LinkLayer::Efa),
-            Fabric::Tcpxo | Fabric::Tcpx | Fabric::Other => None,
-        });
+        let layer_of_type = nics.and_then(|nics| layer_of(nics.fabric));
         let nics = nics.filter(|_| layer_of_type.is_some());
+        let named = Some(inputs.devices.len()).filter(|count| *count > 0);
         let declared = match (
-            given(asked.rails).or(given(asked.devices.len())),
+            inputs.rails.or(named),
             hardware.zip(nics),
         ) {
             (Some(count), _) => Some((count, "as asked".to_owned())),
@@ -78,20 +84,20 @@ impl Expected {
             }
             (None, None) => None,
         };
-        let stated_layer = asked.layer.or(layer_of_type);
-        let family_of = |seen: &&'a Seen| {
+        let stated_layer = inputs.layer.or(layer_of_type);
+        let family_of = |seen: &&'a NodePorts| {
             let may_be_rail = |port: &&Port| {
-                asked.allows(port) && (stated_layer.is_none() || port.link_layer == stated_layer)
+                inputs.allows(port) && (stated_layer.is_none() || port.link_layer == stated_layer)
             };
             let ports: Vec<&Port> = seen.ports.iter().filter(may_be_rail).collect();
-            let family = Family::of(&ports, declared.as_ref().map(|(count, _)| *count))?;
+            let family = PortFamily::of(&ports, declared.as_ref().map(|(count, _)| *count))?;
             let working = ports.iter().filter(|port| family.class.is_met_by(port));
             let carried: f64 = working.map(|port| port.gbps.unwrap_or(1.0)).sum();
             Some((family, carried))
         };
-        let families: Vec<(Family, f64)> = group.iter().filter_map(family_of).collect();
-        // The node whose rails carry the most tells the network and the model, and any like node
-        // whose rails are faster tells the rate.
+        let families: Vec<(PortFamily, f64)> = group.iter().filter_map(family_of).collect();
+        // The kind of network and the model of NIC come from the node with the most bandwidth. The
+        // rate is the highest that any node with that network and model has.
         let best = families.iter().max_by(|a, b| a.1.total_cmp(&b.1));
         let (layer, best_model) = (
             stated_layer.or(best.and_then(|(family, _)| family.class.layer)),
@@ -102,9 +108,9 @@ impl Expected {
             .filter(|(family, _)| (family.class.layer, family.model) == (layer, best_model))
             .filter_map(|(family, _)| family.class.gbps)
             .reduce(f64::max);
-        let stated = given(asked.gbps).or(nics.map(|nics| nics.gbps));
+        let stated = inputs.gbps.or(nics.map(|nics| nics.gbps));
         let is_efa = layer == Some(LinkLayer::Efa);
-        let class = Class {
+        let class = PortClass {
             layer,
             gbps: if is_efa { shown } else { stated.or(shown) },
         };
@@ -112,12 +118,12 @@ impl Expected {
             .iter()
             .flat_map(|seen| &seen.ports)
             .filter(|port| class.is_met_by(port));
-        // A stated rate may point to other ports than those that carry the most.
+        // If a rate is given, the ports that meet it may not be those with the most bandwidth.
         let model = majority(healthy.filter_map(|port| port.model.as_deref()))
             .filter(|_| stated.is_some())
             .or(best_model);
         let is_declared = declared.is_some();
-        let (count, basis) = declared.or_else(|| shown_count(group, Family { class, model }))?;
+        let (count, basis) = declared.or_else(|| shown_count(group, PortFamily { class, model }))?;
         Some(Self {
             count,
             basis,
@@ -126,10 +132,10 @@ impl Expected {
             rate_declared: stated.is_some(),
             efa_shortfall: nics
                 .map(|nics| nics.gbps)
-                .filter(|gbps| is_efa && *gbps < asked.gbps),
+                .filter(|gbps| is_efa && Some(*gbps) < inputs.gbps),
             efa_gbps: stated.filter(|_| is_efa),
             model: model.map(str::to_owned),
-            devices: asked.devices.clone(),
+            devices: inputs.devices.clone(),
         })
     }
 
@@ -153,16 +159,17 @@ impl Expected {
         self.devices.is_empty() && self.class.is_met_by(port)
     }
 
-    fn healthy(&self, seen: &Seen) -> usize {
+    fn working_ports(&self, seen: &NodePorts) -> usize {
         seen.ports
             .iter()
             .filter(|port| self.class.is_met_by(port))
             .count()
     }
 
-    /// The ports nearest to the GPUs. One that is down displaces a healthy one only by being nearer.
-    fn nearest<'a>(&self, seen: &'a Seen) -> Vec<&'a Port> {
-        let layout = Layout::of(seen);
+    /// The ports nearest to the GPUs. A port that is down is chosen over a healthy one only if it
+    /// is nearer.
+    fn nearest<'a>(&self, seen: &'a NodePorts) -> Vec<&'a Port> {
+        let layout = GpuLayout::of(seen);
         let ports: Vec<&Port> = seen.ports.iter().filter(|port| self.admits(port)).collect();
         let is_second = |port: &Port| {
             port.number > 1
@@ -184,29 +191,30 @@ impl Expected {
             .collect()
     }
 
-    /// Each node's rails, in order. A node with a flaw is held against the commonest whole node, so
-    /// that no rail shifts and no spare port stands in for a dead one.
-    pub(crate) fn rails<'a>(&self, group: &[&'a Seen]) -> Vec<Vec<Slot<'a>>> {
+    /// Each node's rails, in PCI order. If a node has a dead or missing NIC, the numbering is taken
+    /// from a healthy node of the group. Its other NICs then keep their rail numbers, and a spare
+    /// port is never counted in place of the dead one.
+    pub(crate) fn rails<'a>(&self, group: &[&'a NodePorts]) -> Vec<Vec<Slot<'a>>> {
         let own: Vec<Vec<&Port>> = group.iter().map(|seen| self.nearest(seen)).collect();
-        let is_whole = |ports: &[&Port]| {
+        let looks_healthy = |ports: &[&Port]| {
             ports.len() == self.count && ports.iter().all(|port| self.class.is_met_by(port))
         };
-        let whole = || group.iter().zip(&own).filter(|(_, ports)| is_whole(ports));
-        let rank = |seen: &Seen, ports: &[&Port]| {
+        let healthy_nodes = || group.iter().zip(&own).filter(|(_, ports)| looks_healthy(ports));
+        let rank = |seen: &NodePorts, ports: &[&Port]| {
             (
-                self.healthy(seen),
+                self.working_ports(seen),
                 ports
                     .iter()
                     .map(|port| (port.bus_id.clone(), port.name()))
                     .collect::<Vec<_>>(),
             )
         };
-        let usual = majority(whole().map(|(seen, ports)| rank(seen, ports)));
-        let model = whole().find(|(seen, ports)| Some(rank(seen, ports)) == usual);
-        let rails = |(seen, ports): (&&'a Seen, &Vec<&'a Port>)| {
-            let doubted = model
-                .filter(|(model, _)| !is_whole(ports) || self.healthy(seen) < self.healthy(model));
-            doubted
+        let usual = majority(healthy_nodes().map(|(seen, ports)| rank(seen, ports)));
+        let model = healthy_nodes().find(|(seen, ports)| Some(rank(seen, ports)) == usual);
+        let rails = |(seen, ports): (&&'a NodePorts, &Vec<&'a Port>)| {
+            let reference = model
+                .filter(|(model, _)| !looks_healthy(ports) || self.working_ports(seen) < self.working_ports(model));
+            reference
                 .and_then(|(_, model)| align(seen, model))
                 .unwrap_or_else(|| ports.iter().copied().map(Slot::Filled).collect())
         };
@@ -214,9 +222,9 @@ impl Expected {
     }
 }
 
-/// The node's ports in the places of another node's rails: by address or, where each virtual
-/// machine has addresses of its own, by name. `None` if the two are not built alike.
-fn align<'a>(seen: &'a Seen, model: &[&'a Port]) -> Option<Vec<Slot<'a>>> {
+/// Matches a node's ports to the rails of a healthy node, by PCI address. Virtual machines each
+/// have their own addresses, so they are matched by name. `None` if fewer than half match.
+fn align<'a>(seen: &'a NodePorts, model: &[&'a Port]) -> Option<Vec<Slot<'a>>> {
     let by = |same: fn(&Port, &Port) -> bool| {
         let slot = |usual: &&'a Port| {
             seen.ports
@@ -235,12 +243,14 @@ fn align<'a>(seen: &'a Seen, model: &[&'a Port]) -> Option<Vec<Slot<'a>>> {
         .or_else(|| by(|a, b| a.device == b.device))
 }
 
-/// How many rails the nodes themselves show. Rails come one for each GPU, one for several or
-/// several for one, so the majority's count is fitted to the GPUs: the same rail may be down on
-/// every node. A node that has a larger whole set overrules the majority.
-fn shown_count(group: &[&Seen], family: Family) -> Option<(usize, String)> {
+/// How many rails a node should have, judged only from the nodes themselves.
+///
+/// If every node has 7 rails for 8 GPUs, the answer is 8, because the same rail may be down
+/// everywhere. Servers have one rail for each GPU, one for several, or several for each, so the
+/// commonest count is rounded to fit the GPUs. One node with a larger full set overrules the rest.
+fn shown_count(group: &[&NodePorts], family: PortFamily) -> Option<(usize, String)> {
     let counts = |counts: &dyn Fn(&Port) -> bool| -> Vec<usize> {
-        let of_node = |seen: &&Seen| seen.ports.iter().filter(|port| counts(port)).count();
+        let of_node = |seen: &&NodePorts| seen.ports.iter().filter(|port| counts(port)).count();
         group
             .iter()
             .map(of_node)
@@ -270,7 +280,7 @@ fn shown_count(group: &[&Seen], family: Family) -> Option<(usize, String)> {
     let (count, basis) = if fitted == usual && usual >= largest_set {
         (usual, "as most nodes have")
     } else if largest_set >= fitted {
-        (largest_set, "as a like node has")
+        (largest_set, "as a similar node has")
     } else {
         (fitted, "as its GPUs call for")
     };

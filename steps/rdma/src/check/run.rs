@@ -2,72 +2,82 @@
 
 use std::collections::HashSet;
 
-use flow_checks::{Answer, NodeCheckRun, Part, hardware_of, majority};
+use flow_checks::{Answer, Assessment, NodeCheckRun, Part, all_of, hardware_of, majority, peers};
 use flow_cluster::{Node, Site, Work};
 use flow_engine::text::count;
-use flow_engine::{Check, Outcome, Problem, Status, StepContext};
+use flow_engine::{Check, Component, Load, Outcome, Problem, Status, StepContext};
 use flow_hardware::Hardware;
 
-use super::collect::{self, Seen};
-use super::pairing::Layout;
-use super::rails::Expected;
-use super::verdict::{Case, Usual};
-use super::{Coverage, Facts, Outputs, Params, builds, loopback};
-use crate::counters;
-use crate::port::{Port, check};
+use super::collect::{self, NodePorts};
+use super::pairing::GpuLayout;
+use super::rails::ExpectedRails;
+use super::verdict::{NodeRails, PeerValues};
+use super::{Coverage, Facts, Outputs, RdmaCheck, loopback, node_inventory, server_models};
+use crate::port::check;
+use crate::{Inventory, PairedGpu, counters};
 
 /// One run of the step.
-pub(super) struct Run<'a> {
-    params: &'a Params,
-    pub(super) survey: NodeCheckRun<'a>,
+pub(super) struct NicCheckRun<'a> {
+    params: &'a RdmaCheck,
+    context: &'a StepContext,
+    run: NodeCheckRun<'a>,
     outputs: Outputs,
-    /// The nodes whose pairs are to be measured, each with its position in the inventory.
-    flat: Vec<(&'a Node, Seen, usize)>,
+    flat_nodes: Vec<FlatNode<'a>>,
 }
 
-impl<'a> Run<'a> {
-    pub(super) fn new(params: &'a Params, context: &'a StepContext) -> Self {
+/// A node with a flat PCI bus, whose NICs are to be paired with its GPUs by the loopback test.
+struct FlatNode<'a> {
+    node: &'a Node,
+    gpus: Vec<PairedGpu>,
+    /// Its position in the inventory.
+    position: usize,
+}
+
+impl<'a> NicCheckRun<'a> {
+    pub(super) fn new(params: &'a RdmaCheck, context: &'a StepContext) -> Self {
         Self {
             params,
-            survey: NodeCheckRun::new(&params.nodes, context),
+            context,
+            run: NodeCheckRun::new(&params.nodes, context).guarding(Load::Network),
             outputs: Outputs::default(),
-            flat: Vec::new(),
+            flat_nodes: Vec::new(),
         }
     }
 
-    pub(super) fn judge_group(
-        &mut self,
-        group: Vec<Answer<'a>>,
-        context: &StepContext,
-    ) -> Result<(), Problem> {
-        let hardware = hardware_of(group[0].node, context.files())?;
-        let (answers, seen): (Vec<Answer>, Vec<Seen>) = group
+    /// Reads and judges the NICs of every node.
+    pub(super) async fn check_ports(&mut self, site: &Site) -> Result<(), Problem> {
+        let work = Work::everywhere(&self.params.nodes, &collect::commands(self.params));
+        let answers = self.run.ask(site, &collect::task(self.params), &work).await;
+        drop(work);
+        (peers(answers).into_iter()).try_for_each(|group| self.judge_group(group))
+    }
+
+    fn judge_group(&mut self, group: Vec<Answer<'a>>) -> Result<(), Problem> {
+        let hardware = hardware_of(group[0].node, self.context.files())?;
+        let (answers, seen): (Vec<Answer>, Vec<NodePorts>) = group
             .into_iter()
             .filter_map(|answer| self.read(answer))
             .unzip();
-        let builds = match hardware {
+        let models = match hardware {
             Some(_) => vec![(0..seen.len()).collect()],
-            None => builds::sort(&seen, &self.params.asked()),
+            None => server_models::group(&seen, &self.params.rail_inputs()),
         };
-        let mut nodes: Vec<_> = answers.into_iter().zip(seen).map(Some).collect();
-        for build in builds {
-            let (answers, seen): (Vec<_>, _) =
-                build.iter().filter_map(|at| nodes[*at].take()).unzip();
-            self.judge_alike(&answers, seen, hardware.as_ref(), context);
+        for model in models {
+            let answers: Vec<&Answer> = model.iter().map(|at| &answers[*at]).collect();
+            let group: Vec<&NodePorts> = model.iter().map(|at| &seen[*at]).collect();
+            self.judge_similar(&answers, &group, hardware.as_ref());
         }
         Ok(())
     }
 
     /// Judges nodes that should all have the same NICs.
-    fn judge_alike(
+    fn judge_similar(
         &mut self,
-        answers: &[Answer<'a>],
-        seen: Vec<Seen>,
+        answers: &[&Answer<'a>],
+        group: &[&NodePorts],
         hardware: Option<&Hardware>,
-        context: &StepContext,
     ) {
-        let group: Vec<&Seen> = seen.iter().collect();
-        let Some(expected) = Expected::of(&group, hardware, &self.params.asked()) else {
+        let Some(expected) = ExpectedRails::of(group, hardware, &self.params.rail_inputs()) else {
             let problem = Problem::unsupported(
                 "no_rdma_devices",
                 "it has no RDMA device, and nothing says that it should",
@@ -80,8 +90,8 @@ impl<'a> Run<'a> {
                 "",
             );
             for answer in answers {
-                self.survey.unread(answer.node);
-                self.survey.report(
+                self.run.unread(answer.node);
+                self.run.report(
                     answer.node,
                     Some(&answer.output.evidence),
                     [finding.clone()],
@@ -89,42 +99,33 @@ impl<'a> Run<'a> {
             }
             return;
         };
-        let rails = expected.rails(&group);
-        let cases: Vec<Case> = group
+        let rails = expected.rails(group);
+        let nodes: Vec<NodeRails> = group
             .iter()
             .zip(&rails)
-            .map(|(seen, slots)| Case {
+            .map(|(seen, slots)| NodeRails {
                 seen,
                 slots,
                 expected: &expected,
             })
             .collect();
-        let usual = Usual::of(&cases, hardware);
-        let first = self.outputs.inventory.len();
-        for (answer, case) in answers.iter().zip(&cases) {
-            self.judge_node(answer, case, &usual, context);
+        let peers = PeerValues::of(&nodes, hardware);
+        for (answer, rails) in answers.iter().zip(&nodes) {
+            self.judge_node(answer, rails, &peers);
         }
-        let listed = answers
-            .iter()
-            .zip(seen)
-            .zip(first..)
-            .map(|((answer, seen), at)| (answer.node, seen, at));
-        self.flat.extend(listed.filter(|(_, seen, at)| {
-            loopback::applies(&self.outputs.inventory[*at], &Layout::of(seen))
-        }));
     }
 
-    fn read(&mut self, answer: Answer<'a>) -> Option<(Answer<'a>, Seen)> {
-        match Seen::read(&answer) {
+    fn read(&mut self, answer: Answer<'a>) -> Option<(Answer<'a>, NodePorts)> {
+        match NodePorts::read(&answer) {
             Ok(seen) => Some((answer, seen)),
             Err(command) => {
-                self.survey.unread(answer.node);
+                self.run.unread(answer.node);
                 let problem = Problem::error(
                     "sysfs_unreadable",
                     format!("its {command} cannot be read from sysfs"),
                 )
                 .with_fix("look for the NICs' lines in the kernel log");
-                self.survey.report(
+                self.run.report(
                     answer.node,
                     Some(&answer.output.evidence),
                     [Part::node().finding(check::DEVICES, problem, &answer.trouble(command))],
@@ -134,91 +135,87 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn judge_node(&mut self, answer: &Answer, case: &Case, usual: &Usual, context: &StepContext) {
+    fn judge_node(&mut self, answer: &Answer<'a>, rails: &NodeRails, peers: &PeerValues) {
         let (params, name) = (self.params, &answer.node.name);
-        let inventory = case.inventory(name);
+        let inventory = rails.inventory(name);
         let before = params
             .since
             .as_ref()
-            .map_or(Some(&case.seen.before), |since| since.get(name));
-        let findings = [
-            case.judge(usual),
-            case.counters(before, params.max_errors.unwrap_or(10)),
-            case.missing_gpus(usual),
-            case.far_nics(&inventory),
-        ]
-        .concat();
-        let wanted = findings
-            .into_iter()
-            .filter(|finding| params.wants(finding.details["check"].as_str().unwrap_or_default()));
-        self.survey
-            .report(answer.node, Some(&answer.output.evidence), wanted);
+            .map_or(Some(&rails.seen.before), |since| since.get(name));
+        let mut all = rails.judge(peers);
+        rails.judge_counters(before, params.max_errors.unwrap_or(10), &mut all);
 
+        let roster = self.context.roster();
+        let missing_gpus = rails.missing_gpus(peers);
+        let may_use_gpus = missing_gpus.is_none() && roster.can_take(name, Load::Gpus);
+        // If an earlier step has failed a GPU of this node, it has also named any that is missing.
+        let is_known = (roster.failed_parts(name)).any(|part| part.component == Component::Gpu);
+        all.findings.extend(missing_gpus.filter(|_| !is_known));
+        all.findings.extend(rails.far_nics(&inventory));
+        let mut wanted = Assessment::default();
+        wanted.add_wanted(all, |check| params.includes(check));
+        self.run.assessed(answer, wanted);
+
+        let gpus = node_inventory::gpus(&GpuLayout::of(rails.seen));
+        if inventory.flat && may_use_gpus && loopback::is_possible(&inventory, &gpus) {
+            self.flat_nodes.push(FlatNode {
+                node: answer.node,
+                gpus,
+                position: self.outputs.inventory.len(),
+            });
+        }
+        self.add_outputs(answer, rails, inventory);
+    }
+
+    fn add_outputs(&mut self, answer: &Answer, rails: &NodeRails, inventory: Inventory) {
+        let name = &answer.node.name;
         let facts = Facts {
             node: name.clone(),
             rails: inventory.live().count(),
-            expected_rails: case.expected.count,
-            other_ports: case
-                .seen
-                .ports
-                .iter()
-                .filter(|port| !case.ports().any(|rail| std::ptr::eq(rail, *port)))
-                .map(Port::name)
-                .chain(case.seen.management.iter().cloned())
-                .collect(),
-            firmware: majority(case.ports().filter_map(|port| port.firmware.clone())),
+            expected_rails: rails.expected.count,
+            other_ports: [rails.spares(|_| true), rails.seen.management.clone()].concat(),
+            firmware: majority(rails.ports().filter_map(|port| port.firmware.as_ref())).cloned(),
             kernel: answer.line(collect::KERNEL),
         };
         for (what, value) in [("nic_firmware", &facts.firmware), ("kernel", &facts.kernel)] {
             if let Some(value) = value {
-                context.ran_on(what, value, [name]);
+                self.context.ran_on(what, value, [name]);
             }
         }
         let coverage = &mut self.outputs.coverage;
         coverage.tested += inventory.rails.len();
-        let absent = (0..case.expected.count)
+        let absent = (0..rails.expected.count)
             .filter(|number| inventory.rails.iter().all(|rail| rail.rail != *number));
         coverage
             .untested
             .extend(absent.map(|number| format!("{name}/rail-{number}")));
         self.outputs
             .counters
-            .insert(name.clone(), counters::snapshot(&case.seen.ports));
+            .insert(name.clone(), counters::snapshot(&rails.seen.ports));
         self.outputs.nodes.push(facts);
         self.outputs.inventory.push(inventory);
     }
 
-    pub(super) async fn measure_pairs(&mut self, site: &Site, amd: bool) {
-        let of_vendor = || {
-            self.flat
-                .iter()
-                .filter(|(_, seen, _)| seen.bus.gpus().iter().any(|gpu| gpu.is_amd()) == amd)
-        };
-        let work = |(node, seen, at): &(&'a Node, Seen, usize)| Work {
-            node,
-            commands: vec![loopback::command(
-                &self.outputs.inventory[*at],
-                &Layout::of(seen),
-            )],
-        };
-        let work: Vec<Work> = of_vendor().map(work).collect();
-        let mut answers = self
-            .survey
-            .ask(site, &loopback::task(&self.params.tools_image, amd), &work)
-            .await
-            .into_iter()
-            .peekable();
-        for (node, seen, at) in of_vendor() {
-            if let Some(answer) = answers.next_if(|answer| answer.node.name == node.name) {
-                let text = answer
-                    .output
-                    .of(loopback::NAME)
-                    .map_or("", |output| &output.text);
-                self.survey.report(
-                    node,
-                    Some(&answer.output.evidence),
-                    loopback::pair(&mut self.outputs.inventory[*at], &Layout::of(seen), text),
-                );
+    /// Runs the loopback test on the nodes with a flat bus. Each maker's GPUs need another image.
+    pub(super) async fn measure_pairs(&mut self, site: &Site) {
+        for amd in [false, true] {
+            let has_vendor = |flat: &&FlatNode| flat.gpus.iter().any(|gpu| gpu.amd) == amd;
+            let nodes: Vec<&FlatNode> = self.flat_nodes.iter().filter(has_vendor).collect();
+            let inventory = &mut self.outputs.inventory;
+            let work = |flat: &&FlatNode<'a>| Work {
+                node: flat.node,
+                commands: vec![loopback::command(&inventory[flat.position], &flat.gpus)],
+            };
+            let work: Vec<Work> = nodes.iter().map(work).collect();
+            let task = loopback::task(self.params.tools_image.as_deref(), amd);
+            let mut answers = self.run.ask(site, &task, &work).await.into_iter().peekable();
+            for flat in nodes {
+                if let Some(answer) = answers.next_if(|answer| answer.node.name == flat.node.name) {
+                    let output = answer.output.of(loopback::NAME);
+                    let text = output.map_or("", |output| &output.text);
+                    let paired = loopback::pair(&mut inventory[flat.position], &flat.gpus, text);
+                    self.run.assessed(&answer, paired);
+                }
             }
         }
     }
@@ -226,7 +223,7 @@ impl<'a> Run<'a> {
     pub(super) fn conclude(self) -> Outcome<Outputs> {
         let Self {
             params,
-            survey,
+            run,
             mut outputs,
             ..
         } = self;
@@ -238,9 +235,10 @@ impl<'a> Run<'a> {
             .filter(|name| !read.contains(name))
             .cloned()
             .collect();
+        // A node that was not read is taken to have as many NICs as most nodes.
         let expected = || outputs.nodes.iter().map(|facts| facts.expected_rails);
-        outputs.coverage.nics =
-            expected().sum::<usize>() + unread.len() * majority(expected()).unwrap_or(0);
+        let usual = majority(expected()).unwrap_or(0);
+        outputs.coverage.nics = expected().sum::<usize>() + unread.len() * usual;
         outputs.coverage.untested.extend(unread);
         let Coverage { nics, tested, .. } = outputs.coverage;
         let passed = format!(
@@ -248,18 +246,14 @@ impl<'a> Run<'a> {
             count(nics, "NIC"),
             count(outputs.nodes.len(), "node")
         );
-        let outcome = survey.conclude(&params.checks(), passed, |roster| Outputs {
-            roster,
-            ..outputs
-        });
         let status = if tested < nics {
             Status::Warn
         } else {
             Status::Pass
         };
-        outcome.with_checks(
-            (nics > 0)
-                .then(|| Check::judged("NICs checked", status, tested, format!("all {nics}"))),
-        )
+        let all = all_of(nics, run.held_back() * usual);
+        let row = (nics > 0).then(|| Check::judged("NICs checked", status, tested, all));
+        run.conclude(&params.checks(), passed, |lists| Outputs { lists, ..outputs })
+            .with_checks(row)
     }
 }

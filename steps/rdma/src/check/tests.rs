@@ -7,11 +7,11 @@ use std::process::Command;
 
 use flow_engine::{Finding, Status};
 
-use super::collect::{COUNTERS_COMMAND, PORTS_COMMAND, Seen};
-use super::pairing::Layout;
-use super::rails::{Asked, Expected};
-use super::verdict::{Case, Usual};
-use super::{builds, loopback};
+use super::collect::{COUNTERS_COMMAND, PORTS_COMMAND, NodePorts};
+use super::pairing::GpuLayout;
+use super::rails::{RailInputs, ExpectedRails};
+use super::verdict::{NodeRails, PeerValues};
+use super::{loopback, node_inventory, server_models};
 use crate::{Inventory, Pairing};
 
 /// A NIC's name, the PCIe switch that it hangs on, and its state. Four GPUs have the first four switches.
@@ -19,7 +19,7 @@ type Nic<'a> = (&'a str, usize, &'a str);
 
 const UP: &str = "4: ACTIVE";
 const DOWN: &str = "1: DOWN";
-const WHOLE: [Nic; 4] = [
+const HEALTHY: [Nic; 4] = [
     ("mlx5_2", 0, UP),
     ("mlx5_10", 1, UP),
     ("mlx5_0", 2, UP),
@@ -27,7 +27,7 @@ const WHOLE: [Nic; 4] = [
 ];
 const STORAGE: Nic = ("mlx5_9", 5, UP);
 
-fn node(nics: &[Nic], flat: bool) -> Seen {
+fn node(nics: &[Nic], flat: bool) -> NodePorts {
     let (mut ports, mut pci) = (String::new(), String::new());
     let mut device = |switch: usize, slot: usize, vendor: &str| {
         let address = format!("0000:{switch}{slot}:00.0");
@@ -53,20 +53,20 @@ fn node(nics: &[Nic], flat: bool) -> Seen {
             "{name}/device:{path}\n{name}/ports/1/state:{state}\n{name}/ports/1/rate:400 Gb/sec\n{name}/ports/1/link_layer:InfiniBand\n"
         );
     }
-    Seen::of(&ports, &pci)
+    NodePorts::of(&ports, &pci)
 }
 
 /// The first node's inventory and findings, among its peers.
-fn judge(fleet: &[Seen]) -> (Inventory, Vec<Finding>) {
-    let group: Vec<&Seen> = fleet.iter().collect();
-    let expected = Expected::of(&group, None, &Asked::default()).unwrap();
-    let case = Case {
+fn judge(fleet: &[NodePorts]) -> (Inventory, Vec<Finding>) {
+    let group: Vec<&NodePorts> = fleet.iter().collect();
+    let expected = ExpectedRails::of(&group, None, &RailInputs::default()).unwrap();
+    let rails = NodeRails {
         seen: group[0],
         slots: &expected.rails(&group)[0],
         expected: &expected,
     };
-    let inventory = case.inventory("node");
-    let findings = [case.judge(&Usual::default()), case.far_nics(&inventory)].concat();
+    let inventory = rails.inventory("node");
+    let findings = [rails.judge(&PeerValues::default()).findings, rails.far_nics(&inventory)].concat();
     (inventory, findings)
 }
 
@@ -93,7 +93,7 @@ fn blamed(findings: &[Finding]) -> Vec<(Status, Option<&str>)> {
 
 #[test]
 fn rails_follow_the_bus_and_not_the_names_even_without_numa() {
-    let (inventory, findings) = judge(&[node(&[&WHOLE[..], &[STORAGE]].concat(), false)]);
+    let (inventory, findings) = judge(&[node(&[&HEALTHY[..], &[STORAGE]].concat(), false)]);
     assert_eq!(
         rails(&inventory),
         [
@@ -112,7 +112,7 @@ fn rails_follow_the_bus_and_not_the_names_even_without_numa() {
 #[test]
 fn each_node_keeps_its_own_names_and_a_missing_nic_shifts_no_rail() {
     let renamed = [("ib0", 0, UP), ("ib1", 2, UP), ("ib2", 3, UP)];
-    let (inventory, findings) = judge(&[node(&renamed, false), node(&WHOLE, false)]);
+    let (inventory, findings) = judge(&[node(&renamed, false), node(&HEALTHY, false)]);
     assert_eq!(
         rails(&inventory),
         [(0, "ib0", 0), (2, "ib1", 2), (3, "ib2", 3)]
@@ -123,15 +123,15 @@ fn each_node_keeps_its_own_names_and_a_missing_nic_shifts_no_rail() {
 
 #[test]
 fn a_storage_port_never_stands_in_for_a_rail() {
-    let healthy = || node(&[&WHOLE[..], &[STORAGE]].concat(), false);
-    let dead = [WHOLE[0], ("mlx5_10", 1, DOWN), WHOLE[2], WHOLE[3], STORAGE];
-    let gone = [WHOLE[0], WHOLE[2], WHOLE[3], STORAGE];
+    let healthy = || node(&[&HEALTHY[..], &[STORAGE]].concat(), false);
+    let dead = [HEALTHY[0], ("mlx5_10", 1, DOWN), HEALTHY[2], HEALTHY[3], STORAGE];
+    let gone = [HEALTHY[0], HEALTHY[2], HEALTHY[3], STORAGE];
     for fleet in [
         vec![node(&dead, false)],
         vec![node(&gone, false), healthy()],
         vec![
             node(&dead, true),
-            node(&[&WHOLE[..], &[STORAGE]].concat(), true),
+            node(&[&HEALTHY[..], &[STORAGE]].concat(), true),
         ],
     ] {
         assert_eq!(blamed(&judge(&fleet).1), [(Status::Fail, Some("mlx5_10"))]);
@@ -140,16 +140,16 @@ fn a_storage_port_never_stands_in_for_a_rail() {
 
 #[test]
 fn a_rail_that_is_down_on_every_node_is_no_majority() {
-    let dead = || node(&[WHOLE[0], WHOLE[1], WHOLE[2], ("mlx5_1", 3, DOWN)], false);
+    let dead = || node(&[HEALTHY[0], HEALTHY[1], HEALTHY[2], ("mlx5_1", 3, DOWN)], false);
     assert_eq!(
         blamed(&judge(&[dead(), dead(), dead()]).1),
         [(Status::Fail, Some("mlx5_1"))]
     );
 }
 
-/// A node with the first `count` NICs of `WHOLE`, at this rate and of this model.
-fn changed(count: usize, gbps: f64, model: &str) -> Seen {
-    let mut seen = node(&WHOLE[..count], false);
+/// A node with the first `count` NICs of `HEALTHY`, at this rate and of this model.
+fn changed(count: usize, gbps: f64, model: &str) -> NodePorts {
+    let mut seen = node(&HEALTHY[..count], false);
     for port in &mut seen.ports {
         (port.gbps, port.model) = (Some(gbps), Some(model.to_owned()));
     }
@@ -161,7 +161,7 @@ fn a_majority_of_slow_or_short_nodes_fails_beside_one_like_node_that_shows_more(
     for (count, gbps, faults) in [(4, 200.0, 4), (2, 400.0, 2)] {
         let flawed = || changed(count, gbps, "MT4129");
         let fleet = [flawed(), flawed(), flawed(), changed(4, 400.0, "MT4129")];
-        assert_eq!(builds::sort(&fleet, &Asked::default()), [[0, 1, 2, 3]]);
+        assert_eq!(server_models::group(&fleet, &RailInputs::default()), [[0, 1, 2, 3]]);
         let statuses: Vec<Status> = judge(&fleet)
             .1
             .iter()
@@ -173,9 +173,9 @@ fn a_majority_of_slow_or_short_nodes_fails_beside_one_like_node_that_shows_more(
 
 #[test]
 fn a_port_on_another_network_is_no_rail() {
-    let mut flipped = node(&WHOLE, false);
+    let mut flipped = node(&HEALTHY, false);
     flipped.ports[1].link_layer = Some(crate::LinkLayer::Roce);
-    let findings = judge(&[flipped, node(&WHOLE, false)]).1;
+    let findings = judge(&[flipped, node(&HEALTHY, false)]).1;
     assert_eq!(blamed(&findings)[0], (Status::Fail, Some("mlx5_10")));
 }
 
@@ -187,7 +187,7 @@ fn nodes_with_another_model_of_nic_are_judged_apart() {
         changed(3, 200.0, "MT4123"),
     ];
     assert_eq!(
-        builds::sort(&fleet, &Asked::default()),
+        server_models::group(&fleet, &RailInputs::default()),
         [vec![0], vec![1, 2]]
     );
 }
@@ -195,7 +195,7 @@ fn nodes_with_another_model_of_nic_are_judged_apart() {
 #[test]
 fn a_node_that_shows_only_its_storage_port_is_no_other_model() {
     let with_storage = |rails: usize, state| {
-        let mut seen = node(&[&WHOLE[..rails], &[("mlx5_9", 5, state)]].concat(), false);
+        let mut seen = node(&[&HEALTHY[..rails], &[("mlx5_9", 5, state)]].concat(), false);
         for port in &mut seen.ports {
             let model = if port.device == "mlx5_9" {
                 "MT4123"
@@ -207,27 +207,27 @@ fn a_node_that_shows_only_its_storage_port_is_no_other_model() {
         seen
     };
     let fleet = [with_storage(0, UP), with_storage(4, DOWN)];
-    assert_eq!(builds::sort(&fleet, &Asked::default()), [[0, 1]]);
+    assert_eq!(server_models::group(&fleet, &RailInputs::default()), [[0, 1]]);
     assert_eq!(judge(&fleet).1[0].status, Status::Fail);
 }
 
 #[test]
 fn an_ethernet_device_without_a_gid_carries_no_rdma() {
-    let seen = Seen::of(
+    let seen = NodePorts::of(
         "an0/ports/1/state:4: ACTIVE\nan0/ports/1/link_layer:Ethernet\n",
         "",
     );
-    assert!(Expected::of(&[&seen], None, &Asked::default()).is_none());
+    assert!(ExpectedRails::of(&[&seen], None, &RailInputs::default()).is_none());
 }
 
 #[test]
 fn a_real_shell_measures_every_pair_and_the_fastest_win() {
-    let seen = node(&WHOLE, true);
+    let seen = node(&HEALTHY, true);
     let (mut inventory, _) = judge(std::slice::from_ref(&seen));
     assert_eq!(inventory.pairing, Pairing::NumaAffinity);
-    let layout = Layout::of(&seen);
+    let gpus = node_inventory::gpus(&GpuLayout::of(&seen));
     let tools = tempfile::tempdir().unwrap();
-    let perftest = "case $* in *mlx5_2*=0000:33*|*mlx5_10*=0000:23*|*mlx5_0*=0000:13*|*mlx5_1\\ *=0000:03*) echo 390.5 ;; *) echo 180.5 ;; esac; echo freeing";
+    let perftest = "rails $* in *mlx5_2*=0000:33*|*mlx5_10*=0000:23*|*mlx5_0*=0000:13*|*mlx5_1\\ *=0000:03*) echo 390.5 ;; *) echo 180.5 ;; esac; echo freeing";
     for (name, body) in [("ib_write_bw", perftest), ("sleep", ":")] {
         fs::write(tools.path().join(name), format!("#!/bin/sh\n{body}\n")).unwrap();
         fs::set_permissions(tools.path().join(name), fs::Permissions::from_mode(0o755)).unwrap();
@@ -238,7 +238,7 @@ fn a_real_shell_measures_every_pair_and_the_fastest_win() {
         std::env::var("PATH").unwrap()
     );
     let output = Command::new("sh")
-        .args(&loopback::argv(&inventory, &layout)[1..])
+        .args(&loopback::argv(&inventory, &gpus)[1..])
         .env("PATH", path)
         .output()
         .unwrap();
@@ -247,12 +247,13 @@ fn a_real_shell_measures_every_pair_and_the_fastest_win() {
 
     let all_but_one = text.split_once('\n').unwrap().1;
     assert_eq!(
-        loopback::pair(&mut inventory, &layout, all_but_one)
-            .unwrap()
-            .status,
+        loopback::pair(&mut inventory, &gpus, all_but_one).findings[0].status,
         Status::Unsupported
     );
-    assert_eq!(loopback::pair(&mut inventory, &layout, &text), None);
+    let (findings, figures) = loopback::pair(&mut inventory, &gpus, &text).into_parts();
+    assert_eq!(findings, []);
+    let figures: Vec<_> = figures.map(|figure| figure.value).collect();
+    assert_eq!(figures, [Some(390.5); 4]);
     assert_eq!(
         rails(&inventory),
         [
@@ -292,7 +293,7 @@ fn a_real_shell_reads_sysfs() {
         )
         .unwrap()
     };
-    let seen = Seen::of(&[PORTS_COMMAND, COUNTERS_COMMAND].map(run).concat(), "");
+    let seen = NodePorts::of(&[PORTS_COMMAND, COUNTERS_COMMAND].map(run).concat(), "");
     let (inventory, findings) = judge(std::slice::from_ref(&seen));
     let rail = &inventory.rails[0];
     assert_eq!(

@@ -70,7 +70,7 @@ fn port<'a>(device: &str, number: u32, value: impl Fn(&str) -> Option<&'a str>) 
     })
 }
 
-/// Ports of which only the GIDs are known. Cells may be empty, so each is known by its form.
+/// Ports of which only the GIDs are known. Cells may be empty, so each is recognised by its format.
 pub(crate) fn show_gids(text: &str) -> Option<Vec<Port>> {
     let mut rows = text
         .lines()

@@ -1,4 +1,4 @@
-//! Pure readers of what tools say of RDMA devices. Each gives `None` for text that is not its tool's.
+//! Parsers for the tools that list RDMA devices. Each returns `None` for another tool's output.
 
 pub(crate) mod listings;
 pub(crate) mod sysfs;

@@ -16,7 +16,7 @@ struct Block<'a> {
     values: Values<'a>,
 }
 
-/// Splits `text` at the lines that `device` and `port` recognise. Indentation plays no part.
+/// Splits `text` at the lines that `device` and `port` recognise. Indentation is ignored.
 fn blocks<'a>(
     text: &'a str,
     device: impl Fn(&'a str) -> Option<&'a str>,

@@ -1,46 +1,48 @@
-//! Tells nodes of another model from nodes with a fault, where no type is known.
+//! Groups nodes of no known type by their model of server, so that a node which is built
+//! differently is not mistaken for a faulty one.
 //!
-//! A node is held against a peer that shows all that it shows: 7 NICs against 8, or 8 at 200 Gb/s
-//! against 8 at 400. Of 8 NICs at 400 and 16 at 200, neither covers the other, so those are two models.
+//! A node with 7 NICs is compared with a peer that has 8, and one with 8 NICs at 200 Gb/s with a
+//! peer that has 8 at 400: the peer has everything that the node has, so the node may have lost
+//! something. But 8 NICs at 400 Gb/s and 16 at 200 are two different models.
 
-use super::collect::Seen;
-use super::pairing::Layout;
-use super::rails::Asked;
-use crate::family::Family;
+use super::collect::NodePorts;
+use super::pairing::GpuLayout;
+use super::rails::RailInputs;
+use crate::family::PortFamily;
 use crate::port::Port;
 
-/// What one node shows.
-struct Build<'a> {
+/// The NICs and GPUs of one node, as far as they tell its model.
+struct ServerModel<'a> {
     /// Its ports that the inputs do not rule out.
     ports: Vec<&'a Port>,
-    family: Option<Family<'a>>,
+    family: Option<PortFamily<'a>>,
     /// Those of its family that are up at the family's rate.
     working: Vec<&'a Port>,
     /// Whether nothing in the node itself hints at a lost or slow part.
-    is_whole: bool,
+    looks_healthy: bool,
     /// Whether it shows no RDMA port, and no input asks for a kind of network. It may have no such
-    /// NICs, or only lack their driver, so it is blamed for nothing and does not pass.
-    is_bare: bool,
-    /// Its GPUs' PCI addresses. None are kept of a virtual machine, whose addresses tell nothing.
+    /// NICs, or may only lack their driver, so it neither fails nor passes.
+    has_no_rdma: bool,
+    /// Its GPUs' PCI addresses. Empty for a virtual machine, whose addresses are arbitrary.
     gpus: Vec<&'a str>,
 }
 
-/// The positions of `nodes`, in groups that are built alike.
-pub(super) fn sort(nodes: &[Seen], asked: &Asked) -> Vec<Vec<usize>> {
-    let builds: Vec<Build> = nodes.iter().map(|seen| Build::of(seen, asked)).collect();
-    let mut order: Vec<usize> = (0..builds.len()).collect();
+/// Splits `nodes` into groups of the same model. Each node is given by its position in `nodes`.
+pub(super) fn group(nodes: &[NodePorts], inputs: &RailInputs) -> Vec<Vec<usize>> {
+    let models: Vec<ServerModel> = nodes.iter().map(|seen| ServerModel::of(seen, inputs)).collect();
+    let mut order: Vec<usize> = (0..models.len()).collect();
     order.sort_by(|a, b| {
-        let (a, b) = (&builds[*a], &builds[*b]);
+        let (a, b) = (&models[*a], &models[*b]);
         (b.gbps().total_cmp(&a.gbps())).then(b.gpus.len().cmp(&a.gpus.len()))
     });
-    // The first node of each group is the one that shows the most.
+    // The nodes are now sorted by bandwidth, so the best node of each group comes first.
     let mut groups: Vec<Vec<usize>> = Vec::new();
     for node in order {
         let nearest = groups
             .iter_mut()
             .rev()
-            .filter(|group| builds[group[0]].covers(&builds[node]))
-            .max_by_key(|group| builds[group[0]].shared_slots(&builds[node]));
+            .filter(|group| models[group[0]].covers(&models[node]))
+            .max_by_key(|group| models[group[0]].shared_slots(&models[node]));
         match nearest {
             Some(group) => group.push(node),
             None => groups.push(vec![node]),
@@ -53,27 +55,27 @@ pub(super) fn sort(nodes: &[Seen], asked: &Asked) -> Vec<Vec<usize>> {
     groups
 }
 
-impl<'a> Build<'a> {
-    fn of(seen: &'a Seen, asked: &Asked) -> Self {
+impl<'a> ServerModel<'a> {
+    fn of(seen: &'a NodePorts, inputs: &RailInputs) -> Self {
         let ports: Vec<&Port> = seen
             .ports
             .iter()
-            .filter(|port| asked.allows(port))
+            .filter(|port| inputs.allows(port))
             .collect();
-        let family = Family::of(&ports, None);
+        let family = PortFamily::of(&ports, None);
         let members = || {
             let is_member = move |port: &&Port| family.is_some_and(|family| family.has(port));
             ports.iter().copied().filter(is_member)
         };
         let works = |port: &&Port| family.is_some_and(|family| family.class.is_met_by(port));
         let working: Vec<&Port> = members().filter(works).collect();
-        let layout = Layout::of(seen);
+        let layout = GpuLayout::of(seen);
         let gpus = layout.gpus.iter().filter(|_| !layout.flat);
         Self {
-            is_whole: working.len() == members().count()
+            looks_healthy: working.len() == members().count()
                 && working.len().count_ones() <= 1
                 && layout.gpus.len().is_power_of_two(),
-            is_bare: seen.ports.is_empty() && asked.layer.is_none(),
+            has_no_rdma: seen.ports.is_empty() && inputs.layer.is_none(),
             gpus: gpus.map(|gpu| gpu.address.as_str()).collect(),
             ports,
             family,
@@ -81,28 +83,29 @@ impl<'a> Build<'a> {
         }
     }
 
-    /// What its rails carry together.
+    /// The total rate of its working rails.
     fn gbps(&self) -> f64 {
         self.working.iter().filter_map(|port| port.gbps).sum()
     }
 
-    /// Whether `other` could be a node like this one, at most with parts that are lost or slow.
+    /// Whether `other` could be the same model as this node, perhaps with parts that are lost or slow.
     fn covers(&self, other: &Self) -> bool {
-        if other.is_bare {
-            return self.is_bare;
+        if other.has_no_rdma {
+            return self.has_no_rdma;
         }
         let has_less =
             other.working.len() < self.working.len() || other.gpus.len() < self.gpus.len();
-        if other.is_whole && has_less && self.is_other_server_than(other) {
+        if other.looks_healthy && has_less && self.is_other_server_than(other) {
             return false;
         }
         let Some(family) = other.family else {
             return true;
         };
-        // A node that has lost its rails shows only its storage ports, and ours may be down.
+        // A node that has lost all its rails shows only its storage ports. The same ports may be
+        // down on this node, so for them the state does not matter.
         let is_spare = |port: &Port| self.family.is_none_or(|own| !own.has(port));
         let is_same_card = |port: &Port| {
-            !other.is_whole || other.working.iter().any(|its| its.board == port.board)
+            !other.looks_healthy || other.working.iter().any(|its| its.board == port.board)
         };
         let matching = self.ports.iter().filter(|port| {
             family.has(port)
@@ -118,7 +121,7 @@ impl<'a> Build<'a> {
         !self.gpus.is_empty() && 2 * shared.count() < other.gpus.len()
     }
 
-    /// How alike the two nodes' NICs are seated: the ports in common, then the fewest that differ.
+    /// How similar the two nodes' NIC slots are. More ports in common is better, then fewer that differ.
     fn shared_slots(&self, other: &Self) -> (usize, std::cmp::Reverse<usize>) {
         let is_shared = |port: &&&Port| {
             self.ports.iter().any(|own| {
