@@ -1,37 +1,28 @@
 //! `flow inspect`: recognises a tool's saved output by its content, and judges it.
 
+mod judgement;
 mod node;
 mod sacct;
 
 use std::fmt::Write;
+use std::fs::File;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use flow_engine::text::printable;
-use flow_engine::{Diagnostic, Exit, Finding, Source, Status};
+use flow_engine::text::{printable, read_text};
+use flow_engine::{Diagnostic, Exit, Source, Status};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use self::judgement::Judgement;
 pub(super) use self::sacct::malformed;
 use crate::failure::Failure;
 use crate::global::Global;
 use crate::render::{indent, paint, style_of};
 
-/// The verdict on the contents of one file.
-#[derive(Serialize)]
-struct Judgement {
-    /// The tool that printed it, if that was recognised.
-    tool: Option<&'static str>,
-    status: Status,
-    /// One line about the whole file.
-    summary: String,
-    facts: Value,
-    findings: Vec<Finding>,
-    /// The facts and findings as they are printed for a person.
-    #[serde(skip)]
-    text: String,
-}
+/// The most text that one file may hold, in MiB.
+const LARGEST_MIB: u64 = 1024;
 
 #[derive(Serialize)]
 struct Inspected {
@@ -43,7 +34,7 @@ struct Inspected {
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// Saved output of nvidia-smi, dcgmi, amd-smi, dmesg, ibstat, perftest, iperf3, sacct or
-    /// another tool, with its header; `-` is standard input
+    /// another tool, with its header; it may be gzipped, and `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// How many RDMA ports should be up at the full rate [default: told from the ports]
@@ -51,23 +42,22 @@ pub(crate) struct Args {
     rails: Option<NonZeroUsize>,
 }
 
-/// Reads a tool's output. Unlike a file of settings it may be large, and a job's name may be in
-/// any encoding.
+/// Reads a tool's output. Unlike a file of settings it may be large, and may hold bytes that are not
+/// UTF-8, as the name of a job can.
 pub(super) fn read(path: &Path) -> Result<Arc<Source>, Diagnostic> {
     let path = if path == "-" {
         Path::new("/dev/stdin")
     } else {
         path
     };
+    // A device such as `/dev/zero` never ends, so it gets the much lower limit of a settings file.
     if path.exists() && !path.is_file() && path != "/dev/stdin" && !path.starts_with("/dev/fd") {
         return Source::read(path);
     }
-    let bytes = std::fs::read(path)
+    let text = File::open(path)
+        .and_then(|file| read_text(file, LARGEST_MIB))
         .map_err(|error| Diagnostic::new(format!("cannot read {}: {error}", path.display())))?;
-    Ok(Source::new(
-        path.display().to_string(),
-        &flow_checks::text::decode(&bytes),
-    ))
+    Ok(Source::new(path.display().to_string(), &text))
 }
 
 pub(crate) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
@@ -126,7 +116,10 @@ fn unrecognised(text: &str) -> Judgement {
 
 fn text(Inspected { file, judgement }: &Inspected) -> String {
     let status = paint(style_of(judgement.status), judgement.status.name());
-    let tool = judgement.tool.map(|tool| format!(" ({tool})")).unwrap_or_default();
+    let tool = judgement
+        .tool
+        .map(|tool| format!(" ({tool})"))
+        .unwrap_or_default();
     let mut text = format!(
         "{status}  {}\n",
         printable(&format!("{file}{tool}: {}", judgement.summary))

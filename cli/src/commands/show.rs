@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use flow_engine::Exit;
+use flow_reports::{bundle, retest};
 
 use super::run::command_for;
-use crate::export::{Exports, bundle, retest};
+use crate::export::Exports;
 use crate::failure::Failure;
 use crate::global::Global;
 use crate::render::report;
@@ -29,7 +30,8 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     }
     let folder = global.store()?.find(&name)?;
     let history = folder.history()?;
-    let (report, header) = (folder.report(&history)?, history.header.unwrap_or_default());
+    let (mut report, header) = (folder.report(&history)?, history.header.unwrap_or_default());
+    flow_reports::upgrade(&mut report);
     args.exports.check()?;
     args.exports
         .write(&report, header.invocation["strict"] == true)?;

@@ -10,6 +10,7 @@ use super::scope::{Foresight, RUN_ID, Scope};
 use crate::document::{Kind, Span};
 use crate::expr::{Condition, EvalError, Templated};
 use crate::registry::Action;
+use crate::run::NODES;
 use crate::schedule::{obstacle, withheld};
 use crate::secrets::Secrets;
 use crate::shape::Type;
@@ -26,8 +27,10 @@ pub(super) struct Walker<'a> {
     secrets: Secrets,
     instances: usize,
     outermost: &'a Workflow,
-    /// Those of its inputs that are used by steps which will run.
+    /// The inputs of the workflow being walked that are used by steps which will run.
     inputs_used: HashSet<String>,
+    /// The latest value that a step has provided for each parameter, such as the chosen nodes.
+    provided: HashMap<&'static str, PlannedOutputs<Value>>,
     /// `None` when only mistakes are looked for.
     pub(super) planned: Option<Vec<PlannedStep>>,
     pub(super) used: Vec<Rc<dyn Action>>,
@@ -49,6 +52,7 @@ impl<'a> Walker<'a> {
             instances: 0,
             outermost,
             inputs_used: HashSet::new(),
+            provided: HashMap::new(),
             planned,
             used: Vec::new(),
             found: Diagnostics::default(),
@@ -69,9 +73,31 @@ impl<'a> Walker<'a> {
             .map(|(name, value)| (name.clone(), foresee(value)))
             .collect();
         let _ = self.call(workflow, &foreseen, "");
-        self.found
-            .0
-            .extend(workflow.unused_thresholds(inputs, &self.inputs_used));
+        let unused = workflow.unused_thresholds(|name| inputs.given(name), &self.inputs_used);
+        self.found.0.extend(unused);
+    }
+
+    /// Walks a workflow that a step calls, and refuses a threshold that it was given in vain.
+    fn called(
+        &mut self,
+        workflow: &Workflow,
+        inputs: &HashMap<String, PlannedOutputs<Value>>,
+        path: &str,
+    ) -> Prospect {
+        let callers = std::mem::take(&mut self.inputs_used);
+        let prospect = self.call(workflow, inputs, path);
+        let used = std::mem::replace(&mut self.inputs_used, callers);
+        let given = |name: &str| match inputs.get(name)? {
+            PlannedOutputs::Known(value) => Some(value),
+            _ => None,
+        };
+        // `--only` may pick steps from a call whose `with` was written for all of them.
+        if self.selection.takes_all_of(path) {
+            self.found
+                .0
+                .extend(workflow.unused_thresholds(given, &used));
+        }
+        prospect
     }
 
     fn call(
@@ -248,9 +274,7 @@ impl<'a> Walker<'a> {
         path: &str,
         entry: &mut PlannedStep,
     ) -> Prospect {
-        if std::ptr::eq(scope.workflow, self.outermost) {
-            self.inputs_used.extend(step.inputs_used().cloned());
-        }
+        self.inputs_used.extend(step.inputs_used().cloned());
         step.requires.iter().try_for_each(|condition| {
             self.gate(Some(condition), "requires", Status::Unsupported, scope)
         })?;
@@ -262,7 +286,11 @@ impl<'a> Walker<'a> {
             );
         }
         let prospect = match &step.body {
-            Body::Action(action, with) => self.action(action, with, scope, path, entry),
+            Body::Action(action, with) => {
+                let prospect = self.action(action, with, scope, path, entry);
+                self.note_provided(action.as_ref(), &prospect);
+                prospect
+            }
             Body::Call(workflow, with) => {
                 let mut inputs: HashMap<_, _> = workflow
                     .inputs
@@ -275,7 +303,7 @@ impl<'a> Walker<'a> {
                     inputs.clear();
                 }
                 inputs.extend(self.parameters(with, &workflow.parameters(false), scope));
-                self.call(workflow, &inputs, path)
+                self.called(workflow, &inputs, path)
             }
             Body::Group(group) => self.group(
                 group,
@@ -307,6 +335,10 @@ impl<'a> Walker<'a> {
                 &entry.value.span,
                 scope,
             );
+            if matches!(&foreseen, Some(PlannedOutputs::Known(value)) if with.omits(&entry.value, value))
+            {
+                continue;
+            }
             let mismatch = match (&foreseen, wanted) {
                 (Some(PlannedOutputs::Known(value)), Type::Record(record)) => record
                     .field(&entry.key)
@@ -342,7 +374,12 @@ impl<'a> Walker<'a> {
             self.used.push(Rc::clone(action));
         }
         let files = &scope.workflow.files;
-        let (value, exact) = match scope.foresee(|values| with.render(values)) {
+        if self.planned.is_some() {
+            let with = self.with_provided_names(action.as_ref(), entry.with());
+            entry.requirements = action.requirements(&with, files);
+        }
+        let written = scope.foresee(|values| with.render(values));
+        let (value, exact) = match written.map(|with| self.filled(action.as_ref(), with)) {
             Ok(PlannedOutputs::Known(value)) => (value, true),
             Ok(PlannedOutputs::Placeholder(value)) => (value, false),
             Ok(PlannedOutputs::Unknown) | Err(_) => {
@@ -387,6 +424,64 @@ impl<'a> Walker<'a> {
         })
     }
 
+    /// Adds a stand-in for each parameter that an earlier step will provide.
+    fn with_provided_names(&self, action: &dyn Action, with: &Value) -> Value {
+        let mut with = with.as_object().cloned().unwrap_or_default();
+        for name in self
+            .provided
+            .keys()
+            .filter(|name| action.has_parameter(name))
+        {
+            with.entry(*name)
+                .or_insert_with(|| format!("${{{{ {name} }}}}").into());
+        }
+        with.into()
+    }
+
+    /// Adds the roster's defaults to the parameters, as far as a plan can tell them.
+    fn filled(&self, action: &dyn Action, with: PlannedOutputs<Value>) -> PlannedOutputs<Value> {
+        let (mut with, mut exact) = match with {
+            PlannedOutputs::Known(with) => (with, true),
+            PlannedOutputs::Placeholder(with) => (with, false),
+            PlannedOutputs::Unknown => return PlannedOutputs::Unknown,
+        };
+        if action.takes(&with).is_some() {
+            for (parameter, provided) in &self.provided {
+                if with[parameter].is_null() && action.has_parameter(parameter) {
+                    exact &= matches!(provided, PlannedOutputs::Known(_));
+                    if let PlannedOutputs::Known(value) | PlannedOutputs::Placeholder(value) =
+                        provided
+                    {
+                        with[parameter] = value.clone();
+                    }
+                }
+            }
+            if with[NODES].is_null() {
+                return PlannedOutputs::Unknown;
+            }
+        }
+        if exact {
+            PlannedOutputs::Known(with)
+        } else {
+            PlannedOutputs::Placeholder(with)
+        }
+    }
+
+    /// Once a step has tested the chosen nodes, only a run can tell which of them go on.
+    fn note_provided(&mut self, action: &dyn Action, prospect: &Prospect) {
+        if action.measures_nodes()
+            && let Some(PlannedOutputs::Known(nodes)) = self.provided.get_mut(NODES)
+        {
+            let nodes = PlannedOutputs::Placeholder(nodes.take());
+            self.provided.insert(NODES, nodes);
+        }
+        for (parameter, output) in action.provides() {
+            let outputs = prospect.clone().unwrap_or(PlannedOutputs::Unknown);
+            let value = outputs.map(|outputs| outputs[output].clone());
+            self.provided.insert(parameter, value);
+        }
+    }
+
     /// Judges the keys that are known. What the step type says of the others' stand-ins is dropped.
     fn validate_known(&mut self, action: &dyn Action, with: &Templated, scope: Scope<'_>) {
         let (mut whole, mut known) = (Map::new(), Vec::new());
@@ -399,6 +494,9 @@ impl<'a> Walker<'a> {
             };
             let Some(value) = value else { return };
             whole.insert(key, value);
+        }
+        if action.takes(&Value::Null).is_some() {
+            whole.entry(NODES).or_insert(Value::Array(Vec::new()));
         }
         if action.validates_early()
             && let Err(invalid) = action.validate(&whole.into(), &scope.workflow.files)
@@ -425,7 +523,7 @@ impl<'a> Walker<'a> {
     fn refuse(&mut self, span: &Span, message: String, hint: Option<String>, scope: Scope<'_>) {
         self.found.push(Diagnostic {
             hint,
-            ..Diagnostic::new(message).at(&scope.workflow.source, span.clone())
+            ..scope.workflow.mistake(span, message)
         });
     }
 }

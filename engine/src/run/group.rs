@@ -1,18 +1,20 @@
 //! Runs the steps of one group, as its schedule releases them.
 
 use std::borrow::Cow;
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
+use petgraph::Direction::Incoming;
+use petgraph::graph::NodeIndex;
 use serde_json::{Map, Value};
 use tokio::sync::Semaphore;
 
 use super::census::Census;
 use super::clock::Meter;
 use super::stop::Stop;
-use super::{Ended, Event, Runner, Tally, step};
+use super::{Ended, Event, Known, Runner, Tally, step};
 use crate::expr::{EvalError, StepField, Templated, Values, Variable};
 use crate::schedule::{Command, Schedule};
 use crate::workflow::{Frame, Group, child_path};
@@ -51,6 +53,8 @@ pub(super) struct Surroundings<'a> {
     pub(super) census: &'a Census,
     /// The product of the numbers of items of every `for_each` around.
     pub(super) copies: usize,
+    /// What the steps that have been waited for say about nodes.
+    pub(super) known: &'a Arc<Known>,
 }
 
 /// Where a step stands, and so what its expressions see.
@@ -72,6 +76,12 @@ impl<'a> Scope<'a> {
         }
         scope
     }
+
+    /// The same scope, with other knowledge of the nodes.
+    pub(super) fn knowing(mut self, known: &'a Arc<Known>) -> Self {
+        self.around.known = known;
+        self
+    }
 }
 
 impl Values for Scope<'_> {
@@ -81,6 +91,7 @@ impl Values for Scope<'_> {
             Variable::Item => self.around.item.map(Cow::Borrowed),
             Variable::Outputs => self.outputs.map(Cow::Borrowed),
             Variable::RunId => Some(Cow::Owned(self.around.runner.shared.folder.id().into())),
+            Variable::Roster => Some(Cow::Owned(self.around.known.as_value())),
             Variable::Step(name, field) => {
                 self.frame
                     .named(name)
@@ -117,6 +128,8 @@ pub(super) fn run<'a>(
         let (mut schedule, released) = Schedule::begin(&group.graph);
         let mut released = VecDeque::from(released);
         let mut running = FuturesUnordered::new();
+        // For each step that has ended: what it knew, with what it added.
+        let mut known_after = vec![Arc::clone(around.known); group.steps.len()];
         loop {
             for command in released.drain(..) {
                 let (index, obstacle) = match command {
@@ -127,16 +140,20 @@ pub(super) fn run<'a>(
                         status,
                     } => (step, Some((group.steps[needed].name.as_str(), status))),
                 };
+                let awaited = group
+                    .graph
+                    .neighbors_directed(NodeIndex::new(index), Incoming);
+                let known = together(around.known, awaited.map(|at| &known_after[at.index()]));
                 running.push(async move {
-                    (
-                        index,
-                        step::run(&group.steps[index], obstacle, scope, path, key).await,
-                    )
+                    let (step, scope) = (&group.steps[index], scope.knowing(&known));
+                    let ended = step::run(step, obstacle, scope, path, key).await;
+                    (index, known.with(&ended.tally.known), ended)
                 });
             }
-            let Some((index, mut ended)) = running.next().await else {
+            let Some((index, known, mut ended)) = running.next().await else {
                 break;
             };
+            known_after[index] = known;
             ended.report.waits_for = group
                 .waits_for(index)
                 .into_iter()
@@ -150,10 +167,10 @@ pub(super) fn run<'a>(
             );
         }
         drop(running);
-        let outputs = group
-            .outputs
-            .as_ref()
-            .map(|outputs| declared_outputs(outputs, scope));
+        let outputs = group.outputs.as_ref().map(|outputs| {
+            let known = together(around.known, known_after.iter());
+            declared_outputs(outputs, scope.knowing(&known))
+        });
         let mut ended = combine(path, frame.into_filled().collect(), "step");
         let (outputs, problem) = outputs.unwrap_or_else(|| (Map::new().into(), None));
         ended.report.outputs = outputs;
@@ -162,6 +179,18 @@ pub(super) fn run<'a>(
         }
         ended
     })
+}
+
+/// All that `steps` know, each of which knows at least what its group `inherited`.
+fn together<'k>(inherited: &Arc<Known>, steps: impl Iterator<Item = &'k Arc<Known>>) -> Arc<Known> {
+    let mut met = HashSet::new();
+    let mut distinct =
+        steps.filter(|known| !Arc::ptr_eq(known, inherited) && met.insert(Arc::as_ptr(known)));
+    let mut all = Arc::clone(distinct.next().unwrap_or(inherited));
+    for known in distinct {
+        Arc::make_mut(&mut all).add(known);
+    }
+    all
 }
 
 fn announce(group: &Group, around: Surroundings<'_>, path: &str) {
@@ -178,19 +207,30 @@ fn announce(group: &Group, around: Surroundings<'_>, path: &str) {
 /// that it reads passed; otherwise their statuses already say why.
 fn declared_outputs(outputs: &Templated, scope: Scope<'_>) -> (Value, Option<Problem>) {
     let mut problem = None;
-    let mut rendered = Map::new();
-    for entry in outputs.node.entries() {
-        let value = outputs.render_part(&entry.value, &scope).unwrap_or_else(|error| {
-            let mut read = outputs.expressions_in(&entry.value).into_iter().flat_map(|expr| expr.variables());
+    let mut render = |node, key: &str| {
+        outputs.render_part(node, &scope).unwrap_or_else(|error| {
+            let mut read = outputs.expressions_in(node).into_iter().flat_map(|expr| expr.variables());
             let incomplete = |ended: &Ended| ended.report.status != Status::Pass;
             if !read.any(|(variable, _)| matches!(variable, Variable::Step(name, _) if scope.frame.named(name).is_some_and(incomplete))) {
-                problem.get_or_insert(error.in_key(&format!("outputs.{}", entry.key)));
+                problem.get_or_insert(error.in_key(key));
             }
             Value::Null
-        });
-        rendered.insert(entry.key.clone(), value);
-    }
-    (rendered.into(), problem)
+        })
+    };
+    let rendered = if outputs.is_computed(&outputs.node) {
+        render(&outputs.node, "outputs")
+    } else {
+        let entries = outputs.node.entries().iter();
+        entries
+            .map(|entry| {
+                (
+                    entry.key.clone(),
+                    render(&entry.value, &format!("outputs.{}", entry.key)),
+                )
+            })
+            .collect()
+    };
+    (rendered, problem)
 }
 
 /// The end of something made of `parts`, which are each a `noun`: the highest of theirs.

@@ -16,6 +16,7 @@ pub mod paste;
 pub mod pci;
 mod peers;
 mod reading;
+mod run;
 pub mod saved_output;
 mod summary;
 pub mod sysfs;
@@ -31,3 +32,8 @@ pub use part::Part;
 pub use peers::{hardware_of, peers, vendors};
 pub use reading::Reading;
 pub use summary::all_of;
+
+/// Adds this crate's step types.
+pub fn register(registry: &mut flow_engine::Registry, site: &std::rc::Rc<flow_cluster::Site>) {
+    registry.add(NodeStep::<run::Run>::new(site));
+}

@@ -3,10 +3,10 @@
 use std::marker::PhantomData;
 use std::rc::Rc;
 
-use flow_cluster::{Site, Task, Work};
+use flow_cluster::{ImageChoice, Requirement, Site, Task, Work};
 use flow_engine::{
     Files, Invalid, Load, NodeVerdicts, Outcome, Plan, PlanContext, PlannedOutputs, Problem,
-    StepContext, StepType,
+    Requirements, StepContext, StepType,
 };
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -37,6 +37,9 @@ pub trait NodeCheck: DeserializeOwned + JsonSchema + 'static {
     fn wants(_with: &Value, _node: &str, _roster: &NodeVerdicts) -> bool {
         true
     }
+
+    /// Every image that its tasks may run in, given `with` as the workflow wrote it.
+    fn images(with: &Value) -> Vec<ImageChoice>;
 
     /// Refuses parameters that the schema cannot. It must not depend on the list of nodes.
     fn validate(&self) -> Result<(), Invalid> {
@@ -95,6 +98,10 @@ impl<C: NodeCheck> StepType for NodeStep<C> {
 
     fn wants(&self, with: &Value, node: &str, roster: &NodeVerdicts) -> bool {
         C::wants(with, node, roster)
+    }
+
+    fn requirements(&self, with: &Value, _: &Files) -> Requirements {
+        Requirement::tasks(C::images(with))
     }
 
     fn validate(&self, check: &C, _: &Files) -> Result<(), Invalid> {

@@ -157,7 +157,8 @@ impl Device {
             "path" if self.path.is_empty() => {
                 let root = value.find("/pci").map(|slash| slash + 1);
                 let root = value.starts_with("pci").then_some(0).or(root);
-                root.map_or("", |at| &value[at..]).clone_into(&mut self.path);
+                root.map_or("", |at| &value[at..])
+                    .clone_into(&mut self.path);
             }
             _ => self.other_files.push((file.to_owned(), value.to_owned())),
         }

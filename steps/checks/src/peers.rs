@@ -47,7 +47,9 @@ pub fn vendors<'a>(
     let mut known = BTreeMap::new();
     let with_vendor = |node: &'a Node| {
         let kind = (&node.hardware, &node.accelerator, &node.devices);
-        let vendor = known.entry(kind).or_insert_with(|| site.vendor(node, files));
+        let vendor = known
+            .entry(kind)
+            .or_insert_with(|| site.vendor(node, files));
         (node, *vendor)
     };
     nodes.iter().map(with_vendor).collect()

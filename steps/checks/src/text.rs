@@ -22,11 +22,6 @@ pub(crate) fn plain(text: &str) -> Cow<'_, str> {
     plain.replace('\r', "\n").replace('\u{a0}', " ").into()
 }
 
-/// The text of a saved file: UTF-8, or UTF-16 with a byte order mark. Other bytes become `\u{fffd}`.
-pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    encoding_rs::UTF_8.decode(bytes).0
-}
-
 /// The number that `text` starts with: 16 of `16x`, 1200 of `1.2e3`, 1024 of `1,024 MiB`. None is
 /// negative. `1,5` and `0x10` give `None`, because their first digits are not their value.
 pub fn number<T: FromStr>(text: &str) -> Option<T> {

@@ -192,7 +192,7 @@ fn excerpt(
         mut findings,
     }: Reading,
 ) -> Reading {
-    findings.retain(|finding| finding.details["reason"] != "ecc_unmeasured");
+    findings.retain(|finding| finding.reason.as_deref() != Some("ecc_unmeasured"));
     if status < Status::Fail {
         let problem = Problem::unsupported(
             "partial_output",
@@ -258,7 +258,12 @@ fn links(text: &str) -> Option<Reading> {
     let gpus = nvlink::read(text)?;
     let expected = judge::nvlink::expected(&gpus);
     let mut assessment = Assessment::default();
-    judge::nvlink::judge(&gpus, expected, judge::nvlink::fastest(&gpus), &mut assessment);
+    judge::nvlink::judge(
+        &gpus,
+        expected,
+        judge::nvlink::fastest(&gpus),
+        &mut assessment,
+    );
     // A file offers no second look at the counters, so any recovery fails.
     for links in &gpus {
         judge::nvlink::errors(links, true, &mut assessment);

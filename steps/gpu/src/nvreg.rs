@@ -1,13 +1,14 @@
 //! `gpu.nvreg`: checks the driver flag that GPUDirect RDMA needs on Grace.
 
 use flow_checks::{NodeCheck, NodePlan, none_if_blank};
-use flow_cluster::{Command, Node, Site, Task, TaskOutput, Work};
+use flow_cluster::{Command, ImageChoice, Node, Site, Task, TaskOutput, Work};
 use flow_engine::text::{count, shorten, some_of};
 use flow_engine::{
     Check, Component, Files, Finding, Load, NodeVerdicts, Outcome, Problem, Status, StepContext,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::driver::{self, FLAG, Flag};
 
@@ -87,6 +88,10 @@ impl NodeCheck for Nvreg {
     const NAME: &'static str = "gpu.nvreg";
     const TAKES: Load = Load::Inspection;
     type Outputs = Outputs;
+
+    fn images(_: &Value) -> Vec<ImageChoice> {
+        vec![ImageChoice::new("probe")]
+    }
 
     fn plan(&self, _: &Site, _: &Files) -> Result<NodePlan<'_, Outputs>, Problem> {
         let (chosen, others) = self.split_nodes();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use flow_checks::majority;
 
 use crate::LinkLayer;
-use crate::port::{PortClass, Port};
+use crate::port::{Port, PortClass};
 
 /// The rails of most GPU nodes.
 pub(crate) const USUAL_RAILS: usize = 8;

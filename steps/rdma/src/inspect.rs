@@ -189,8 +189,8 @@ fn judge_rails(ports: &[&Port], rails: Option<usize>) -> Vec<Finding> {
         .collect();
     let wanted = rails.unwrap_or_else(|| full_set(up.len() + alike.len()));
     let is_short = up.len() < wanted;
-    let is_doubtful =
-        (rails.is_none() && !up.len().is_power_of_two()) || management::may_inflate_count(&up, wanted);
+    let is_doubtful = (rails.is_none() && !up.len().is_power_of_two())
+        || management::may_inflate_count(&up, wanted);
     let softened = |finding| Finding {
         status: Status::Warn,
         ..finding

@@ -151,7 +151,11 @@ fn counters_are_judged_by_their_rise() {
         let before = BTreeMap::from([(format!("a/{name}"), then)]);
         let mut assessment = flow_checks::Assessment::default();
         let finding = counters::rise(&ports[0], &before, 10, &mut assessment);
-        assert_eq!(finding.map(|found| found.status), want, "{name} {then} {now}");
+        assert_eq!(
+            finding.map(|found| found.status),
+            want,
+            "{name} {then} {now}"
+        );
         let mut statuses = assessment.into_parts().1.map(|figure| figure.status);
         assert_eq!(statuses.find(|status| *status != Pass), want, "{name}");
     }

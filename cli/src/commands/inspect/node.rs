@@ -8,7 +8,7 @@ use flow_engine::text::{count, printable, shorten};
 use flow_engine::{Finding, Status};
 use serde_json::Value;
 
-use super::Judgement;
+use super::judgement::Judgement;
 use crate::render::report::describe_finding;
 use crate::render::{Table, indent, paint, style_of};
 

@@ -8,7 +8,7 @@ use flow_slurm_client::Mib;
 use flow_slurm_client::sacct::Malformed;
 use serde_json::json;
 
-use super::Judgement;
+use super::judgement::Judgement;
 use crate::render::Table;
 
 /// The verdict on `text`, if `sacct` printed it.

@@ -129,7 +129,11 @@ impl<'a> NodeGpus<'a> {
             && (answer.output.of(QUERY).is_none()
                 || has_tool(AMD_STATIC)
                 || on_bus.iter().any(|gpu| gpu.is_amd()));
-        let mut smi = if amd { SmiOutput::default() } else { nvidia(&answer) };
+        let mut smi = if amd {
+            SmiOutput::default()
+        } else {
+            nvidia(&answer)
+        };
         let gpus = if amd {
             amd_gpus(&answer, &on_bus)
         } else {

@@ -83,8 +83,9 @@ fn by_model(group: Vec<NodeGpus>) -> Vec<Vec<NodeGpus>> {
             .map(NodeGpus::addresses)
             .max_by_key(Vec::len)
             .unwrap_or_default();
-        let is_smaller_model =
-            |node: &NodeGpus| may_be_smaller_server(node, largest.len()) && !fits_into(node, &largest);
+        let is_smaller_model = |node: &NodeGpus| {
+            may_be_smaller_server(node, largest.len()) && !fits_into(node, &largest)
+        };
         let sizes = nodes_with(product.iter().filter(|node| is_smaller_model(node)));
         models.extend(split(product, |node| {
             Some(node.gpus.len()).filter(|size| is_smaller_model(node) && sizes[size] > 1)
@@ -160,7 +161,8 @@ impl ExpectedGpus {
             nodes_with: nodes_with(group.iter()),
             offered,
             addresses: majority(complete.map(NodeGpus::addresses)).unwrap_or_default(),
-            nvlinks: params.nvlinks
+            nvlinks: params
+                .nvlinks
                 .unwrap_or_else(|| nvlinks(hardware, most_links, nvlink_rate)),
             bridges_are_optional: params.nvlinks.is_none()
                 && hardware.is_none()

@@ -9,10 +9,11 @@ mod thresholds;
 mod verdict;
 
 use flow_checks::{Counters, NodeCheck, NodeCheckRun, NodeLists, NodePlan, none_if_blank};
-use flow_cluster::{Node, Site};
+use flow_cluster::{ImageChoice, Node, Site};
 use flow_engine::text::count;
 use flow_engine::{
-    Component, Duration, Files, Finding, Invalid, Load, NodeVerdicts, Outcome, Problem, Status, StepContext,
+    Component, Duration, Files, Finding, Invalid, Load, NodeVerdicts, Outcome, Problem, Status,
+    StepContext,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -127,7 +128,10 @@ impl GpuCheck {
         for check in verdict::hidden_by_host(node).filter(|check| self.includes(check)) {
             let summary = format!("`{check}` was not measured: the guest of a vGPU cannot see it");
             let problem = Problem::warn("hidden_by_host", summary);
-            run.remark(check, problem.with_fix("check the physical GPU on its host"));
+            run.remark(
+                check,
+                problem.with_fix("check the physical GPU on its host"),
+            );
         }
         if node.gpus.is_empty() {
             run.unread(node.answer.node);
@@ -160,6 +164,11 @@ impl NodeCheck for GpuCheck {
             Some(Some(counters)) => counters.get(rise::FAILED).is_none(),
             Some(None) => roster.can_take(node, Load::Gpus),
         }
+    }
+
+    fn images(with: &Value) -> Vec<ImageChoice> {
+        let probe = ImageChoice::new("probe").unless_given(&with["image"]);
+        vec![probe.unless_given(&with["smi_image"])]
     }
 
     fn validate(&self) -> Result<(), Invalid> {

@@ -15,7 +15,8 @@ const UPTIME: &str = "node/uptime_s";
 /// Stands among the counters of a node that failed the check which read them.
 pub(super) const FAILED: &str = "node/failed";
 
-const RESET_AND_RETRY: &str = "reset the GPU and load it again; replace it if the count rises again";
+const RESET_AND_RETRY: &str =
+    "reset the GPU and load it again; replace it if the count rises again";
 
 /// A counter that must not rise while a GPU is under load.
 struct Counter {
@@ -49,7 +50,12 @@ const COUNTERS: [Counter; 7] = [
     Counter {
         name: "remapped_rows",
         rise: rise("remapped_rows_rise", "rows"),
-        read: |gpu, _| sum([gpu.repairs.remap_correctable, gpu.repairs.remap_uncorrectable]),
+        read: |gpu, _| {
+            sum([
+                gpu.repairs.remap_correctable,
+                gpu.repairs.remap_uncorrectable,
+            ])
+        },
         only_warns: false,
         fix: RESET_AND_RETRY,
     },
@@ -85,7 +91,8 @@ const COUNTERS: [Counter; 7] = [
 
 fn nvlink_errors(gpu: &Gpu, node: &NodeGpus) -> Option<u64> {
     let mut all = node.links.iter().flatten();
-    all.find(|links| links.gpu.index == gpu.index)?.error_total()
+    all.find(|links| links.gpu.index == gpu.index)?
+        .error_total()
 }
 
 /// A counter is stored under its GPU's PCI address, because indexes shift when a GPU is lost.

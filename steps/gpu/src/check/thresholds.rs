@@ -24,14 +24,16 @@ fn set_by_user(params: &GpuCheck) -> Vec<Threshold> {
         all.push(("min_amd_driver", check::DRIVER, Box::new(|node| node.amd)));
     }
     if params.nvlinks.is_some() {
-        let has_links = |node: &NodeGpus| node.links.as_ref().is_some_and(|links| !links.is_empty());
+        let has_links =
+            |node: &NodeGpus| node.links.as_ref().is_some_and(|links| !links.is_empty());
         all.push(("nvlinks", check::NVLINK, Box::new(has_links)));
     }
     if params.xid_window != one_day() {
         all.push(("xid_window", check::XID, Box::new(|_| true)));
     }
     for limit in params.limits.set_by_user() {
-        let is_shown = move |node: &NodeGpus| node.gpus.iter().any(|gpu| (limit.value)(gpu).is_some());
+        let is_shown =
+            move |node: &NodeGpus| node.gpus.iter().any(|gpu| (limit.value)(gpu).is_some());
         all.push((limit.key, limit.check, Box::new(is_shown)));
     }
     all
@@ -60,8 +62,7 @@ pub(super) fn unused(params: &GpuCheck, fleet: &[&NodeGpus]) -> Vec<(&'static st
     let is_unused =
         |(.., is_shown): &Threshold| read().next().is_some() && !read().any(|node| is_shown(node));
     let problem = |(key, check, _): Threshold| {
-        let summary =
-            format!("`{key}` was not used: none of these GPUs has such a value");
+        let summary = format!("`{key}` was not used: none of these GPUs has such a value");
         (
             check,
             Problem::error("limit_unused", summary)

@@ -27,7 +27,12 @@ pub(super) fn judge(node: &NodeGpus, expected: &ExpectedGpus, params: &GpuCheck)
     if !node.gpus.is_empty() {
         optional.findings.extend(software(node, expected, params));
         health::judge(&node.gpus, &params.limits, &mut optional);
-        pcie::judge(&node.gpus, &params.limits, expected.best_slot, &mut optional);
+        pcie::judge(
+            &node.gpus,
+            &params.limits,
+            expected.best_slot,
+            &mut optional,
+        );
         links(node, expected, &mut optional);
         optional.findings.extend(unmeasured(node));
         if let Some(since) = &params.since {

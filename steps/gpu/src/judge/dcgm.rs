@@ -9,7 +9,7 @@ use flow_engine::{Finding, Limits, Problem, Status};
 
 use super::{RESET, check, metrics, pcie};
 use crate::gpu::Gpu;
-use crate::read::dcgm::{Diagnosis, DcgmStatus, Test, TestResult};
+use crate::read::dcgm::{DcgmStatus, Diagnosis, Test, TestResult};
 
 fn status(result: &TestResult) -> Status {
     match result.status {
@@ -118,7 +118,12 @@ pub(crate) fn measure(diagnosis: &Diagnosis, known: &[Gpu], assessment: &mut Ass
     }
     for (gpu, failed) in failed_tests {
         let (part, failed) = (gpu_part(gpu, known), Some(failed.len() as u64));
-        assessment.count(&part, &metrics::DCGM_FAILED_TESTS, failed, &Limits::at_most(0.0));
+        assessment.count(
+            &part,
+            &metrics::DCGM_FAILED_TESTS,
+            failed,
+            &Limits::at_most(0.0),
+        );
     }
     for ((gpu, metric), value) in lowest {
         let (part, metric) = (gpu_part(gpu, known), &metrics::DCGM_FIGURES[metric].1);
@@ -135,8 +140,8 @@ fn figures(result: &TestResult) -> impl Iterator<Item = (u64, usize, f64)> {
     remarks.filter_map(move |remark| {
         let named = remark.trim_start().strip_prefix("GPU ").and_then(number);
         let mut labels = metrics::DCGM_FIGURES.iter().enumerate();
-        let (metric, value) = labels
-            .find_map(|(at, (label, _))| Some((at, number(remark.split_once(label)?.1)?)))?;
+        let (metric, value) =
+            labels.find_map(|(at, (label, _))| Some((at, number(remark.split_once(label)?.1)?)))?;
         Some((named.or(only_gpu.copied())?, metric, value))
     })
 }
@@ -217,7 +222,11 @@ fn judge_test(test: &Test, known: &[Gpu]) -> Vec<Finding> {
             format!("DCGM's test `{}` {what}", test.name),
         )
         .with_fix(fix);
-        let mut parts: Vec<Part> = result.gpus.iter().map(|gpu| gpu_part(*gpu, known)).collect();
+        let mut parts: Vec<Part> = result
+            .gpus
+            .iter()
+            .map(|gpu| gpu_part(*gpu, known))
+            .collect();
         // A test's own line only sums up those of its GPUs.
         let explained = result.warnings.is_empty()
             && test

@@ -93,7 +93,8 @@ pub(crate) fn slowdown(gpu: &Gpu) -> Option<Symptom> {
         .unwrap_or_default();
     let reasons = clocks.throttling.as_deref().unwrap_or_default().join(", ");
     if reasons.is_empty() {
-        let is_too_hot = |margin: &f64| margin_limits().judge(Some(*margin), None).status != Status::Pass;
+        let is_too_hot =
+            |margin: &f64| margin_limits().judge(Some(*margin), None).status != Status::Pass;
         let margin = margin(gpu).filter(is_too_hot)?;
         return Some((
             check::THROTTLING,

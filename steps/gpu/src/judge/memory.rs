@@ -254,4 +254,3 @@ pub(crate) fn missing_ecc_counts(gpus: &[Gpu]) -> Option<Finding> {
     let mode = first.ecc.mode.as_deref().unwrap_or("not shown");
     Some(Part::node().finding(check::ECC, problem, &format!("ECC mode: {mode}")))
 }
-

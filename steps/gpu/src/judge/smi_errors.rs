@@ -86,4 +86,3 @@ pub(crate) fn judge(smi: &SmiOutput) -> Vec<Finding> {
     });
     smi.failures.iter().map(failure).chain(damage).collect()
 }
-

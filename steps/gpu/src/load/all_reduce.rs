@@ -5,20 +5,23 @@ use std::collections::BTreeMap;
 use flow_checks::{
     Answer, NodeCheck, NodeCheckRun, NodeLists, NodePlan, Part, hardware_of, none_if_blank, peers,
 };
-use flow_cluster::{Command, Node, Site, Task, Work};
+use flow_cluster::{Command, ImageChoice, Node, Site, Task, Work};
 use flow_engine::text::count;
 use flow_engine::{
     Better, Check, Duration, Files, Finding, Invalid, Limits, Load, Measurement, Outcome, Problem,
     Status, StepContext,
 };
+use flow_nccl::Criteria;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{LOAD, LoadOutput, all_of_it, describe, most_offered, too_few_gpus, validate_share};
 use crate::judge::check;
 use crate::scripts;
 
 const PROGRAM: &str = "all_reduce_perf";
+const IMAGE: &str = "nccl-ngc";
 
 /// How long a round may overrun before it counts as hung.
 const PATIENCE: std::time::Duration = std::time::Duration::from_mins(15);
@@ -78,7 +81,7 @@ impl AllReduce {
         ];
         Task {
             container: image.is_some(),
-            image: image.or(Some("nccl-ngc".to_owned())),
+            image: image.or(Some(IMAGE.to_owned())),
             gpus: true,
             env,
             ..Task::new("all-reduce")
@@ -110,6 +113,10 @@ impl NodeCheck for AllReduce {
     const TAKES: Load = Load::Gpus;
     type Outputs = Outputs;
 
+    fn images(with: &Value) -> Vec<ImageChoice> {
+        vec![ImageChoice::new(IMAGE).unless_given(&with["image"])]
+    }
+
     fn validate(&self) -> Result<(), Invalid> {
         if self.min_busbw.is_some_and(|floor| floor < 0.0) {
             return Err(Invalid::new("min_busbw", "`min_busbw` cannot be below 0"));
@@ -135,26 +142,30 @@ impl NodeCheck for AllReduce {
         let mut run = NodeCheckRun::new(&self.nodes, context);
         let mut busbw = BTreeMap::new();
         for group in peers(run.ask(site, &self.task(), &self.work()).await) {
-            let limits = flow_nccl::Limits {
+            let criteria = Criteria {
                 min_busbw: self.min_busbw,
                 hardware: hardware_of(group[0].node, context.files())?,
-                ..flow_nccl::Limits::default()
+                ..Criteria::default()
             };
             let most = most_offered(&group);
-            let of_type = (limits.hardware.as_ref()).map_or(1, |known| known.gpus.count.get());
+            let of_type = (criteria.hardware.as_ref()).map_or(1, |known| known.gpus.count.get());
             let has_one_gpu = most <= 1 && of_type == 1 && self.min_busbw.is_none();
             if has_one_gpu {
-                let summary = "nodes with one GPU were loaded, but have no link between GPUs to measure";
+                let summary =
+                    "nodes with one GPU were loaded, but have no link between GPUs to measure";
                 run.remark(check::ALL_REDUCE, Problem::warn("one_gpu", summary));
             }
             let results: Vec<NodeResult> = group
                 .iter()
-                .map(|answer| NodeResult::read(answer, &limits, has_one_gpu))
+                .map(|answer| NodeResult::read(answer, &criteria, has_one_gpu))
                 .collect();
             let peer_speeds = PeerSpeeds::by_model(&group, &results);
             for (answer, mut result) in group.iter().zip(results) {
                 let node = answer.node;
-                if let Some(peers) = peer_speeds.get(&model(node)).filter(|_| !result.has_failed()) {
+                if let Some(peers) = peer_speeds
+                    .get(&model(node))
+                    .filter(|_| !result.has_failed())
+                {
                     result.compare(*peers);
                 }
                 (result.findings).extend(too_few_gpus(node, most, check::ALL_REDUCE));
@@ -233,7 +244,7 @@ struct NodeResult {
 
 impl NodeResult {
     /// `has_one_gpu` is true for nodes that are built with a single GPU.
-    fn read(answer: &Answer, limits: &flow_nccl::Limits, has_one_gpu: bool) -> Self {
+    fn read(answer: &Answer, criteria: &Criteria, has_one_gpu: bool) -> Self {
         let output = match LoadOutput::read(answer, check::ALL_REDUCE, PROGRAM) {
             Ok(output) => output,
             Err(finding) => {
@@ -243,7 +254,7 @@ impl NodeResult {
                 };
             }
         };
-        let report = flow_nccl::judge(output.text.as_bytes(), limits);
+        let report = flow_nccl::judge(output.text.as_bytes(), criteria);
         let finding =
             |problem, evidence: &str| Part::node().finding(check::ALL_REDUCE, problem, evidence);
         let mut findings: Vec<Finding> = Vec::new();
@@ -315,7 +326,9 @@ fn slowest_round(rounds: &[flow_nccl::Run]) -> Option<Measurement> {
     let floors = || round.checks.iter().filter(|row| row.at_least.is_some());
     Some(Measurement {
         at_least: highest(floors().map(|row| row.at_least)),
-        status: floors().map(|row| row.status).fold(Status::Pass, Status::max),
+        status: floors()
+            .map(|row| row.status)
+            .fold(Status::Pass, Status::max),
         better: Some(Better::Higher),
         ..Measurement::new("all_reduce_busbw", Some(speed), "GB/s")
     })

@@ -4,17 +4,20 @@ use flow_checks::{
     Answer, Assessment, NodeCheck, NodeCheckRun, NodeLists, NodePlan, Part, hardware_of,
     none_if_blank, peers, vendors,
 };
-use flow_cluster::{Command, Node, Site, Task, Work};
+use flow_cluster::{Command, ImageChoice, Node, Site, Task, Work};
 use flow_engine::text::count;
 use flow_engine::{Duration, Files, Invalid, Load, Outcome, Problem, Status, StepContext};
 use flow_hardware::Vendor;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{LOAD, LoadOutput, all_of_it, describe, most_offered, too_few_gpus, validate_share};
 use crate::judge::{self, check, pcie};
 use crate::read::dcgm;
 use crate::scripts;
+
+const IMAGE: &str = "dcgm";
 
 /// How many minutes one run of each level may take: several times what it needs.
 const MINUTES: [u64; 4] = [5, 20, 90, 300];
@@ -58,7 +61,7 @@ impl Diag {
         let image = self.image.clone();
         Task {
             container: image.is_some(),
-            image: image.or(Some("dcgm".to_owned())),
+            image: image.or(Some(IMAGE.to_owned())),
             gpus: true,
             privileged: true,
             ..Task::new("diag")
@@ -91,6 +94,11 @@ impl NodeCheck for Diag {
     const NAME: &'static str = "gpu.diag";
     const TAKES: Load = Load::Gpus;
     type Outputs = NodeLists;
+
+    fn images(with: &Value) -> Vec<ImageChoice> {
+        let dcgm = ImageChoice::new(IMAGE).only_for(Vendor::Nvidia);
+        vec![dcgm.unless_given(&with["image"])]
+    }
 
     fn validate(&self) -> Result<(), Invalid> {
         if !(1..=MINUTES.len()).contains(&self.level) {
@@ -149,7 +157,12 @@ fn none_is_wider(group: &[Answer]) -> bool {
     complete.all(|diagnosis| judge::dcgm::none_is_wider(&diagnosis))
 }
 
-fn judge(answer: &Answer, pcie_width: Option<u64>, may_be_half_wired: bool, assessment: &mut Assessment) {
+fn judge(
+    answer: &Answer,
+    pcie_width: Option<u64>,
+    may_be_half_wired: bool,
+    assessment: &mut Assessment,
+) {
     let output = match LoadOutput::read(answer, check::DIAG, "dcgmi") {
         Ok(output) => output,
         Err(finding) => return assessment.findings.push(*finding),

@@ -155,7 +155,8 @@ fn json(document: &Value) -> Diagnosis {
         // The summary may hold a failure that belongs to no GPU.
         let summary = test.get("test_summary").map(verdict);
         results.extend(summary.filter(|summary| {
-            !summary.warnings.is_empty() || results.iter().all(|result| result.status != summary.status)
+            !summary.warnings.is_empty()
+                || results.iter().all(|result| result.status != summary.status)
         }));
         Test {
             name: test["name"].as_str().unwrap_or("unnamed").to_owned(),
@@ -366,10 +367,11 @@ impl Table {
         let results = &mut self.test().results;
         let named = [left, text].iter().find_map(|text| named_gpu(text));
         let about = |result: &TestResult| named.is_some_and(|gpu| result.gpus.contains(&gpu));
-        let at = results
-            .iter()
-            .rposition(about)
-            .or_else(|| results.iter().rposition(|result| result.status != DcgmStatus::Pass));
+        let at = results.iter().rposition(about).or_else(|| {
+            results
+                .iter()
+                .rposition(|result| result.status != DcgmStatus::Pass)
+        });
         let at = at.unwrap_or_else(|| {
             let status = if left.starts_with("Error") {
                 DcgmStatus::Fail

@@ -34,7 +34,8 @@ pub(crate) fn read(text: &str) -> Option<Vec<Links>> {
                 gpu,
                 ..Links::default()
             });
-        } else if !line.ends_with("GB/s") && line.to_lowercase().contains("all links are inactive") {
+        } else if !line.ends_with("GB/s") && line.to_lowercase().contains("all links are inactive")
+        {
             if gpus.last().is_none_or(|links| links.all_inactive) {
                 gpus.push(Links::default());
             }

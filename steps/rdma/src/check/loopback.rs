@@ -105,7 +105,8 @@ pub(super) fn pair(inventory: &mut Inventory, gpus: &[PairedGpu], text: &str) ->
     let names = gpu_names(gpus);
     let of_rail = |rail: &Rail| {
         let nic = format!("{}/{}", rail.device, rail.port);
-        names.iter()
+        names
+            .iter()
             .map(|gpu| measured.get(&(nic.as_str(), gpu.as_str())).copied())
             .collect()
     };
@@ -126,7 +127,8 @@ pub(super) fn pair(inventory: &mut Inventory, gpus: &[PairedGpu], text: &str) ->
             "the bus is flat and the loopback test failed, so NICs were paired with GPUs by NUMA node alone",
         );
         let fix = "set `tools_image` to one whose perftest can use GPU memory, or set `loopback` to false";
-        let finding = Part::node().finding(check::PAIRING, problem.with_fix(fix), &failed.join("\n"));
+        let finding =
+            Part::node().finding(check::PAIRING, problem.with_fix(fix), &failed.join("\n"));
         assessment.findings.push(finding);
         return assessment;
     }

@@ -14,7 +14,7 @@ mod tests;
 mod verdict;
 
 use flow_checks::{Counters, NodeCheck, NodeLists, NodePlan, none_if_blank, vendors};
-use flow_cluster::{Node, Site, Task, Work};
+use flow_cluster::{ImageChoice, Node, Site, Task, Work};
 use flow_engine::{Duration, Files, Invalid, Load, NodeVerdicts, Outcome, Problem, StepContext};
 use flow_hardware::Vendor;
 use schemars::JsonSchema;
@@ -191,6 +191,20 @@ impl NodeCheck for RdmaCheck {
     fn wants(with: &Value, node: &str, roster: &NodeVerdicts) -> bool {
         let since = with["since"].as_object();
         since.is_none_or(|since| since.contains_key(node) || roster.can_take(node, Load::Network))
+    }
+
+    fn images(with: &Value) -> Vec<ImageChoice> {
+        let mut images = vec![ImageChoice::new("probe").unless_given(&with["image"])];
+        let skips_pairing = (with["skip"].as_array())
+            .is_some_and(|skipped| skipped.iter().any(|name| name == check::PAIRING));
+        if with["loopback"] != false && !skips_pairing {
+            images.extend([Vendor::Nvidia, Vendor::Amd].map(|vendor| {
+                ImageChoice::new(loopback::default_image(vendor == Vendor::Amd))
+                    .only_for(vendor)
+                    .unless_given(&with["tools_image"])
+            }));
+        }
+        images
     }
 
     fn validate(&self) -> Result<(), Invalid> {

@@ -142,4 +142,3 @@ fn paired(layout: &GpuLayout, index: usize) -> PairedGpu {
         loopback_gbps: None,
     }
 }
-

@@ -38,7 +38,10 @@ impl PeerPaths {
 
     fn expected_at(&self, address: &str) -> Option<f64> {
         let in_same_slot = self.best_by_slot.get(address).copied();
-        in_same_slot.into_iter().chain(self.commonest).reduce(f64::max)
+        in_same_slot
+            .into_iter()
+            .chain(self.commonest)
+            .reduce(f64::max)
     }
 }
 

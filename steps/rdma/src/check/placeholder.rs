@@ -29,7 +29,12 @@ pub(super) fn inventory(
         if !types.contains_key(&node.hardware) {
             types.insert(&node.hardware, hardware_of(node, files)?);
         }
-        all.extend(of_node(node, *vendor, types[&node.hardware].as_ref(), inputs));
+        all.extend(of_node(
+            node,
+            *vendor,
+            types[&node.hardware].as_ref(),
+            inputs,
+        ));
     }
     Ok(all)
 }

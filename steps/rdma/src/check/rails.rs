@@ -7,7 +7,7 @@ use super::collect::NodePorts;
 use super::pairing::{GpuLayout, assign};
 use crate::LinkLayer;
 use crate::family::PortFamily;
-use crate::port::{PortClass, Port};
+use crate::port::{Port, PortClass};
 
 /// What the step's parameters say about the rails.
 #[derive(Clone, Debug, Default)]
@@ -74,10 +74,7 @@ impl ExpectedRails {
         let layer_of_type = nics.and_then(|nics| layer_of(nics.fabric));
         let nics = nics.filter(|_| layer_of_type.is_some());
         let named = Some(inputs.devices.len()).filter(|count| *count > 0);
-        let declared = match (
-            inputs.rails.or(named),
-            hardware.zip(nics),
-        ) {
+        let declared = match (inputs.rails.or(named), hardware.zip(nics)) {
             (Some(count), _) => Some((count, "as asked".to_owned())),
             (None, Some((hardware, nics))) => {
                 Some((nics.count.get().into(), format!("as {} has", hardware.name)))
@@ -123,7 +120,8 @@ impl ExpectedRails {
             .filter(|_| stated.is_some())
             .or(best_model);
         let is_declared = declared.is_some();
-        let (count, basis) = declared.or_else(|| shown_count(group, PortFamily { class, model }))?;
+        let (count, basis) =
+            declared.or_else(|| shown_count(group, PortFamily { class, model }))?;
         Some(Self {
             count,
             basis,
@@ -199,7 +197,12 @@ impl ExpectedRails {
         let looks_healthy = |ports: &[&Port]| {
             ports.len() == self.count && ports.iter().all(|port| self.class.is_met_by(port))
         };
-        let healthy_nodes = || group.iter().zip(&own).filter(|(_, ports)| looks_healthy(ports));
+        let healthy_nodes = || {
+            group
+                .iter()
+                .zip(&own)
+                .filter(|(_, ports)| looks_healthy(ports))
+        };
         let rank = |seen: &NodePorts, ports: &[&Port]| {
             (
                 self.working_ports(seen),
@@ -212,8 +215,9 @@ impl ExpectedRails {
         let usual = majority(healthy_nodes().map(|(seen, ports)| rank(seen, ports)));
         let model = healthy_nodes().find(|(seen, ports)| Some(rank(seen, ports)) == usual);
         let rails = |(seen, ports): (&&'a NodePorts, &Vec<&'a Port>)| {
-            let reference = model
-                .filter(|(model, _)| !looks_healthy(ports) || self.working_ports(seen) < self.working_ports(model));
+            let reference = model.filter(|(model, _)| {
+                !looks_healthy(ports) || self.working_ports(seen) < self.working_ports(model)
+            });
             reference
                 .and_then(|(_, model)| align(seen, model))
                 .unwrap_or_else(|| ports.iter().copied().map(Slot::Filled).collect())

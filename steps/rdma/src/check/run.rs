@@ -208,7 +208,12 @@ impl<'a> NicCheckRun<'a> {
             };
             let work: Vec<Work> = nodes.iter().map(work).collect();
             let task = loopback::task(self.params.tools_image.as_deref(), amd);
-            let mut answers = self.run.ask(site, &task, &work).await.into_iter().peekable();
+            let mut answers = self
+                .run
+                .ask(site, &task, &work)
+                .await
+                .into_iter()
+                .peekable();
             for flat in nodes {
                 if let Some(answer) = answers.next_if(|answer| answer.node.name == flat.node.name) {
                     let output = answer.output.of(loopback::NAME);
@@ -253,7 +258,10 @@ impl<'a> NicCheckRun<'a> {
         };
         let all = all_of(nics, run.held_back() * usual);
         let row = (nics > 0).then(|| Check::judged("NICs checked", status, tested, all));
-        run.conclude(&params.checks(), passed, |lists| Outputs { lists, ..outputs })
-            .with_checks(row)
+        run.conclude(&params.checks(), passed, |lists| Outputs {
+            lists,
+            ..outputs
+        })
+        .with_checks(row)
     }
 }

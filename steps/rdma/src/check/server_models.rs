@@ -29,7 +29,10 @@ struct ServerModel<'a> {
 
 /// Splits `nodes` into groups of the same model. Each node is given by its position in `nodes`.
 pub(super) fn group(nodes: &[NodePorts], inputs: &RailInputs) -> Vec<Vec<usize>> {
-    let models: Vec<ServerModel> = nodes.iter().map(|seen| ServerModel::of(seen, inputs)).collect();
+    let models: Vec<ServerModel> = nodes
+        .iter()
+        .map(|seen| ServerModel::of(seen, inputs))
+        .collect();
     let mut order: Vec<usize> = (0..models.len()).collect();
     order.sort_by(|a, b| {
         let (a, b) = (&models[*a], &models[*b]);

@@ -7,9 +7,9 @@ use std::process::Command;
 
 use flow_engine::{Finding, Status};
 
-use super::collect::{COUNTERS_COMMAND, PORTS_COMMAND, NodePorts};
+use super::collect::{COUNTERS_COMMAND, NodePorts, PORTS_COMMAND};
 use super::pairing::GpuLayout;
-use super::rails::{RailInputs, ExpectedRails};
+use super::rails::{ExpectedRails, RailInputs};
 use super::verdict::{NodeRails, PeerValues};
 use super::{loopback, node_inventory, server_models};
 use crate::{Inventory, Pairing};
@@ -66,7 +66,11 @@ fn judge(fleet: &[NodePorts]) -> (Inventory, Vec<Finding>) {
         expected: &expected,
     };
     let inventory = rails.inventory("node");
-    let findings = [rails.judge(&PeerValues::default()).findings, rails.far_nics(&inventory)].concat();
+    let findings = [
+        rails.judge(&PeerValues::default()).findings,
+        rails.far_nics(&inventory),
+    ]
+    .concat();
     (inventory, findings)
 }
 
@@ -124,7 +128,13 @@ fn each_node_keeps_its_own_names_and_a_missing_nic_shifts_no_rail() {
 #[test]
 fn a_storage_port_never_stands_in_for_a_rail() {
     let healthy = || node(&[&HEALTHY[..], &[STORAGE]].concat(), false);
-    let dead = [HEALTHY[0], ("mlx5_10", 1, DOWN), HEALTHY[2], HEALTHY[3], STORAGE];
+    let dead = [
+        HEALTHY[0],
+        ("mlx5_10", 1, DOWN),
+        HEALTHY[2],
+        HEALTHY[3],
+        STORAGE,
+    ];
     let gone = [HEALTHY[0], HEALTHY[2], HEALTHY[3], STORAGE];
     for fleet in [
         vec![node(&dead, false)],
@@ -140,7 +150,12 @@ fn a_storage_port_never_stands_in_for_a_rail() {
 
 #[test]
 fn a_rail_that_is_down_on_every_node_is_no_majority() {
-    let dead = || node(&[HEALTHY[0], HEALTHY[1], HEALTHY[2], ("mlx5_1", 3, DOWN)], false);
+    let dead = || {
+        node(
+            &[HEALTHY[0], HEALTHY[1], HEALTHY[2], ("mlx5_1", 3, DOWN)],
+            false,
+        )
+    };
     assert_eq!(
         blamed(&judge(&[dead(), dead(), dead()]).1),
         [(Status::Fail, Some("mlx5_1"))]
@@ -161,7 +176,10 @@ fn a_majority_of_slow_or_short_nodes_fails_beside_one_like_node_that_shows_more(
     for (count, gbps, faults) in [(4, 200.0, 4), (2, 400.0, 2)] {
         let flawed = || changed(count, gbps, "MT4129");
         let fleet = [flawed(), flawed(), flawed(), changed(4, 400.0, "MT4129")];
-        assert_eq!(server_models::group(&fleet, &RailInputs::default()), [[0, 1, 2, 3]]);
+        assert_eq!(
+            server_models::group(&fleet, &RailInputs::default()),
+            [[0, 1, 2, 3]]
+        );
         let statuses: Vec<Status> = judge(&fleet)
             .1
             .iter()
@@ -195,7 +213,10 @@ fn nodes_with_another_model_of_nic_are_judged_apart() {
 #[test]
 fn a_node_that_shows_only_its_storage_port_is_no_other_model() {
     let with_storage = |rails: usize, state| {
-        let mut seen = node(&[&HEALTHY[..rails], &[("mlx5_9", 5, state)]].concat(), false);
+        let mut seen = node(
+            &[&HEALTHY[..rails], &[("mlx5_9", 5, state)]].concat(),
+            false,
+        );
         for port in &mut seen.ports {
             let model = if port.device == "mlx5_9" {
                 "MT4123"
@@ -207,7 +228,10 @@ fn a_node_that_shows_only_its_storage_port_is_no_other_model() {
         seen
     };
     let fleet = [with_storage(0, UP), with_storage(4, DOWN)];
-    assert_eq!(server_models::group(&fleet, &RailInputs::default()), [[0, 1]]);
+    assert_eq!(
+        server_models::group(&fleet, &RailInputs::default()),
+        [[0, 1]]
+    );
     assert_eq!(judge(&fleet).1[0].status, Status::Fail);
 }
 

@@ -166,7 +166,9 @@ impl<'a> NodeRails<'a> {
             // The kernel numbers NICs as it finds them, so the lost one's name may have passed to the next.
             let name = Some(usual.device.clone())
                 .filter(|name| self.seen.ports.iter().all(|port| port.device != *name));
-            let part = Part::new(Component::Nic, name).with("bus_id", usual.bus_id.as_deref()).with("share", Some(0.0));
+            let part = Part::new(Component::Nic, name)
+                .with("bus_id", usual.bus_id.as_deref())
+                .with("share", Some(0.0));
             let problem = Problem::fail(
                 "nic_missing",
                 format!(

@@ -1,0 +1,98 @@
+//! Keeps an earlier run's report files from being read as the result of this one.
+//!
+//! Before a run does anything that can fail, each such file is replaced by a report that says that
+//! there is no result. So it makes no difference how the run ends, a kill included.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use flow_engine::{Cleanup, Coverage, Problem, RanOn, Report, Status};
+use serde_json::Value;
+
+use crate::files::{ReportFiles, replace};
+use crate::wording::UNFINISHED;
+
+/// The report files of a run that has no result yet.
+pub struct Placeholders {
+    files: ReportFiles,
+    workflow: String,
+    simulated: bool,
+}
+
+impl Placeholders {
+    /// Says in the files of `files` that the run has not ended.
+    pub fn begin(files: ReportFiles, workflow: &str, simulated: bool) -> Self {
+        let placeholders = Self {
+            files,
+            workflow: workflow.to_owned(),
+            simulated,
+        };
+        placeholders.write(Problem::new(
+            Status::Cancelled,
+            UNFINISHED,
+            "the run has not ended: it is still going, or its process was killed",
+        ));
+        placeholders
+    }
+
+    /// Says in them why the run never started.
+    pub fn refuse(&self, why: &str) {
+        let message = format!("the run did not start: {why}");
+        self.write(Problem::error("not_started", message));
+    }
+
+    /// Only a file that `flow` wrote is touched: the path may be a slip of the user's.
+    fn write(&self, problem: Problem) {
+        let report = Report {
+            flow: 1,
+            run: "none".to_owned(),
+            workflow: self.workflow.clone(),
+            simulated: self.simulated,
+            status: problem.status,
+            reason: Some(problem.reason),
+            message: Some(problem.message),
+            cleanup: Cleanup::Clean,
+            leftovers: Vec::new(),
+            started_at: format!("{:.0}", jiff::Timestamp::now()),
+            duration_s: 0.0,
+            cluster_time_s: None,
+            tasks: 0,
+            coverage: Coverage::default(),
+            ran_on: RanOn::new(),
+            drift: None,
+            steps: Vec::new(),
+            findings: Vec::new(),
+            measurements: Vec::new(),
+            roster: flow_engine::Roster::default(),
+            outputs: Value::Null,
+        };
+        for (path, writer) in self.files.wanted().filter(|(path, _)| is_report(path)) {
+            let text = writer(&report, false);
+            // A full or read-only folder takes no draft, but the file itself may be writable.
+            if replace(path, |to| fs::write(to, &text)).is_err() {
+                let _ = fs::write(path, &text);
+            }
+        }
+    }
+}
+
+/// Whether the file at `path` starts as one of our reports does.
+fn is_report(path: &Path) -> bool {
+    let mut start = Vec::new();
+    // Reading a pipe or a terminal would wait.
+    let read = path.is_file()
+        && File::open(path)
+            .and_then(|file| file.take(4096).read_to_end(&mut start))
+            .is_ok();
+    let start = String::from_utf8_lossy(&start);
+    let both = |first: &str, later: &str| start.starts_with(first) && start.contains(later);
+    read && (both(
+        "<!doctype html>\n<html lang=\"en\">\n",
+        "default-src 'none'; style-src",
+    ) || both("<?xml", "<testsuites name=\"flow\"")
+        || (both("# ", "\n\nRun `") && start.contains("`, begun "))
+        || start
+            .lines()
+            .any(|line| line.starts_with("flow_run_success{")))
+}
