@@ -207,3 +207,16 @@ fn what_cannot_be_read_or_checked_is_no_pass() {
         .exited(2)
         .says("`--rails` cannot be checked");
 }
+
+#[test]
+fn a_gzipped_file_is_judged_like_a_plain_one() {
+    let sandbox = Sandbox::with_file("a.csv", "index, remapped_rows.failure\n5, Yes\n");
+    let gzip = std::process::Command::new("gzip")
+        .arg(sandbox.path("a.csv"))
+        .status();
+    assert!(gzip.unwrap().success());
+    sandbox
+        .flow(&["inspect", "a.csv.gz"])
+        .exited(1)
+        .says("gpu5: a bad row");
+}
