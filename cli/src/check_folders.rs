@@ -1,12 +1,15 @@
 //! Lets a check folder stand where a command takes a playbook, and looks after `degraded` faults.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use flow_checks::folder::{CheckFolder, CheckFolders};
-use flow_engine::{Diagnostic, Diagnostics, Files, Origin, Registry, Snapshot, Source};
+use flow_engine::text::printable;
+use flow_engine::{Diagnostic, Diagnostics, Files, Origin, Registry, Snapshot, Source, suggestion};
 use flow_model::Model;
 
 use crate::embedded;
+use crate::global::say;
 
 /// The origin of the playbook that runs one check alone. No file is there: [`playbook`] makes its
 /// text. `argument` is a check's name, its folder, or what [`playbook_path`] gave.
@@ -25,6 +28,24 @@ pub(crate) fn origin(argument: &Path) -> Result<Option<Origin>, Diagnostics> {
     let files = embedded::files_for(origin.folder());
     let is_check = !argument.is_file() && folders.find(&name, &files)?.is_some();
     Ok(is_check.then_some(origin))
+}
+
+/// Makes `unknown` suggest a check, if one has a name like `argument`.
+pub(crate) fn suggest(argument: &Path, unknown: Diagnostic) -> Diagnostic {
+    let names = CheckFolders::names(&embedded::files_for(None));
+    let written = argument.to_string_lossy();
+    let near = |name: &str| suggestion(name, names.iter().map(String::as_str));
+    let mut hints = [near(&written), near(&format!("site.{written}"))]
+        .into_iter()
+        .flatten();
+    let is_sure = (unknown.hint.as_ref()).is_some_and(|hint| hint.ends_with('?'));
+    Diagnostic {
+        hint: hints
+            .find(|hint| hint.ends_with('?'))
+            .filter(|_| !is_sure)
+            .or(unknown.hint),
+        ..unknown
+    }
 }
 
 /// The check's name in the folder that holds `checks/`, from where a workflow would find it.
@@ -64,25 +85,35 @@ pub(crate) fn playbook(
 /// Refuses a `degraded` fault whose metric no check and no built-in step has.
 pub(crate) fn verify_faults(
     model: &Model,
-    files: &Files,
+    snapshot: &Snapshot,
     registry: &Registry,
 ) -> Result<(), Diagnostics> {
     if !model.has_degraded_faults() {
         return Ok(());
     }
     let folders = CheckFolders::new(registry);
-    let (mut metrics, mut broken) = (Vec::new(), Vec::new());
-    for name in CheckFolders::names(files) {
-        match folders.require(&name, files) {
-            Ok(check) => metrics.extend(check.metrics()),
-            Err(mistakes) => broken.extend(mistakes.0),
+    let (mut metrics, mut broken) = (BTreeSet::new(), BTreeMap::new());
+    let outermost = embedded::files_for(snapshot.origin()?.folder());
+    for files in (snapshot.folders().into_iter()).map(|folder| outermost.beside(folder)) {
+        for name in CheckFolders::names(&files) {
+            match folders.require(&name, &files) {
+                Ok(check) => metrics.extend(check.metrics()),
+                Err(mistakes) => drop(broken.insert(name, mistakes.0)),
+            }
         }
     }
-    let mut mistakes = model.impossible_faults(&metrics);
+    let mut mistakes = model.impossible_faults(&Vec::from_iter(metrics));
     if mistakes.is_empty() {
         return Ok(());
     }
     // The metric may be one of a check that cannot be read.
-    mistakes.extend(broken);
+    mistakes.extend(broken.into_values().flatten());
     Err(Diagnostics(mistakes))
+}
+
+/// Says which `degraded` faults changed nothing in a rehearsal that has ended.
+pub(crate) fn warn_of_unused_faults(model: Option<&Model>) {
+    for fault in model.into_iter().flat_map(Model::unused_faults) {
+        say(&printable(&format!("warning: {fault}")));
+    }
 }

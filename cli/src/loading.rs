@@ -13,7 +13,7 @@ use crate::config::Config;
 use crate::failure::Failure;
 use crate::global::{Global, say};
 use crate::site::{Site, SiteArgs};
-use crate::{commands, embedded, site_inputs};
+use crate::{check_folders, commands, embedded, site_inputs};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Inputs")]
@@ -93,7 +93,7 @@ impl TargetArg {
 /// What `flow run` and `flow plan` both take.
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct WorkflowArgs {
-    /// A workflow file, or the name of a playbook from `flow list`
+    /// A workflow file, or the name of a playbook or a check from `flow list`
     pub(crate) workflow: PathBuf,
     /// Take only this step, such as net or net/verify, and what it needs
     #[arg(long, value_name = "STEP", value_delimiter = ',')]
@@ -139,6 +139,9 @@ impl WorkflowArgs {
             &config.site_inputs(self.site.target.as_deref()),
             &registry,
         )?;
+        if let Some(model) = site.model() {
+            check_folders::verify_faults(model, &snapshot, &registry)?;
+        }
         let inputs = workflow.inputs(&self.inputs.given()?)?;
         let selection = Selection::only(&workflow, &self.only)?;
         Ok(Loaded {
@@ -166,7 +169,10 @@ pub(crate) fn load(
     registry: &Registry,
 ) -> Result<(Rc<Workflow>, Snapshot), Diagnostics> {
     let files = embedded::files_for(origin.folder());
-    let snapshot = Snapshot::read(origin, &files)?;
+    let snapshot = match check_folders::playbook(origin, &files, registry)? {
+        Some(generated) => generated,
+        None => Snapshot::read(origin, &files)?,
+    };
     let (workflow, snapshot) = Workflow::load_from(snapshot, site, files.clone(), registry)?;
     site_inputs::check_names(site, &snapshot, &files)?;
     for part in snapshot.replaced_parts(&files) {
@@ -177,9 +183,19 @@ pub(crate) fn load(
     Ok((workflow, snapshot))
 }
 
-/// A workflow's file, or the shipped playbook of that name.
-pub(crate) fn locate(workflow: &Path) -> Result<Origin, Diagnostic> {
-    embedded::locate(workflow, "", "playbook")
+/// A workflow's file, the shipped playbook of that name, or the playbook that runs one check.
+pub(crate) fn locate(workflow: &Path) -> Result<Origin, Diagnostics> {
+    let is_bare = workflow.components().count() == 1;
+    match embedded::locate(workflow, "", "playbook") {
+        Ok(shipped @ Origin::Embedded(_)) => Ok(shipped),
+        found => match check_folders::origin(workflow)? {
+            Some(check) => Ok(check),
+            None if is_bare => {
+                Ok(found.map_err(|unknown| check_folders::suggest(workflow, unknown))?)
+            }
+            None => Ok(found?),
+        },
+    }
 }
 
 /// The site that the workflow at `origin` is to run on, and the step types that reach it.
@@ -206,5 +222,6 @@ fn registry(site: &Site, config: &Config, global: &Global) -> Result<Registry, F
     commands::nccl::register(&mut registry);
     commands::sim::register(&mut registry);
     commands::batch::register(&mut registry, site, config, global)?;
+    flow_checks::folder::register(&mut registry, &site.0);
     Ok(registry)
 }

@@ -1,5 +1,6 @@
 //! The `flow` binary: arguments in; progress, reports and an exit code out.
 
+mod check_folders;
 mod commands;
 mod config;
 mod destination;

@@ -1,9 +1,10 @@
 //! The step types and removers that a `flow` knows, with their types erased.
 
+mod found;
+
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -11,6 +12,7 @@ use futures::future::LocalBoxFuture;
 use serde::Serialize;
 use serde_json::Value;
 
+pub use self::found::{FoundStep, StepFinder};
 use crate::document::segments;
 use crate::run::NODES;
 use crate::shape::{Mismatch, Type, schema_of};
@@ -23,13 +25,14 @@ use crate::{
 pub struct Registry {
     steps: BTreeMap<&'static str, Rc<dyn Action>>,
     removers: BTreeMap<&'static str, Box<dyn AnyRemover>>,
+    finder: Option<Box<dyn StepFinder>>,
 }
 
 /// A step type's manual page, as schemas.
 #[derive(Debug, Serialize)]
 pub struct StepSchema {
     /// The name after `uses`.
-    pub name: &'static str,
+    pub name: String,
     /// The JSON Schema of `with`; its description is the step's.
     pub with: Value,
     /// The JSON Schema of the outputs.
@@ -42,6 +45,7 @@ impl Default for Registry {
         let mut registry = Self {
             steps: BTreeMap::new(),
             removers: BTreeMap::new(),
+            finder: None,
         };
         crate::exec::register(&mut registry);
         registry
@@ -51,14 +55,8 @@ impl Default for Registry {
 impl Registry {
     /// Adds a step type.
     pub fn add<S: StepType>(&mut self, step: S) {
-        self.steps.insert(
-            S::NAME,
-            Rc::new(Typed {
-                step,
-                params: OnceCell::new(),
-                outputs: OnceCell::new(),
-            }),
-        );
+        let typed = Typed::new(step, S::NAME, None);
+        self.steps.insert(S::NAME, Rc::new(typed));
     }
 
     /// Adds the remover of a kind of resource.
@@ -66,17 +64,9 @@ impl Registry {
         self.removers.insert(R::KIND, Box::new(remover));
     }
 
-    /// Every step type, by name.
+    /// Every built-in step type, by name.
     pub fn schemas(&self) -> Vec<StepSchema> {
         self.steps.values().map(|step| step.schema()).collect()
-    }
-
-    pub(crate) fn step(&self, name: &str) -> Option<&Rc<dyn Action>> {
-        self.steps.get(name)
-    }
-
-    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.steps.keys().copied()
     }
 
     /// The step types that are built in.
@@ -93,7 +83,7 @@ impl Registry {
 
 /// A [`StepType`] that takes and gives JSON.
 pub(crate) trait Action {
-    fn name(&self) -> &'static str;
+    fn name(&self) -> &str;
     fn literal(&self) -> &'static [(&'static str, &'static str)];
     fn validates_early(&self) -> bool;
     fn measures_nodes(&self) -> bool;
@@ -127,11 +117,33 @@ pub(crate) trait Action {
 /// Types are derived on first use, so a workflow pays only for the steps that it names.
 struct Typed<S> {
     step: S,
+    name: String,
+    /// The schema of `with`, if that is not derived from `S::Params`.
+    own_schema: Option<Value>,
     params: OnceCell<Type>,
     outputs: OnceCell<Type>,
 }
 
 impl<S: StepType> Typed<S> {
+    fn new(step: S, name: &str, own_schema: Option<Value>) -> Self {
+        Self {
+            step,
+            name: name.to_owned(),
+            own_schema,
+            params: OnceCell::new(),
+            outputs: OnceCell::new(),
+        }
+    }
+
+    /// The schema of `with`. `nodes` is optional where it defaults from the roster.
+    fn with_schema(&self) -> Value {
+        let mut with = (self.own_schema.clone()).unwrap_or_else(schema_of::<S::Params>);
+        if let Some(Value::Array(required)) = with.get_mut("required") {
+            required.retain(|key| S::TAKES.is_none() || key != NODES);
+        }
+        with
+    }
+
     fn read(&self, with: &Value, files: &Files) -> Result<S::Params, Invalid> {
         if let Some(mismatch) = self.params().first_mismatch(with) {
             return Err(mismatch.into());
@@ -147,8 +159,8 @@ impl<S: StepType> Typed<S> {
 }
 
 impl<S: StepType> Action for Typed<S> {
-    fn name(&self) -> &'static str {
-        S::NAME
+    fn name(&self) -> &str {
+        &self.name
     }
 
     fn literal(&self) -> &'static [(&'static str, &'static str)] {
@@ -189,25 +201,16 @@ impl<S: StepType> Action for Typed<S> {
     }
 
     fn schema(&self) -> StepSchema {
-        let mut with = schema_of::<S::Params>();
-        if let Some(Value::Array(required)) = with.get_mut("required") {
-            required.retain(|key| S::TAKES.is_none() || key != NODES);
-        }
         StepSchema {
-            name: S::NAME,
-            with,
+            name: self.name.clone(),
+            with: self.with_schema(),
             outputs: schema_of::<S::Outputs>(),
         }
     }
 
     fn params(&self) -> &Type {
-        self.params.get_or_init(|| {
-            let mut params = Type::of::<S::Params>();
-            if let (Type::Record(record), Some(_)) = (&mut params, S::TAKES) {
-                Arc::make_mut(record).required.retain(|key| key != NODES);
-            }
-            params
-        })
+        self.params
+            .get_or_init(|| Type::from_schema(&self.with_schema()))
     }
 
     fn outputs(&self) -> &Type {
@@ -246,7 +249,7 @@ impl<S: StepType> Action for Typed<S> {
             let outputs = serde_json::to_value(&outcome.outputs).map_err(|error| {
                 Problem::error(
                     "internal",
-                    format!("the outputs of {} are not JSON: {error}", S::NAME),
+                    format!("the outputs of {} are not JSON: {error}", self.name),
                 )
             })?;
             Ok(outcome.with_outputs(outputs))

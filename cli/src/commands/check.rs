@@ -12,7 +12,7 @@ use crate::loading::{self, InputArgs, TargetArg};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// Workflow files, or names of playbooks
+    /// Workflow files, check folders, or names of playbooks
     #[arg(required = true, value_name = "WORKFLOW")]
     workflows: Vec<PathBuf>,
     #[command(flatten)]

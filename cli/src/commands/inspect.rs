@@ -1,5 +1,6 @@
 //! `flow inspect`: recognises a tool's saved output by its content, and judges it.
 
+mod check;
 mod judgement;
 mod node;
 mod sacct;
@@ -40,6 +41,12 @@ pub(crate) struct Args {
     /// How many RDMA ports should be up at the full rate [default: told from the ports]
     #[arg(long, value_name = "N")]
     rails: Option<NonZeroUsize>,
+    /// Judge the files as output of this check's script, each from one node: a name or a folder
+    #[arg(long, value_name = "CHECK", conflicts_with = "rails")]
+    check: Option<String>,
+    /// With --check: the nodes' hardware type
+    #[arg(long, value_name = "TYPE", requires = "check")]
+    hardware: Option<String>,
 }
 
 /// Reads a tool's output. Unlike a file of settings it may be large, and may hold bytes that are not
@@ -61,6 +68,11 @@ pub(super) fn read(path: &Path) -> Result<Arc<Source>, Diagnostic> {
 }
 
 pub(crate) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
+    if let Some(name) = &args.check {
+        let outputs = args.files.iter().map(|path| read(path));
+        let outputs = outputs.collect::<Result<Vec<_>, _>>()?;
+        return check::run(name, &outputs, args.hardware.as_deref(), global);
+    }
     let (mut files, mut rails_unused) = (Vec::new(), args.rails.is_some());
     for path in &args.files {
         let source = read(path)?;

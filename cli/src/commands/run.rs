@@ -12,6 +12,7 @@ use flow_reports::drift::{Comparison, StoredComparison};
 use flow_reports::{Placeholders, ReportFiles};
 use serde::{Deserialize, Serialize};
 
+use crate::check_folders;
 use crate::config::Config;
 use crate::destination::Destination;
 use crate::export::Exports;
@@ -138,16 +139,18 @@ fn start(args: &Args, loaded: &Loaded, config: &Config, global: &Global) -> Resu
         options: args.options.clone(),
     };
     let store = global.store()?;
-    carry_out(loaded, &invocation, global, || {
+    let exit = carry_out(loaded, &invocation, global, || {
         begin(&store, loaded, &invocation)
-    })
+    })?;
+    check_folders::warn_of_unused_faults(loaded.site.model().map(AsRef::as_ref));
+    Ok(exit)
 }
 
 fn begin(store: &Store, loaded: &Loaded, invocation: &Invocation) -> Result<Run, StoreError> {
     let run = Run::begin(
         store,
         &loaded.workflow,
-        &loaded.snapshot,
+        &loaded.snapshot.with_found_steps(&loaded.registry),
         &loaded.inputs,
         loaded.site.is_rehearsal(),
         serde_json::to_value(invocation).unwrap_or_default(),

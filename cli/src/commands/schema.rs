@@ -15,7 +15,7 @@ use crate::render::{inputs, reference};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// A step type such as nccl.verify, a playbook or a workflow file, or a kind of file: workflow, test, config, cluster, hardware, runtime or report
+    /// A step type such as nccl.verify, a check, a playbook or a workflow file, or a kind of file: workflow, test, check, sample, config, cluster, hardware, runtime or report
     #[arg(default_value = "workflow")]
     name: String,
     #[command(flatten)]
@@ -31,6 +31,8 @@ const FILES: &[(&str, FileSchema)] = &[
     ("hardware", schema_of::<flow_hardware::Hardware>),
     ("runtime", schema_of::<flow_cluster::Runtime>),
     ("test", schema_of::<super::test::TestFile>),
+    ("check", schema_of::<flow_checks::folder::CheckFile>),
+    ("sample", schema_of::<flow_checks::folder::SampleFile>),
     ("report", schema_of::<flow_engine::Report>),
 ];
 
@@ -43,22 +45,23 @@ fn schema_of<T: JsonSchema>(_: &Registry) -> Value {
 
 pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     let registry = loading::detached_registry(global)?;
-    let steps = registry.schemas();
+    let files = embedded::files_for(None);
     if let Some((_, schema)) = FILES.iter().find(|(name, _)| *name == args.name) {
         print_json(&schema(&registry))?;
-    } else if let Some(step) = steps.iter().find(|step| step.name == args.name) {
-        global.emit(step, || reference::page(step))?;
+    } else if let Some(step) = registry.schema(&args.name, &files)? {
+        global.emit(&step, || reference::page(&step))?;
     } else if loading::locate(Path::new(&args.name)).is_ok() {
         let workflow = args.target.load(Path::new(&args.name), &registry)?;
         let described = workflow.describe_inputs();
         let json = json!({"name": workflow.name(), "description": workflow.description(), "inputs": described});
         global.emit(&json, || inputs::page(&workflow, &described))?;
     } else {
+        let steps = registry.step_names(&files);
         let known = steps
             .iter()
-            .map(|step| step.name)
+            .map(String::as_str)
             .chain(FILES.iter().map(|(name, _)| *name))
-            .chain(embedded::named_in("").map(|(name, _)| name));
+            .chain(embedded::named_in("").map(|(name, _)| name as &str));
         return Err(Diagnostic::new(format!(
             "no step type, playbook or kind of file is named `{}`",
             args.name

@@ -62,7 +62,12 @@ fn findings(report: &Value) -> Vec<String> {
         let words = ["node", "device", "reason"].map(|key| finding[key].as_str());
         words.into_iter().flatten().collect::<Vec<_>>().join(" ")
     };
-    report["findings"].as_array().unwrap().iter().map(describe).collect()
+    report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(describe)
+        .collect()
 }
 
 fn measurements<'a>(report: &'a Value, metric: &str) -> Vec<&'a Value> {

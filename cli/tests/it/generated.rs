@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use crate::sandbox::{Sandbox, repository};
 
-const FILE_KINDS: [&str; 7] = [
-    "workflow", "test", "config", "cluster", "hardware", "runtime", "report",
+const FILE_KINDS: [&str; 9] = [
+    "workflow", "test", "check", "sample", "config", "cluster", "hardware", "runtime", "report",
 ];
 
 fn assert_current(path: &str, text: &str) {
@@ -56,6 +56,24 @@ fn step_reference() {
         "docs/reference/steps.md",
         &format!("# Steps\n\n{about}\n\n{}", pages.join("\n")),
     );
+}
+
+#[test]
+fn check_pages() {
+    let checks = listed("checks");
+    assert!(!checks.is_empty());
+    for name in checks {
+        let page = output(&["schema", &name]);
+        let usage = format!(
+            "Run it alone with `flow run {name}`, or within a playbook with `flow run all --set checks={name}`. \
+             It is a [check folder](../reference/check-folders.md), and this page is generated from its `check.yaml`."
+        );
+        let page = page.replacen("## ", "# ", 1);
+        assert_current(
+            &format!("docs/checks/{name}.md"),
+            &format!("{page}\n{usage}\n"),
+        );
+    }
 }
 
 #[test]

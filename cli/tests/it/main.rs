@@ -7,6 +7,7 @@
 
 mod batch;
 mod check;
+mod check_folders;
 mod cleanup;
 mod compose;
 mod drift;

@@ -285,7 +285,9 @@ fn find_part(entry: &Entry, fault: &FaultEntry, node: &Node) -> Result<Option<Pa
         known.extend(node.hardware.nics.names().zip((0..).map(Part::Nic)));
     }
     let (names, parts): (Vec<_>, Vec<_>) = known.into_iter().unzip();
-    Ok(Some(parts[entry.position("device", &device.name(), &names)?]))
+    Ok(Some(
+        parts[entry.position("device", &device.name(), &names)?],
+    ))
 }
 
 fn check_limits(document: &Document, description: &Description) -> Result<(), Diagnostic> {

@@ -39,6 +39,9 @@ pub struct Snapshot {
     /// The site's values that replaced the defaults of inputs.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub(super) site: Map<String, Value>,
+    /// The step types that came from files, as their [`StepFinder`](crate::StepFinder) stores them.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    found_steps: Value,
     /// The inputs of the workflow and of all that it calls.
     #[serde(skip)]
     pub(super) input_names: BTreeSet<String>,
@@ -56,6 +59,16 @@ impl Snapshot {
     /// Holds the text of the workflow at `origin`, for [`Workflow::load_from`].
     pub fn read(origin: &Origin, files: &Files) -> Result<Self, Diagnostic> {
         Ok(Self::of(origin.clone(), origin.read(files)?))
+    }
+
+    /// Adds the step types that `registry` has found in files. Call it after the preflight, which
+    /// finds those that only an input names.
+    #[must_use]
+    pub fn with_found_steps(&self, registry: &Registry) -> Self {
+        Self {
+            found_steps: registry.store_found_steps(),
+            ..self.clone()
+        }
     }
 
     /// The inputs of the workflow that was just loaded, and of all that it calls.
@@ -77,6 +90,14 @@ impl Snapshot {
             }
         }
         replaced
+    }
+
+    /// The folders of the workflow and of all that it calls or includes. A shipped one has none.
+    pub fn folders(&self) -> BTreeSet<Option<PathBuf>> {
+        self.files
+            .iter()
+            .map(|(origin, _)| origin.folder())
+            .collect()
     }
 
     /// Where the workflow that was run came from.
@@ -131,6 +152,7 @@ impl Workflow {
         files: impl Into<Files>,
         registry: &Registry,
     ) -> Result<Rc<Self>, Diagnostics> {
+        registry.restore_found_steps(&snapshot.found_steps)?;
         Self::load_from(
             snapshot.clone(),
             &SiteInputs::default(),

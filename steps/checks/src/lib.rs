@@ -7,6 +7,7 @@
 
 mod assessment;
 mod fields;
+pub mod folder;
 mod majority;
 mod node_check;
 mod node_check_run;

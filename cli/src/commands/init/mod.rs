@@ -27,6 +27,9 @@ pub(crate) struct Args {
     playbook: Option<String>,
     /// The folder to write into [default: .]
     folder: Option<PathBuf>,
+    /// Write checks/NAME/, a working check with samples, and no playbook
+    #[arg(long, value_name = "NAME", group = "starter")]
+    check: Option<String>,
     /// Write hardware/TYPE.yaml, which describes a type of node, and no playbook
     #[arg(long, value_name = "TYPE", group = "starter")]
     hardware: Option<String>,
@@ -36,9 +39,10 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
-    let starter = match (&args.hardware, &args.runtime) {
-        (Some(name), _) => starters::hardware(name)?,
-        (_, Some(name)) => starters::runtime(name)?,
+    let starter = match (&args.check, &args.hardware, &args.runtime) {
+        (Some(name), ..) => starters::check(name)?,
+        (_, Some(name), _) => starters::hardware(name)?,
+        (.., Some(name)) => starters::runtime(name)?,
         _ => {
             let folder = args.folder.as_deref().unwrap_or(Path::new("."));
             return copy_playbook(args.playbook.as_deref().unwrap_or_default(), folder, global);

@@ -1,4 +1,4 @@
-//! The files that `flow init --hardware` and `flow init --runtime` write.
+//! The files that `flow init` writes with `--check`, `--hardware` or `--runtime`.
 
 use std::path::PathBuf;
 
@@ -15,6 +15,17 @@ pub(super) struct Starter {
     /// Each one's path below the folder, and its text.
     pub(super) files: Vec<(PathBuf, String)>,
     pub(super) advice: String,
+}
+
+/// A check of each GPU, with two samples.
+pub(super) fn check(name: &str) -> Result<Starter, Diagnostic> {
+    let (name, files) = flow_checks::folder::starter(name)?;
+    Ok(Starter {
+        files: (files.into_iter().map(|(path, text)| (path.into(), text))).collect(),
+        advice: format!(
+            "Try it with no cluster:  flow test && flow run {name} --rehearse h100-pair"
+        ),
+    })
 }
 
 /// A copy of the shipped type of that name, or else a commented example.

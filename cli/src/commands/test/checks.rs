@@ -30,7 +30,11 @@ impl CheckTests {
             passed: sample.differences.is_empty(),
             details: sample.differences,
         };
-        let samples: Vec<Tested> = check.test_samples(&files)?.into_iter().map(tested).collect();
+        let samples: Vec<Tested> = check
+            .test_samples(&files)?
+            .into_iter()
+            .map(tested)
+            .collect();
         let mut gaps = Vec::from_iter(samples.is_empty().then(|| format!("{shown} (no samples)")));
         let rehearsals = match check.rehearsal_tests(&files) {
             Ok(text) => {

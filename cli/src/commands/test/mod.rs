@@ -103,7 +103,9 @@ fn check_folders(path: &Path) -> Vec<PathBuf> {
     let own = CheckFolders::folders_at(path);
     let is_inside_one = own.iter().any(|folder| !folder.starts_with("checks"));
     let files = embedded::files_for(None);
-    let places = files.folders_for("checks").filter(|place| *place != path && !is_inside_one);
+    let places = files
+        .folders_for("checks")
+        .filter(|place| *place != path && !is_inside_one);
     let of_project = places.flat_map(CheckFolders::folders_at);
     own.into_iter().chain(of_project).collect()
 }

@@ -68,7 +68,11 @@ impl Suite {
     }
 
     /// The scenarios in `source`, for a playbook or a check folder.
-    pub(super) fn new(playbook: &Path, source: &Arc<Source>, global: &Global) -> Result<Self, Failure> {
+    pub(super) fn new(
+        playbook: &Path,
+        source: &Arc<Source>,
+        global: &Global,
+    ) -> Result<Self, Failure> {
         let path = tests_of(playbook);
         let document = Document::parse(source)?;
         let scratch = TempDir::new().map_err(io_problem(&std::env::temp_dir()))?;

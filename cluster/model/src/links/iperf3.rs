@@ -29,7 +29,10 @@ pub(super) fn run(tool: &Tool) -> Reply {
     let degradation = |metric| tool.model.worst_degradation(metric, ends);
     let streams: u32 = tool.number("-P", 1);
     let (seconds, omitted): (u32, u32) = (tool.number("-t", 10), tool.number("-O", 0));
-    let free = (STREAM_GBPS * f64::from(streams)).min(NETWORK_GBPS) * 1e9 * tool.noise() * degradation(BuiltIn::TCP_BANDWIDTH);
+    let free = (STREAM_GBPS * f64::from(streams)).min(NETWORK_GBPS)
+        * 1e9
+        * tool.noise()
+        * degradation(BuiltIn::TCP_BANDWIDTH);
     let received = free.min(tool.number("-b", f64::INFINITY));
     let sent = received * 1.002;
     let rtt = ROUND_TRIP_MICROS * tool.noise() * degradation(BuiltIn::TCP_LATENCY);

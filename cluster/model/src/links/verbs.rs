@@ -146,7 +146,9 @@ pub(super) fn bandwidth(tool: &Tool) -> Reply {
         )
         .taking(RETRIES);
     }
-    let gbps = tool.model.path_gbps(end, server) * (PAYLOAD_SHARE * tool.noise()).min(1.0) * tool.degradation(BuiltIn::RDMA_BANDWIDTH, [end, server]);
+    let gbps = tool.model.path_gbps(end, server)
+        * (PAYLOAD_SHARE * tool.noise()).min(1.0)
+        * tool.degradation(BuiltIn::RDMA_BANDWIDTH, [end, server]);
     let (size, seconds): (u32, u32) = (tool.number("-s", 65_536), tool.number("-D", 1));
     let per_second = gbps * 1e9 / 8.0 / f64::from(size);
     let (messages, average, mpps) = (

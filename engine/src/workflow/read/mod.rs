@@ -44,6 +44,7 @@ pub(super) fn workflow(
         loader,
         source: &sources.joined(),
         sources: &sources,
+        files: &files,
         inputs: IndexMap::new(),
         pools: IndexMap::new(),
         nested_pools: Vec::new(),
@@ -104,6 +105,7 @@ struct Reader<'a, 'r> {
     /// The text that spans point into: that of all `sources`.
     source: &'a Source,
     sources: &'a Sources,
+    files: &'a Files,
     inputs: IndexMap<String, Input>,
     pools: IndexMap<String, usize>,
     /// Each pool that is taken while another is held, as `(held, taken)`.

@@ -181,7 +181,14 @@ impl Reader<'_, '_> {
         let Some(name) = uses.text() else {
             return Body::Broken;
         };
-        if let Some(action) = self.loader.registry.step(name).cloned() {
+        let found = match self.loader.registry.find_step(name, self.files) {
+            Ok(found) => found,
+            Err(mistakes) => {
+                self.loader.found.0.extend(mistakes.0);
+                return Body::Broken;
+            }
+        };
+        if let Some(action) = found {
             for (key, hint) in action.literal() {
                 if let Some(text) = with
                     .get(key)
@@ -210,12 +217,12 @@ impl Reader<'_, '_> {
             .resolve(self.sources.origin_of(&uses.span), name);
         if origin.is_err() && !names_a_file(name) {
             let playbooks = self.loader.playbooks().into_iter().map(|(name, _)| name);
-            let types: Vec<&str> = self.loader.registry.names().collect();
+            let types = self.loader.registry.step_names(self.files);
             let hint = suggestion(
                 name,
                 types
                     .iter()
-                    .copied()
+                    .map(String::as_str)
                     .chain(playbooks.map(|name| name as &str)),
             );
             self.refuse(

@@ -36,7 +36,14 @@ fn a_check_folder_names_the_slow_gpu_here_and_through_ssh() {
     let folder = cluster.folder("check-folder");
     folder.write("checks/rate/check.yaml", CHECK);
     folder.write("checks/rate/run.sh", &SCRIPT.replace('\n', "\r\n"));
-    let run = ["run", "site.rate", "--set", "words=it's $(id); `id`", "-o", "json"];
+    let run = [
+        "run",
+        "site.rate",
+        "--set",
+        "words=it's $(id); `id`",
+        "-o",
+        "json",
+    ];
     for place in [&["--slurm"][..], &["--ssh", "lab"]] {
         let report = folder.flow(&[&run[..], place].concat()).exited(1).json();
         let findings = report["findings"].as_array().expect("findings").iter();

@@ -80,7 +80,9 @@ impl CheckFolders {
         // A folder that is too broken to tell its name is known by the name of the folder.
         let is_meant = |location: &&Location| match location.check_name() {
             Some(own) => own == name,
-            None => [last_word, name].iter().any(|word| location.path().ends_with(word)),
+            None => [last_word, name]
+                .iter()
+                .any(|word| location.path().ends_with(word)),
         };
         for place in Location::by_place(files) {
             if let Some(location) = place.iter().find(is_meant) {
@@ -91,7 +93,11 @@ impl CheckFolders {
     }
 
     /// Refuses a name that a built-in step has, or one of the `neighbours`.
-    fn load(&self, location: &Location, neighbours: &[Location]) -> Result<CheckFolder, Diagnostics> {
+    fn load(
+        &self,
+        location: &Location,
+        neighbours: &[Location],
+    ) -> Result<CheckFolder, Diagnostics> {
         let check = CheckFolder::load(location)?;
         let name = check.name();
         let real = |location: &Location| {

@@ -31,8 +31,14 @@ impl CheckFolder {
     pub(super) fn task(&self, settings: &Settings, position: usize) -> Task {
         let keys = &self.file.task;
         let image = keys.image.clone().filter(|image| !image.is_empty());
-        let letters = self.short_name().chars().filter(char::is_ascii_alphanumeric);
-        let name = letters.take(LONGEST_TASK_NAME).collect::<String>().to_lowercase();
+        let letters = self
+            .short_name()
+            .chars()
+            .filter(char::is_ascii_alphanumeric);
+        let name = letters
+            .take(LONGEST_TASK_NAME)
+            .collect::<String>()
+            .to_lowercase();
         Task {
             container: image.is_some() && !keys.host,
             image,
@@ -66,7 +72,9 @@ impl CheckFolder {
         let has_devices = self.measures(Per::Gpu) || self.measures(Per::Nic);
         let list = has_devices.then(|| Command::new(DEVICES, devices::LIST));
         let check = Command::new(CHECK, self.argv(hardware, devices));
-        let all = list.into_iter().chain([check.within(settings.time_limit(self).0)]);
+        let all = list
+            .into_iter()
+            .chain([check.within(settings.time_limit(self).0)]);
         if self.file.task.host {
             all.map(Command::on_host).collect()
         } else {
@@ -76,7 +84,9 @@ impl CheckFolder {
 
     pub(super) fn argv(&self, hardware: Option<&Hardware>, devices: &Devices) -> Vec<String> {
         let nics: Vec<&str> = devices.nics.iter().map(|nic| nic.name.as_str()).collect();
-        let mut argv = ["sh", "-c", LAUNCH, "flow-check"].map(str::to_owned).to_vec();
+        let mut argv = ["sh", "-c", LAUNCH, "flow-check"]
+            .map(str::to_owned)
+            .to_vec();
         argv.extend([
             self.healthy_output(hardware),
             nics.join(" "),
@@ -95,8 +105,13 @@ impl CheckFolder {
         output: &CommandOutput,
         limit: Duration,
     ) -> Result<Printed, Unreadable> {
-        let (stdout, stderr) = output.text.rsplit_once(ERRORS).unwrap_or((&output.text, ""));
-        let last_line = [stderr, stdout].into_iter().find_map(|text| text.trim().lines().last());
+        let (stdout, stderr) = output
+            .text
+            .rsplit_once(ERRORS)
+            .unwrap_or((&output.text, ""));
+        let last_line = [stderr, stdout]
+            .into_iter()
+            .find_map(|text| text.trim().lines().last());
         let last_words = last_line.map(|line| format!(": {}", shorten(line, 200)));
         let last_words = last_words.unwrap_or_default();
         let (reason, message, fix) = match output.code {
@@ -131,7 +146,9 @@ impl CheckFolder {
 fn interpreter(script: &str) -> String {
     let first_line = script.lines().next().unwrap_or_default();
     let named = first_line.strip_prefix("#!").unwrap_or_default().trim();
-    let mut programs = named.split_whitespace().filter_map(|word| word.rsplit('/').next());
+    let mut programs = named
+        .split_whitespace()
+        .filter_map(|word| word.rsplit('/').next());
     match programs.find(|word| *word != "env" && !word.starts_with('-')) {
         None | Some("sh" | "dash" | "ash") => String::new(),
         Some("bash" | "ksh" | "zsh") => format!("{named} -e -o pipefail"),

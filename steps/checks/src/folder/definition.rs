@@ -65,6 +65,13 @@ impl CheckFolder {
         &self.file.name
     }
 
+    /// The first sentence of its description.
+    pub fn summary(&self) -> &str {
+        let first_line = self.file.description.lines().next().unwrap_or_default();
+        let mut sentences = first_line.split_inclusive(". ");
+        sentences.next().unwrap_or_default().trim()
+    }
+
     /// The folder that it was read from.
     pub fn folder(&self) -> &Path {
         &self.folder
@@ -103,7 +110,10 @@ fn read_payload(
     let script = location.read(SCRIPT)?.ok_or_else(|| {
         document
             .mistake(&["name"], format!("this check has no {SCRIPT}"))
-            .with_hint(format!("put the script in {}", location.path().join(SCRIPT).display()))
+            .with_hint(format!(
+                "put the script in {}",
+                location.path().join(SCRIPT).display()
+            ))
     })?;
     let is_blank = |line: &str| line.trim().is_empty() || line.trim_start().starts_with('#');
     if script.text().lines().all(is_blank) {
@@ -117,17 +127,23 @@ fn read_payload(
         let path = Path::new(relative);
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         if path.is_absolute() {
-            return Err(at(format!("`{relative}` is not relative to the check's folder")));
+            return Err(at(format!(
+                "`{relative}` is not relative to the check's folder"
+            )));
         }
         if payload.iter().any(|(taken, _)| *taken == name) {
-            return Err(at(format!("two files would be called `{name}` on the node")));
+            return Err(at(format!(
+                "two files would be called `{name}` on the node"
+            )));
         }
         let source = location.read(relative)?;
         let source = source.ok_or_else(|| at(format!("there is no file `{relative}`")))?;
         sources.insert(relative.clone(), Arc::clone(&source));
         payload.push((name.into_owned(), source));
     }
-    let sizes = payload.iter().map(|(_, file)| shell_word(file.text()).len());
+    let sizes = payload
+        .iter()
+        .map(|(_, file)| shell_word(file.text()).len());
     if sizes.sum::<usize>() > MOST_KIB << 10 {
         let message = format!("{SCRIPT} and `files` together are larger than {MOST_KIB} KiB");
         let hint = "put large programs in an image, or install them on the nodes";

@@ -9,7 +9,13 @@ use serde_json::Value;
 use super::file::Per;
 
 /// Prints what [`Devices::add_listing`] reads.
-pub(super) const LIST: [&str; 5] = ["sh", "-c", include_str!("devices.sh"), "flow-devices", "/sys"];
+pub(super) const LIST: [&str; 5] = [
+    "sh",
+    "-c",
+    include_str!("devices.sh"),
+    "flow-devices",
+    "/sys",
+];
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Devices {
@@ -92,7 +98,11 @@ impl Devices {
             } else if devices.nics.iter().all(|nic| nic.name != rail.device) {
                 devices.nics.push(Device {
                     name: rail.device.clone(),
-                    ids: rail.guid.iter().map(|guid| ("guid", guid.clone())).collect(),
+                    ids: rail
+                        .guid
+                        .iter()
+                        .map(|guid| ("guid", guid.clone()))
+                        .collect(),
                 });
             }
         }
@@ -104,7 +114,10 @@ impl Devices {
         for line in listing.lines() {
             match line.split(',').map(str::trim).collect::<Vec<_>>()[..] {
                 ["gpu", index, serial, uuid] => {
-                    let gpu = index.parse().ok().and_then(|at: usize| self.gpus.get_mut(at));
+                    let gpu = index
+                        .parse()
+                        .ok()
+                        .and_then(|at: usize| self.gpus.get_mut(at));
                     if let Some(gpu) = gpu {
                         let ids = [("serial", serial), ("uuid", uuid)].into_iter();
                         let known = ids.filter(|(_, id)| is_id(id));
@@ -152,7 +165,12 @@ impl Devices {
 /// 3 for `gpu3`, `GPU 3` and `3`.
 pub(super) fn gpu_index(written: &str) -> Option<u32> {
     let lower = written.to_ascii_lowercase();
-    lower.strip_prefix("gpu").unwrap_or(&lower).trim().parse().ok()
+    lower
+        .strip_prefix("gpu")
+        .unwrap_or(&lower)
+        .trim()
+        .parse()
+        .ok()
 }
 
 /// Tools print `[N/A]` or zeros for an id that a device does not have.

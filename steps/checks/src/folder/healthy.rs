@@ -33,7 +33,8 @@ impl Template {
         let readable = |lines: Vec<String>| {
             let with_decimals = Self::read_back(&lines, "12.5", file, reader);
             let whole = with_decimals.is_err();
-            with_decimals.or_else(|why| Self::read_back(&lines, "12", file, reader).or(Err(why)))?;
+            with_decimals
+                .or_else(|why| Self::read_back(&lines, "12", file, reader).or(Err(why)))?;
             Ok::<_, String>(Self { lines, whole })
         };
         let Some(own) = &file.rehearsal.line else {
@@ -41,11 +42,17 @@ impl Template {
             return Ok(spellings.find_map(|gpu| readable(reader.example_lines(file, gpu)).ok()));
         };
         let lines = own.all().iter().flat_map(|text| text.lines());
-        let lines = lines.map(|line| line.replace("{gpu}", "{device}").replace("{nic}", "{device}"));
+        let lines = lines.map(|line| {
+            line.replace("{gpu}", "{device}")
+                .replace("{nic}", "{device}")
+        });
         readable(lines.collect()).map(Some).map_err(|why| {
             let message = format!("`read` does not get every value from this: {why}");
-            let hint = "write it as the script prints it, with {device} and {METRIC} for what varies";
-            document.mistake(&["rehearsal", "line"], message).with_hint(hint)
+            let hint =
+                "write it as the script prints it, with {device} and {METRIC} for what varies";
+            document
+                .mistake(&["rehearsal", "line"], message)
+                .with_hint(hint)
         })
     }
 
@@ -58,13 +65,21 @@ impl Template {
     ) -> Result<(), String> {
         const NIC: &str = "mlx5_0";
         let fill = |line: &String| {
-            let device = if per(line, file) == Per::Nic { NIC } else { "0" };
-            let line = line.replace("{device}", device).replace("{part}", "1650000");
+            let device = if per(line, file) == Per::Nic {
+                NIC
+            } else {
+                "0"
+            };
+            let line = line
+                .replace("{device}", device)
+                .replace("{part}", "1650000");
             (file.metrics.keys()).fold(line, |line, name| line.replace(&placeholder(name), value))
         };
         let text = lines.iter().map(fill).collect::<Vec<_>>().join("\n");
         let devices = Devices::named(1, [NIC.to_owned()]);
-        let placed = reader.read(&text).and_then(|printed| slots::fill(file, &printed, &devices));
+        let placed = reader
+            .read(&text)
+            .and_then(|printed| slots::fill(file, &printed, &devices));
         let placed = placed.map_err(|unreadable| unreadable.problem.message)?;
         for (name, slots) in file.metrics.keys().zip(placed) {
             match slots.first().map(|slot| &slot.state) {
@@ -97,7 +112,8 @@ impl CheckFolder {
     /// The description for a node of this type, as JSON.
     pub(super) fn healthy_output(&self, hardware: Option<&Hardware>) -> String {
         let lines = self.healthy_lines(hardware).unwrap_or_else(|(why, fix)| {
-            let notice = json!({"unsupported": format!("it cannot be rehearsed: {why}"), "fix": fix});
+            let notice =
+                json!({"unsupported": format!("it cannot be rehearsed: {why}"), "fix": fix});
             vec![json!({"text": notice.to_string(), "per": "node", "values": []})]
         });
         let takes = self.file.rehearsal.takes.unwrap_or_default();

@@ -57,7 +57,10 @@ impl Judged {
         for subject in subjects {
             let printed = subject.printed.as_ref();
             match printed.map(|printed| slots::fill(&check.file, printed, &subject.devices)) {
-                Ok(Ok(slots)) => by_kind.entry(subject.kind).or_default().push((subject, slots)),
+                Ok(Ok(slots)) => by_kind
+                    .entry(subject.kind)
+                    .or_default()
+                    .push((subject, slots)),
                 Ok(Err(unreadable)) => judged.unreadable(check, subject, &unreadable),
                 Err(unreadable) => judged.unreadable(check, subject, unreadable),
             }
@@ -72,19 +75,27 @@ impl Judged {
             };
             can_fail |= rule.thresholds.can_fail();
             for peers in by_kind.values() {
-                let peers = peers.iter().map(|(subject, slots)| (*subject, &slots[index][..]));
+                let peers = peers
+                    .iter()
+                    .map(|(subject, slots)| (*subject, &slots[index][..]));
                 judged.judge_peers(&rule, &peers.collect::<Vec<_>>());
             }
         }
         if !can_fail {
-            let message = format!("no metric of {} has a threshold, so it cannot fail", check.name());
+            let message = format!(
+                "no metric of {} has a threshold, so it cannot fail",
+                check.name()
+            );
             let problem = Problem::warn("no_threshold", message)
                 .with_fix("give a metric `at_least`, `at_most` or `outlier`");
-            judged.findings.push(Part::node().finding(check.name(), problem, ""));
+            judged
+                .findings
+                .push(Part::node().finding(check.name(), problem, ""));
         }
         // A notice about a whole node is the same finding for each metric.
         let mut seen = BTreeSet::new();
-        (judged.findings).retain(|one| seen.insert((one.node.clone(), one.device.clone(), one.summary.clone())));
+        (judged.findings)
+            .retain(|one| seen.insert((one.node.clone(), one.device.clone(), one.summary.clone())));
         judged
     }
 
@@ -100,9 +111,13 @@ impl Judged {
             let nothing = |(name, metric): (&String, &Metric)| {
                 Measurement::new(name, None, &metric.unit).on_node(subject.node)
             };
-            self.measurements.extend(check.file.metrics.iter().map(nothing));
+            self.measurements
+                .extend(check.file.metrics.iter().map(nothing));
         }
-        self.add(subject, Part::node().finding(check.name(), problem, &why.lines));
+        self.add(
+            subject,
+            Part::node().finding(check.name(), problem, &why.lines),
+        );
     }
 
     fn add(&mut self, subject: &Subject<'_>, mut finding: Finding) {
@@ -115,17 +130,26 @@ impl Judged {
     fn judge_peers(&mut self, rule: &Rule<'_>, peers: &[Values<'_>]) {
         let hardware = peers.first().and_then(|(subject, _)| subject.hardware);
         let limits = rule.thresholds.limits(rule.metric, hardware);
-        let numbers = || peers.iter().flat_map(|(_, slots)| *slots).filter_map(Slot::number);
+        let numbers = || {
+            peers
+                .iter()
+                .flat_map(|(_, slots)| *slots)
+                .filter_map(Slot::number)
+        };
         let median = limits.median(numbers()).filter(|_| numbers().count() > 1);
         let gaps = match numbers().next() {
             Some(_) => rule.gaps(hardware, median),
             None => Vec::new(),
         };
-        let at_best = gaps.iter().map(|gap| gap.status).filter(|status| !status.passed());
+        let at_best = gaps
+            .iter()
+            .map(|gap| gap.status)
+            .filter(|status| !status.passed());
         let at_best = at_best.fold(Status::Pass, Status::max);
         for (subject, slots) in peers {
             for slot in *slots {
-                if let Some(mut measurement) = self.judge_slot(rule, subject, slot, &limits, median) {
+                if let Some(mut measurement) = self.judge_slot(rule, subject, slot, &limits, median)
+                {
                     measurement.status = measurement.status.max(at_best);
                     self.measurements.push(measurement);
                 }
@@ -188,21 +212,39 @@ impl Judged {
         let missing: Vec<&Slot<'_>> = slots.iter().filter(is_missing).collect();
         let (name, per) = (rule.name, rule.metric.per);
         let no_value = |place: String| {
-            Problem::error("missing_value", format!("the script gave no value of {name}{place}"))
-                .with_fix("look at what the script printed on this node")
+            Problem::error(
+                "missing_value",
+                format!("the script gave no value of {name}{place}"),
+            )
+            .with_fix("look at what the script printed on this node")
         };
         let devices = missing.iter().filter_map(|slot| Some(&slot.device?.name));
         let (part, problem) = match missing[..] {
-            [] => return rule.too_few_nics(subject).into_iter().for_each(|found| self.add(subject, found)),
+            [] => {
+                return rule
+                    .too_few_nics(subject)
+                    .into_iter()
+                    .for_each(|found| self.add(subject, found));
+            }
             [_] if per == Per::Node => (Part::node(), no_value(String::new())),
             [slot] if slot.device.is_none() => {
                 let message = format!("the node has no {} to measure {name} on", per.noun());
                 (Part::node(), Problem::unsupported("no_devices", message))
             }
-            [slot] => (rule.part(slot), no_value(format!(" for {}", some_of(devices, 1)))),
-            _ => (Part::node(), no_value(format!(" for {}", some_of(devices, 16)))),
+            [slot] => (
+                rule.part(slot),
+                no_value(format!(" for {}", some_of(devices, 1))),
+            ),
+            _ => (
+                Part::node(),
+                no_value(format!(" for {}", some_of(devices, 16))),
+            ),
         };
-        self.add(subject, part.with("metric", Some(name)).finding(rule.check, problem, ""));
+        self.add(
+            subject,
+            part.with("metric", Some(name))
+                .finding(rule.check, problem, ""),
+        );
     }
 }
 
@@ -222,23 +264,35 @@ impl Rule<'_> {
         let hard = |warning: f64, hard: Option<f64>| hard.filter(|_| is_failure).unwrap_or(warning);
         let (reason, words, other) = match judgement.miss? {
             Miss::NoValue => return None,
-            Miss::Below(floor) => {
-                ("below_limit", "below the threshold of".to_owned(), hard(floor, limits.warn_at_least))
-            }
-            Miss::Above(top) => {
-                ("above_limit", "above the threshold of".to_owned(), hard(top, limits.warn_at_most))
-            }
+            Miss::Below(floor) => (
+                "below_limit",
+                "below the threshold of".to_owned(),
+                hard(floor, limits.warn_at_least),
+            ),
+            Miss::Above(top) => (
+                "above_limit",
+                "above the threshold of".to_owned(),
+                hard(top, limits.warn_at_most),
+            ),
             Miss::Outlier(median) => {
                 let side = if value < median { "below" } else { "above" };
                 let share = percent(limits.outlier.unwrap_or_default());
-                ("outlier", format!("more than {share} {side} its peers' median of"), median)
+                (
+                    "outlier",
+                    format!("more than {share} {side} its peers' median of"),
+                    median,
+                )
             }
         };
         let unit = &self.metric.unit;
         let (shown, other) = (amount(value, other, unit), amount(other, value, unit));
         Some(Problem {
             fix: self.metric.fix.clone(),
-            ..Problem::new(judgement.status, reason, format!("{} is {shown}, {words} {other}", self.name))
+            ..Problem::new(
+                judgement.status,
+                reason,
+                format!("{} is {shown}, {words} {other}", self.name),
+            )
         })
     }
 
@@ -254,7 +308,10 @@ impl Rule<'_> {
                     let near = near.map(|hint| format!(" ({hint})")).unwrap_or_default();
                     (
                         format!("the type {} has no such figure", hardware.name),
-                        format!("add it to `expected` in hardware/{}.yaml{near}", hardware.name),
+                        format!(
+                            "add it to `expected` in hardware/{}.yaml{near}",
+                            hardware.name
+                        ),
                     )
                 }
                 None => (

@@ -66,9 +66,11 @@ impl RunChecks {
             // A measurement is known by its step and its metric, and these checks share a step.
             for (metric, _) in check.metrics() {
                 if let Some(other) = owners.insert(metric.clone(), name) {
-                    let message = format!("{other} and {name} both have a metric called `{metric}`");
-                    return Err(Invalid::new(&key, message)
-                        .with_hint("rename one of the metrics, or give each check a step of its own"));
+                    let message =
+                        format!("{other} and {name} both have a metric called `{metric}`");
+                    return Err(Invalid::new(&key, message).with_hint(
+                        "rename one of the metrics, or give each check a step of its own",
+                    ));
                 }
             }
             let settings = (check.settings(with))
@@ -108,7 +110,11 @@ impl StepType for RunChecks {
         run::plan(&self.site, &checks, &params.nodes, context)
     }
 
-    async fn run(&self, params: Params, context: &StepContext) -> Result<Outcome<Outputs>, Problem> {
+    async fn run(
+        &self,
+        params: Params,
+        context: &StepContext,
+    ) -> Result<Outcome<Outputs>, Problem> {
         let checks = self.chosen(&params.checks, context.files())?;
         if checks.is_empty() {
             return Err(Problem::unsupported("no_checks", "`checks` names no check"));

@@ -45,7 +45,9 @@ impl Judged {
     fn by_metric(&self) -> IndexMap<&str, Vec<&Measurement>> {
         let mut all: IndexMap<_, Vec<_>> = IndexMap::new();
         for measurement in &self.measurements {
-            all.entry(measurement.metric.as_str()).or_default().push(measurement);
+            all.entry(measurement.metric.as_str())
+                .or_default()
+                .push(measurement);
         }
         all
     }
@@ -62,14 +64,23 @@ impl Judged {
             let absent = (self.not_applicable.iter()).map(|why| format!("not applicable, {why}"));
             return Ok(ranges.chain(absent).collect::<Vec<_>>().join("; "));
         };
-        let place: Vec<&str> = worst.node.iter().chain(&worst.device).map(String::as_str).collect();
+        let place: Vec<&str> = worst
+            .node
+            .iter()
+            .chain(&worst.device)
+            .map(String::as_str)
+            .collect();
         let colon = if place.is_empty() { "" } else { ": " };
         let more = match self.findings.len() - 1 {
             0 => String::new(),
             more => format!("; {}", count(more, "more finding")),
         };
         let message = format!("{}{colon}{}{more}", place.join(" "), worst.summary);
-        Err(Problem::new(worst.status, worst.reason.as_deref().unwrap_or_default(), message))
+        Err(Problem::new(
+            worst.status,
+            worst.reason.as_deref().unwrap_or_default(),
+            message,
+        ))
     }
 }
 
@@ -78,10 +89,18 @@ fn range(measurements: &[&Measurement]) -> Option<String> {
     let Spread { min, max, .. } = Spread::of(measurements)?;
     let first = measurements.first()?;
     let (low, high) = (amount(min, min, ""), amount(max, max, ""));
-    let span = if low == high { low } else { format!("{low} to {high}") };
+    let span = if low == high {
+        low
+    } else {
+        format!("{low} to {high}")
+    };
     let span = format!("{span} {}", first.unit.as_deref().unwrap_or_default());
     let values = count(measurements.len(), "value");
-    Some(format!("{} is {} ({values})", first.metric, span.trim_end()))
+    Some(format!(
+        "{} is {} ({values})",
+        first.metric,
+        span.trim_end()
+    ))
 }
 
 /// A row for the worst value of one metric.
@@ -90,8 +109,11 @@ fn row(measurements: &[&Measurement]) -> Option<Check> {
         Some(Better::Higher) => -one.value.unwrap_or_default(),
         _ => one.value.unwrap_or_default(),
     };
-    let worst = (measurements.iter())
-        .max_by(|a, b| a.status.cmp(&b.status).then(badness(a).total_cmp(&badness(b))))?;
+    let worst = (measurements.iter()).max_by(|a, b| {
+        a.status
+            .cmp(&b.status)
+            .then(badness(a).total_cmp(&badness(b)))
+    })?;
     let is_recorded = worst.status == Status::Pass && worst.at_least.or(worst.at_most).is_none();
     Some(Check {
         name: worst.metric.clone(),

@@ -91,7 +91,12 @@ impl CheckFolder {
         let params = &self.file.params;
         let own = |(name, param): (&String, &Param)| (name.clone(), param.schema());
         let mut properties: Map<String, Value> = params.iter().map(own).collect();
-        properties.extend(schema["properties"].as_object().cloned().unwrap_or_default());
+        properties.extend(
+            schema["properties"]
+                .as_object()
+                .cloned()
+                .unwrap_or_default(),
+        );
         let of_metric = |name: &String| (name.clone(), inline_schema::<Thresholds>());
         let by_metric: Map<String, Value> = self.file.metrics.keys().map(of_metric).collect();
         properties["thresholds"]["properties"] = by_metric.into();

@@ -18,20 +18,29 @@ impl CheckFolder {
     pub fn playbook(&self) -> String {
         let own = |(name, param): (&String, &Param)| (name.clone(), input(param));
         let mut inputs: Map<String, Value> = self.file.params.iter().map(own).collect();
-        inputs.insert("thresholds".to_owned(), json!({
-            "type": "map", "threshold": true, "default": {},
-            "description": "Thresholds by metric, such as {NAME: {at_least: 2}}",
-        }));
-        inputs.insert("time_limit".to_owned(), json!({
-            "type": "string", "default": self.file.time_limit(),
-            "description": "How long the script may take on a node",
-        }));
+        inputs.insert(
+            "thresholds".to_owned(),
+            json!({
+                "type": "map", "threshold": true, "default": {},
+                "description": "Thresholds by metric, such as {NAME: {at_least: 2}}",
+            }),
+        );
+        inputs.insert(
+            "time_limit".to_owned(),
+            json!({
+                "type": "string", "default": self.file.time_limit(),
+                "description": "How long the script may take on a node",
+            }),
+        );
         let passed_on = |name: &String| (name.clone(), json!(format!("${{{{ inputs.{name} }}}}")));
         let with: Map<String, Value> = inputs.keys().map(passed_on).collect();
-        inputs.insert("hardware".to_owned(), json!({
-            "type": "string", "default": "",
-            "description": "The nodes' type, if the cluster does not tell",
-        }));
+        inputs.insert(
+            "hardware".to_owned(),
+            json!({
+                "type": "string", "default": "",
+                "description": "The nodes' type, if the cluster does not tell",
+            }),
+        );
 
         let mut steps = json!({
             "nodes": {"uses": "cluster.nodes", "with": {"hardware": "${{ inputs.hardware }}"}},
@@ -99,7 +108,10 @@ impl CheckFolder {
             degraded["faults"] = json!([place]);
             scenarios[format!("degraded {name}")] = degraded;
         }
-        Ok(format!("{:#}\n", json!({"test": 1, "scenarios": scenarios})))
+        Ok(format!(
+            "{:#}\n",
+            json!({"test": 1, "scenarios": scenarios})
+        ))
     }
 
     /// Any valid value for each required parameter, for tests in which the script does not run.
@@ -112,7 +124,9 @@ impl CheckFolder {
             (ParamKind::Boolean, None) => json!(true),
         };
         let required = (self.file.params.iter()).filter(|(_, param)| param.default.is_none());
-        required.map(|(name, param)| (name.clone(), value(param))).collect()
+        required
+            .map(|(name, param)| (name.clone(), value(param)))
+            .collect()
     }
 }
 
@@ -137,7 +151,10 @@ fn input(param: &Param) -> Value {
 /// Whether a threshold is near enough to the healthy value for the planted fault to cross it.
 fn fails_when_degraded(metric: &Metric, hardware: &Hardware) -> bool {
     let limits = metric.thresholds().limits(metric, Some(hardware));
-    let healthy = metric.healthy.as_ref().and_then(|amount| amount.on(Some(hardware)));
+    let healthy = metric
+        .healthy
+        .as_ref()
+        .and_then(|amount| amount.on(Some(hardware)));
     // Only half as far as the fault goes, which leaves room for scatter and rounding.
     let degraded = healthy.map(|healthy| match limits.better {
         Some(Better::Lower) if healthy == 0.0 => 0.5 / FACTOR,

@@ -60,7 +60,9 @@ impl Fleet {
 
     /// A node that offers fewer GPUs than its type has must not pass on the rest.
     fn devices(&self, node: &Node) -> Devices {
-        let of_type = self.hardware(node).map_or(0, |hardware| hardware.gpus.count.get());
+        let of_type = self
+            .hardware(node)
+            .map_or(0, |hardware| hardware.gpus.count.get());
         let gpus = node.gpus.max(of_type.into());
         Devices::expected(&node.name, gpus, &self.inventory, &self.roster)
     }
@@ -113,7 +115,12 @@ pub(super) fn plan(
     nodes: &[Node],
     context: &PlanContext<'_>,
 ) -> Result<Plan<Outputs>, Problem> {
-    let fleet = Fleet::new(nodes, context.files(), Inventory::new(None), NodeVerdicts::default())?;
+    let fleet = Fleet::new(
+        nodes,
+        context.files(),
+        Inventory::new(None),
+        NodeVerdicts::default(),
+    )?;
     let (mut actions, mut manifests) = (Vec::new(), Vec::new());
     for (position, chosen) in checks.iter().enumerate() {
         let task = chosen.check.task(&chosen.settings, position);
@@ -154,7 +161,8 @@ pub(super) async fn run(
             let message = format!("there is no node that can run {}", check.name());
             Err(Problem::unsupported("too_few_nodes", message))
         } else {
-            site.run_task(&check.task(settings, position), &work, context).await
+            site.run_task(&check.task(settings, position), &work, context)
+                .await
         };
         let judged = match answers {
             Ok(answers) => {
@@ -165,7 +173,9 @@ pub(super) async fn run(
             }
             Err(problem) => not_run(check, &takers, problem),
         };
-        fleet.roster.add(&NodeVerdicts::from_findings(&judged.findings));
+        fleet
+            .roster
+            .add(&NodeVerdicts::from_findings(&judged.findings));
         all.measurements.extend(judged.measurements);
         all.findings.extend(judged.findings);
         all.not_applicable.extend(judged.not_applicable);

@@ -70,10 +70,17 @@ impl CheckFolder {
     /// Reads and judges every sample. Hardware types are looked up in `files`.
     pub fn test_samples(&self, files: &Files) -> Result<Vec<SampleResult>, Diagnostics> {
         let entries = self.folder().join(SAMPLES).read_dir();
-        let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
+        let paths = entries
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
         let is_hidden = |path: &PathBuf| stem(path).starts_with('.') || stem(path) == "README";
         let paths: BTreeSet<PathBuf> = paths.filter(|path| !is_hidden(path)).collect();
-        let is_sample = |path: &&PathBuf| path.extension().is_some_and(|end| end == "yaml" || end == "yml");
+        let is_sample = |path: &&PathBuf| {
+            path.extension()
+                .is_some_and(|end| end == "yaml" || end == "yml")
+        };
         let (samples, outputs): (Vec<&PathBuf>, Vec<&PathBuf>) = paths.iter().partition(is_sample);
         let mut unused = outputs.clone();
         let mut results = Vec::new();
@@ -82,25 +89,32 @@ impl CheckFolder {
             let sample: SampleFile = document.read()?;
             let beside = outputs.iter().find(|output| stem(output) == stem(path));
             let named = sample.output.as_ref().map(|name| path.with_file_name(name));
-            let output = named.or(beside.map(|path| path.to_path_buf())).ok_or_else(|| {
-                let hint = format!("save it as {}", path.with_extension("txt").display());
-                document.mistake(&[], "this sample has no output").with_hint(hint)
-            })?;
+            let output = named
+                .or(beside.map(|path| path.to_path_buf()))
+                .ok_or_else(|| {
+                    let hint = format!("save it as {}", path.with_extension("txt").display());
+                    document
+                        .mistake(&[], "this sample has no output")
+                        .with_hint(hint)
+                })?;
             unused.retain(|path| **path != output);
             results.push(SampleResult {
                 name: stem(path),
-                differences: sample.differences(&self.judge_sample(&sample, &document, &output, files)?),
+                differences: sample
+                    .differences(&self.judge_sample(&sample, &document, &output, files)?),
             });
         }
         // Passing over it would let a sample go untested without a word.
         match unused.first() {
             None => Ok(results),
-            Some(path) => Err(Diagnostic::new(format!("{} would not be tested", path.display()))
-                .with_hint(format!(
-                    "say what it must give in {}, such as `status: pass`",
-                    path.with_extension("yaml").display()
-                ))
-                .into()),
+            Some(path) => Err(
+                Diagnostic::new(format!("{} would not be tested", path.display()))
+                    .with_hint(format!(
+                        "say what it must give in {}, such as `status: pass`",
+                        path.with_extension("yaml").display()
+                    ))
+                    .into(),
+            ),
         }
     }
 
@@ -113,14 +127,22 @@ impl CheckFolder {
     ) -> Result<Judged, Diagnostic> {
         let text = std::fs::File::open(output).and_then(|file| read_text(file, LARGEST_OUTPUT_MIB));
         let text = text.map_err(|error| {
-            document.mistake(&["output"], format!("cannot read {}: {error}", output.display()))
+            document.mistake(
+                &["output"],
+                format!("cannot read {}: {error}", output.display()),
+            )
         })?;
-        let hardware = sample.hardware.as_ref().map(|name| flow_hardware::find(files, name));
+        let hardware = sample
+            .hardware
+            .as_ref()
+            .map(|name| flow_hardware::find(files, name));
         let hardware = (hardware.transpose())
             .map_err(|error| document.mistake(&["hardware"], error.to_string()))?;
         let mut with = self.stand_in_params();
         with.insert("thresholds".to_owned(), sample.thresholds.clone().into());
-        let settings = self.settings(&with).map_err(|invalid| invalid.in_file(document, &[]))?;
+        let settings = self
+            .settings(&with)
+            .map_err(|invalid| invalid.in_file(document, &[]))?;
         let saved = Saved {
             node: "sample",
             output: CommandOutput {
@@ -141,7 +163,10 @@ impl CheckFolder {
 }
 
 fn stem(path: &Path) -> String {
-    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+    path.file_stem()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }
 
 impl SampleFile {
@@ -149,19 +174,31 @@ impl SampleFile {
         let mut found = Vec::new();
         let summary = judged.summary();
         if judged.status() != self.status {
-            found.push(format!("expected {}, got {} ({summary})", self.status, judged.status()));
+            found.push(format!(
+                "expected {}, got {} ({summary})",
+                self.status,
+                judged.status()
+            ));
         }
-        let failures = judged.findings.iter().filter(|one| one.status == Status::Fail);
+        let failures = judged
+            .findings
+            .iter()
+            .filter(|one| one.status == Status::Fail);
         let blamed: BTreeSet<String> = failures
             .map(|one| one.device.clone().unwrap_or_else(|| "node".to_owned()))
             .collect();
         if let Some(blames) = self.blames.as_ref().filter(|blames| **blames != blamed) {
-            found.push(format!("expected it to blame {blames:?}, but it blames {blamed:?}"));
+            found.push(format!(
+                "expected it to blame {blames:?}, but it blames {blamed:?}"
+            ));
         }
         for (metric, expected) in &self.values {
             let wanted: Vec<(Option<&String>, f64)> = match expected {
                 Expected::OfNode(value) => vec![(None, *value)],
-                Expected::ByDevice(all) => all.iter().map(|(name, value)| (Some(name), *value)).collect(),
+                Expected::ByDevice(all) => all
+                    .iter()
+                    .map(|(name, value)| (Some(name), *value))
+                    .collect(),
             };
             for (device, value) in wanted {
                 let mut all = judged.measurements.iter();
@@ -174,8 +211,17 @@ impl SampleFile {
                 }
             }
         }
-        let said = || judged.findings.iter().map(|one| &one.summary).chain([&summary]);
-        let unsaid = self.says.iter().filter(|words| !said().any(|text| text.contains(*words)));
+        let said = || {
+            judged
+                .findings
+                .iter()
+                .map(|one| &one.summary)
+                .chain([&summary])
+        };
+        let unsaid = self
+            .says
+            .iter()
+            .filter(|words| !said().any(|text| text.contains(*words)));
         found.extend(unsaid.map(|words| format!("nothing says {words:?}")));
         found
     }

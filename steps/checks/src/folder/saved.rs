@@ -47,10 +47,16 @@ impl CheckFolder {
     ) -> Judged {
         let subject = |saved: Saved<'a>| {
             let printed = self.printed(&saved.output, settings.time_limit(self));
-            let named = |per| printed.iter().flat_map(move |printed| self.devices_in(printed, per));
+            let named = |per| {
+                printed
+                    .iter()
+                    .flat_map(move |printed| self.devices_in(printed, per))
+            };
             let indexes = named(Per::Gpu).filter_map(gpu_index);
             let highest = indexes.filter(|index| *index < MOST_GPUS).max();
-            let of_type = saved.hardware.map(|hardware| hardware.gpus.count.get().into());
+            let of_type = saved
+                .hardware
+                .map(|hardware| hardware.gpus.count.get().into());
             let gpus = saved.gpus.or(of_type).unwrap_or(highest.unwrap_or(0) + 1);
             let nics = saved.nics.unwrap_or_else(|| {
                 let distinct: BTreeSet<&str> = named(Per::Nic).collect();
@@ -65,13 +71,25 @@ impl CheckFolder {
                 evidence: None,
             }
         };
-        Judged::new(self, settings, &nodes.into_iter().map(subject).collect::<Vec<_>>())
+        Judged::new(
+            self,
+            settings,
+            &nodes.into_iter().map(subject).collect::<Vec<_>>(),
+        )
     }
 
     /// The devices of one kind that the output names.
     fn devices_in<'p>(&self, printed: &'p Printed, per: Per) -> impl Iterator<Item = &'p str> {
-        let is_of_kind = move |name: &String| self.file.metrics.get(name).is_some_and(|metric| metric.per == per);
-        let values = printed.values.iter().filter(move |value| is_of_kind(&value.metric));
+        let is_of_kind = move |name: &String| {
+            self.file
+                .metrics
+                .get(name)
+                .is_some_and(|metric| metric.per == per)
+        };
+        let values = printed
+            .values
+            .iter()
+            .filter(move |value| is_of_kind(&value.metric));
         values.filter_map(|value| value.device.as_deref())
     }
 }

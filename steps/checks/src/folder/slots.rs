@@ -69,12 +69,17 @@ pub(super) fn fill<'a>(
             let place = slot.device.map(|device| format!(" for {}", device.name));
             return Err(Unreadable::new(
                 "duplicate_value",
-                format!("{} is given twice{}", value.metric, place.unwrap_or_default()),
+                format!(
+                    "{} is given twice{}",
+                    value.metric,
+                    place.unwrap_or_default()
+                ),
                 "make the script print each value once",
                 &format!("{}\n{}", slot.line, value.line),
             ));
         }
-        slot.state = read::number(&value.text, &metric.unit).map_or_else(State::Invalid, State::Number);
+        slot.state =
+            read::number(&value.text, &metric.unit).map_or_else(State::Invalid, State::Number);
         slot.own_part = value.part.clone().filter(|part| is_id(part));
         slot.line.clone_from(&value.line);
     }
@@ -109,13 +114,18 @@ fn apply(
     let only = named.map(|name| find_metric(file, name, &notice.line));
     let only = only.transpose()?.map(|(index, _)| index);
     for (index, (metric, slots)) in file.metrics.values().zip(all).enumerate() {
-        let covered = match notice.device.as_ref().map(|name| devices.find(metric.per, name)) {
+        let covered = match notice
+            .device
+            .as_ref()
+            .map(|name| devices.find(metric.per, name))
+        {
             _ if only.is_some_and(|only| only != index) => continue,
             None => &mut slots[..],
             Some(Found::At(position)) => &mut slots[position..=position],
             Some(Found::NotMeasured | Found::Unknown) => continue,
         };
-        let is_open = |slot: &&mut Slot<'_>| matches!(slot.state, State::Missing | State::Invalid(_));
+        let is_open =
+            |slot: &&mut Slot<'_>| matches!(slot.state, State::Missing | State::Invalid(_));
         for slot in covered.iter_mut().filter(is_open) {
             slot.line.clone_from(&notice.line);
             slot.state = if notice.by_design {
@@ -137,16 +147,21 @@ fn find_metric<'f>(
     line: &str,
 ) -> Result<(usize, &'f Metric), Unreadable> {
     let found = file.metrics.get_full(name);
-    found.map(|(index, _, metric)| (index, metric)).ok_or_else(|| {
-        let hint = suggestion(name, file.metrics.keys().map(String::as_str));
-        let hint = hint.map(|hint| format!(" ({hint})")).unwrap_or_default();
-        Unreadable::new(
-            "unknown_metric",
-            format!("the script printed the unknown metric `{}`", shorten(name, 60)),
-            &format!("correct the name in the script, or add it to `metrics`{hint}"),
-            line,
-        )
-    })
+    found
+        .map(|(index, _, metric)| (index, metric))
+        .ok_or_else(|| {
+            let hint = suggestion(name, file.metrics.keys().map(String::as_str));
+            let hint = hint.map(|hint| format!(" ({hint})")).unwrap_or_default();
+            Unreadable::new(
+                "unknown_metric",
+                format!(
+                    "the script printed the unknown metric `{}`",
+                    shorten(name, 60)
+                ),
+                &format!("correct the name in the script, or add it to `metrics`{hint}"),
+                line,
+            )
+        })
 }
 
 /// The position of the value's slot. `None` for a device that the node has, but is not measured.
@@ -167,14 +182,19 @@ fn find_device(
             "print the device with each value".to_owned(),
         ),
         Some((name, _)) if per == Per::Node => (
-            format!("a value of {metric} names the device `{name}`, but it is one of the whole node"),
+            format!(
+                "a value of {metric} names the device `{name}`, but it is one of the whole node"
+            ),
             "leave the device out, or set `per` to gpu or nic".to_owned(),
         ),
         Some((name, _)) => (
             format!("a value of {metric} names the unknown device `{name}`"),
             match devices.of(per) {
                 [] => format!("check that the script can see the node's {noun}s; none was found"),
-                known => format!("name one of {}", some_of(known.iter().map(|one| &one.name), 16)),
+                known => format!(
+                    "name one of {}",
+                    some_of(known.iter().map(|one| &one.name), 16)
+                ),
             },
         ),
     };

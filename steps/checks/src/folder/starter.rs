@@ -11,7 +11,10 @@ const FILES: [(&str, &str); 6] = [
     ("samples/healthy.txt", include_str!("starter/healthy.txt")),
     ("samples/healthy.yaml", include_str!("starter/healthy.yaml")),
     ("samples/slow-gpu.txt", include_str!("starter/slow-gpu.txt")),
-    ("samples/slow-gpu.yaml", include_str!("starter/slow-gpu.yaml")),
+    (
+        "samples/slow-gpu.yaml",
+        include_str!("starter/slow-gpu.yaml"),
+    ),
 ];
 
 /// The check's full name, and the path and text of each file of a working check to start from.
@@ -29,7 +32,9 @@ pub fn starter(name: &str) -> Result<(String, Vec<(String, String)>), Diagnostic
         word => format!("{word}_mhz"),
     };
     let file = |(path, text): (&str, &str)| {
-        let text = text.replace("CHECK_NAME", &full_name).replace("METRIC_NAME", &metric);
+        let text = text
+            .replace("CHECK_NAME", &full_name)
+            .replace("METRIC_NAME", &metric);
         (format!("{CHECKS}/{folder}/{path}"), text)
     };
     let files = FILES.map(file).into();

@@ -90,10 +90,25 @@ impl StepType for RunCheck {
     }
 
     fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
-        run::plan(&self.site, &self.chosen(params.settings), &params.nodes, context)
+        run::plan(
+            &self.site,
+            &self.chosen(params.settings),
+            &params.nodes,
+            context,
+        )
     }
 
-    async fn run(&self, params: Params, context: &StepContext) -> Result<Outcome<Outputs>, Problem> {
-        run::run(&self.site, &self.chosen(params.settings), &params.nodes, context).await
+    async fn run(
+        &self,
+        params: Params,
+        context: &StepContext,
+    ) -> Result<Outcome<Outputs>, Problem> {
+        run::run(
+            &self.site,
+            &self.chosen(params.settings),
+            &params.nodes,
+            context,
+        )
+        .await
     }
 }

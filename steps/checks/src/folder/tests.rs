@@ -48,7 +48,11 @@ fn judge(check: &CheckFolder, text: &str) -> Judged {
 
 fn values(judged: &Judged) -> Vec<f64> {
     assert_eq!(judged.status(), Status::Pass, "{}", judged.summary());
-    judged.measurements.iter().filter_map(|one| one.value).collect()
+    judged
+        .measurements
+        .iter()
+        .filter_map(|one| one.value)
+        .collect()
 }
 
 #[track_caller]
@@ -77,7 +81,9 @@ fn json_is_read_however_it_is_printed() {
         "{\n  \"metric\": \"rate\",\n  \"device\": 1,\n  \"value\": 1200\n}",
         "50%\r\u{1b}[1m{\"metric\": \"rate\", \"device\": 1, \"value\": 1200}\u{1b}[0m\r",
     ] {
-        let text = format!("\u{feff}starting {{x}}\n{{\"level\": \"info\"}}\n{GPU0}\n{{'a': 1}}\n{second}\ndone");
+        let text = format!(
+            "\u{feff}starting {{x}}\n{{\"level\": \"info\"}}\n{GPU0}\n{{'a': 1}}\n{second}\ndone"
+        );
         assert_eq!(values(&judge(&check, &text)), [50.0, 1200.0], "{second}");
     }
 }
@@ -119,18 +125,35 @@ fn a_script_that_counts_gpus_from_one_gets_no_gpu_blamed() {
 #[test]
 fn a_slow_gpu_is_still_named_beside_one_without_a_value() {
     let judged = judge(&check(PER_GPU), &GPU0.replace("50", "5"));
-    let found: Vec<_> = (judged.findings.iter()).map(|one| (one.status, one.device.as_deref())).collect();
-    assert_eq!(found, [(Status::Fail, Some("gpu0")), (Status::Error, Some("gpu1"))]);
+    let found: Vec<_> = (judged.findings.iter())
+        .map(|one| (one.status, one.device.as_deref()))
+        .collect();
+    assert_eq!(
+        found,
+        [(Status::Fail, Some("gpu0")), (Status::Error, Some("gpu1"))]
+    );
 }
 
 #[test]
 fn a_notice_explains_a_missing_value_and_hides_no_bad_one() {
     let check = check(PER_GPU);
     for (text, status) in [
-        (r#"{"unsupported": "no tool"}"#.to_owned(), Status::Unsupported),
-        (format!(r#"{GPU0} {{"not_applicable": "none", "device": 1}}"#), Status::Pass),
-        (r#"{"not_applicable": "none", "device": 1}"#.to_owned(), Status::Error),
-        (GPU0.replace("50", "5") + r#"{"not_applicable": "none"}"#, Status::Fail),
+        (
+            r#"{"unsupported": "no tool"}"#.to_owned(),
+            Status::Unsupported,
+        ),
+        (
+            format!(r#"{GPU0} {{"not_applicable": "none", "device": 1}}"#),
+            Status::Pass,
+        ),
+        (
+            r#"{"not_applicable": "none", "device": 1}"#.to_owned(),
+            Status::Error,
+        ),
+        (
+            GPU0.replace("50", "5") + r#"{"not_applicable": "none"}"#,
+            Status::Fail,
+        ),
     ] {
         let judged = judge(&check, &text);
         assert_eq!(judged.status(), status, "{text}");
@@ -142,10 +165,21 @@ fn a_notice_explains_a_missing_value_and_hides_no_bad_one() {
 fn a_regex_reads_whole_numbers_or_says_that_it_did_not() {
     let with = |regex: &str| check(&format!("read: {{ regex: '{regex}' }}\n{PER_GPU}"));
     let text = "GPU 0: 50 GB/s\nnoise\nGPU 1: 1.2e3 GB/s\n";
-    assert_eq!(values(&judge(&with(r"GPU (?<gpu>\d+): (?<rate>\S+)"), text)), [50.0, 1200.0]);
-    assert_error(&judge(&with(r"GPU (?<gpu>\d+): (?<rate>[\d.]+)"), text), "not_a_number", "only `1.2`");
+    assert_eq!(
+        values(&judge(&with(r"GPU (?<gpu>\d+): (?<rate>\S+)"), text)),
+        [50.0, 1200.0]
+    );
+    assert_error(
+        &judge(&with(r"GPU (?<gpu>\d+): (?<rate>[\d.]+)"), text),
+        "not_a_number",
+        "only `1.2`",
+    );
     let backwards = with(r"(?<rate>[\d.]+) on (?<device>\w+)");
-    assert_error(&judge(&backwards, "50 on gpu0\n-50 on gpu1"), "not_a_number", "only `50`");
+    assert_error(
+        &judge(&backwards, "50 on gpu0\n-50 on gpu1"),
+        "not_a_number",
+        "only `50`",
+    );
     let long = with(r"(?<metric>\w+)\[(?<device>\d)\]=(?<value>\S+)");
     assert_eq!(values(&judge(&long, "rate[0]=50 rate[1]=60")), [50.0, 60.0]);
 }
@@ -167,7 +201,11 @@ fn a_table_is_read_whatever_its_separator_and_surroundings() {
         ("device;rate\n0;50\n1;60,5\n", "not_a_number", "has a comma"),
         ("device,rate\n0,50\n1,[N/A]\n", "not_a_number", "`[N/A]`"),
         ("device,rate\n0,50\n1,\n", "missing_value", "gpu1"),
-        ("device,rate [MB/s]\n0,50\n1,60\n", "not_a_number", "`50 MB/s`"),
+        (
+            "device,rate [MB/s]\n0,50\n1,60\n",
+            "not_a_number",
+            "`50 MB/s`",
+        ),
     ] {
         assert_error(&judge(&check, text), reason, words);
     }
@@ -183,7 +221,12 @@ fn a_rehearsals_lines_are_worked_out_from_any_usual_reader() {
         r"{ regex: '(?<device>gpu\d+).*rate=(?<rate>\d+)\b' }",
         r"{ regex: '(?i)(?:card|gpu) ?(?<gpu>[0-9]) (?<metric>\w+) (?<value>[\d.]+)' }",
     ] {
-        assert!(check(&format!("read: {read}\n{PER_GPU}")).template.is_some(), "{read}");
+        assert!(
+            check(&format!("read: {read}\n{PER_GPU}"))
+                .template
+                .is_some(),
+            "{read}"
+        );
     }
 }
 
@@ -191,8 +234,13 @@ fn a_rehearsals_lines_are_worked_out_from_any_usual_reader() {
 fn an_outlier_is_found_on_the_side_that_is_worse() {
     let fleet = |keys: &str, values: &[f64]| {
         let check = check(&format!("metrics: {{ m: {{ outlier: 0.1, {keys} }} }}"));
-        let texts: Vec<String> = (values.iter()).map(|value| json!({"metric": "m", "value": value}).to_string()).collect();
-        let outputs: Vec<(&str, &str)> = ["a", "b", "c", "d"].into_iter().zip(texts.iter().map(String::as_str)).collect();
+        let texts: Vec<String> = (values.iter())
+            .map(|value| json!({"metric": "m", "value": value}).to_string())
+            .collect();
+        let outputs: Vec<(&str, &str)> = ["a", "b", "c", "d"]
+            .into_iter()
+            .zip(texts.iter().map(String::as_str))
+            .collect();
         check.judge_saved(&outputs, None)
     };
     for (keys, blamed) in [
@@ -204,7 +252,10 @@ fn an_outlier_is_found_on_the_side_that_is_worse() {
         ("at_least: 1, at_most: 99", "ad"),
     ] {
         let findings = fleet(keys, &[8.0, 10.0, 10.0, 12.0]).findings;
-        let nodes: String = findings.iter().filter_map(|one| one.node.as_deref()).collect();
+        let nodes: String = findings
+            .iter()
+            .filter_map(|one| one.node.as_deref())
+            .collect();
         assert_eq!(nodes, blamed, "{keys}");
     }
     for (keys, status) in [("", Status::Unsupported), ("at_least: 1", Status::Warn)] {
@@ -232,7 +283,11 @@ fn a_warning_threshold_lies_inside_the_hard_one() {
 fn run_for_real(argv: &[String], folder: &Path, env: Vec<(String, String)>) -> CommandOutput {
     let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
     let mut command = Command::new(&argv[0]);
-    command.args(&argv[1..]).envs(env).env("PATH", path).env("TMPDIR", folder);
+    command
+        .args(&argv[1..])
+        .envs(env)
+        .env("PATH", path)
+        .env("TMPDIR", folder);
     let output = command.current_dir(folder).output().unwrap();
     CommandOutput {
         text: String::from_utf8(output.stdout).unwrap(),
@@ -250,7 +305,10 @@ fn install(folder: &Path, name: &str, script: &str) {
     // Another process writes the program. A file that this one had open could still be held by a
     // child of another test, and would then be too "busy" to run.
     fs::write(folder.join("source"), format!("#!/bin/sh\n{script}\n")).unwrap();
-    let copied = Command::new("cp").arg(folder.join("source")).arg(folder.join(name)).status();
+    let copied = Command::new("cp")
+        .arg(folder.join("source"))
+        .arg(folder.join(name))
+        .status();
     assert!(copied.unwrap().success());
     fs::set_permissions(folder.join(name), fs::Permissions::from_mode(0o755)).unwrap();
 }
@@ -268,8 +326,13 @@ params:
     let script = "\u{feff}#!/bin/bash\r\nall=(\"$PARAM_WORDS\" \"$PARAM_TIME\" \"$PARAM_SIZES\" \"$PARAM_EXTRA\" \"$FLOW_GPUS\" \"$FLOW_NICS\")\r\n\
                   printf '<%s>' \"${all[@]}\"\r\ncat \"$FLOW_FILES/helper.txt\"\r\necho noise >&2\r\n";
     let (folder, words) = (tempfile::tempdir().unwrap(), "it's $(touch x); `touch y` *");
-    let output = run_script(&load(&keys, script).unwrap(), &json!({"words": words}), folder.path());
-    let printed = format!("<{words}><120><1\na b><><2><mlx5_0>it's 42\n\n--- standard error\nnoise\n");
+    let output = run_script(
+        &load(&keys, script).unwrap(),
+        &json!({"words": words}),
+        folder.path(),
+    );
+    let printed =
+        format!("<{words}><120><1\na b><><2><mlx5_0>it's 42\n\n--- standard error\nnoise\n");
     assert_eq!((output.code, output.text), (0, printed));
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }
@@ -284,11 +347,27 @@ fn a_script_that_fails_anywhere_is_an_error_whatever_it_printed() {
     };
     assert_eq!(values(&run(&both)), [50.0, 50.0]);
     for (script, reason, words) in [
-        (format!("{both}; echo gone >&2; exit 3"), "exit_code", "code 3: gone"),
+        (
+            format!("{both}; echo gone >&2; exit 3"),
+            "exit_code",
+            "code 3: gone",
+        ),
         (format!("false; {both}"), "exit_code", "code 1"),
-        (format!("no-such-tool | cat; {both}"), "cannot_start", "no-such-tool"),
-        (format!("#!/usr/bin/env bash\nfalse | cat; {both}"), "exit_code", "code 1"),
-        (format!("#!/no/such/shell\n{both}"), "cannot_start", "/no/such/shell"),
+        (
+            format!("no-such-tool | cat; {both}"),
+            "cannot_start",
+            "no-such-tool",
+        ),
+        (
+            format!("#!/usr/bin/env bash\nfalse | cat; {both}"),
+            "exit_code",
+            "code 1",
+        ),
+        (
+            format!("#!/no/such/shell\n{both}"),
+            "cannot_start",
+            "/no/such/shell",
+        ),
         (format!("{{ {both}; }} >&2"), "missing_value", "gpu0, gpu1"),
     ] {
         assert_error(&run(&script), reason, words);
@@ -337,7 +416,10 @@ esac"#;
     for path in [shipped, folder.path().join("checks/clock")] {
         let check = CheckFolder::load(&Location::Disk(path)).unwrap();
         let judged = judge_output(&check, run_script(&check, &json!({}), folder.path()));
-        let failures = judged.findings.iter().filter(|one| one.status == Status::Fail);
+        let failures = judged
+            .findings
+            .iter()
+            .filter(|one| one.status == Status::Fail);
         let blamed: Vec<_> = failures.map(|one| one.device.as_deref()).collect();
         assert_eq!(blamed, [Some("gpu1")], "{}", judged.summary());
     }

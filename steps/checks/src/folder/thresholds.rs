@@ -149,7 +149,10 @@ impl Thresholds {
     pub(super) fn validate(&self) -> Result<(), Invalid> {
         self.amounts()
             .try_for_each(|(key, amount)| amount.validate(key))?;
-        if self.outlier.is_some_and(|share| share <= 0.0 || share >= 1.0) {
+        if self
+            .outlier
+            .is_some_and(|share| share <= 0.0 || share >= 1.0)
+        {
             return Err(Invalid::new("outlier", "`outlier` must be between 0 and 1")
                 .with_hint("it is a share of the median: write 0.1 for 10%"));
         }
@@ -203,7 +206,9 @@ impl Thresholds {
     /// The first figure that a threshold needs and `hardware` lacks.
     pub(super) fn missing_figure(&self, hardware: Option<&Hardware>) -> Option<&str> {
         let mut amounts = self.amounts().map(|(_, amount)| amount);
-        amounts.find(|amount| amount.on(hardware).is_none())?.figure()
+        amounts
+            .find(|amount| amount.on(hardware).is_none())?
+            .figure()
     }
 
     /// The rules in words, for the manual.
@@ -223,8 +228,8 @@ impl Thresholds {
             None => "from",
         };
         let outlier = self.outlier.map(percent);
-        let outlier =
-            outlier.map(|share| format!("Fails more than {share} {side} the median of like nodes."));
+        let outlier = outlier
+            .map(|share| format!("Fails more than {share} {side} the median of like nodes."));
         let rules: Vec<String> = fixed.chain(outlier).collect();
         if rules.is_empty() {
             "It is only recorded.".to_owned()

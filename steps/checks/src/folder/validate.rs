@@ -100,8 +100,9 @@ fn metric(name: &str, metric: &Metric) -> Result<(), Invalid> {
             _ => continue,
         };
         let message = format!("`healthy` is {side} `{key}`, so no healthy part would pass");
-        return Err(Invalid::new("healthy", message)
-            .with_hint("set `healthy` to what a good part really measures, or change the threshold"));
+        return Err(Invalid::new("healthy", message).with_hint(
+            "set `healthy` to what a good part really measures, or change the threshold",
+        ));
     }
     Ok(())
 }

@@ -9,7 +9,8 @@ use crate::folder::file::{CheckFile, Metric, Per};
 
 const NOTICE_KEYS: [&str; 2] = ["\"unsupported\"", "\"not_applicable\""];
 const METRIC_KEY: &str = "\"metric\"";
-const FIX: &str = r#"make the script print one object for each value, such as {"metric": "NAME", "value": 4.8}"#;
+const FIX: &str =
+    r#"make the script print one object for each value, such as {"metric": "NAME", "value": 4.8}"#;
 
 /// Other keys are allowed, so that a script can leave more detail in the evidence.
 #[derive(Deserialize)]
@@ -30,7 +31,8 @@ struct Object {
 /// Reads the notices in `output` and, `with_values`, the values too.
 pub(super) fn read(output: &str, with_values: bool) -> Result<Printed, Unreadable> {
     let is_ours = |text: &str| {
-        (with_values && text.contains(METRIC_KEY)) || NOTICE_KEYS.iter().any(|key| text.contains(key))
+        (with_values && text.contains(METRIC_KEY))
+            || NOTICE_KEYS.iter().any(|key| text.contains(key))
     };
     let mut printed = Printed::default();
     let mut rest = output.trim_start();
@@ -74,7 +76,12 @@ pub(super) fn read(output: &str, with_values: bool) -> Result<Printed, Unreadabl
 /// Python and awk print a value that is not finite as a bare word, which JSON does not allow.
 fn broken(line: &str) -> Unreadable {
     let after_key = line.split_once("\"value\"").map(|(_, rest)| rest);
-    let value = after_key.and_then(|rest| rest.trim_start().strip_prefix(':')?.split([',', '}']).next());
+    let value = after_key.and_then(|rest| {
+        rest.trim_start()
+            .strip_prefix(':')?
+            .split([',', '}'])
+            .next()
+    });
     let (reason, message) = match value.map(str::trim) {
         Some("") => ("missing_value", "a line's `value` is empty".to_owned()),
         Some(text) if let Err(flaw) = super::number(text.trim_matches('"'), "") => {

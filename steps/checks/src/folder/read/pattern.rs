@@ -36,7 +36,9 @@ impl Pattern {
             if !(patterns.iter()).any(|pattern| pattern.has(&own) || pattern.has(&Field::Value)) {
                 let message = format!("no group gives a value for `{name}`");
                 let mistake = document.mistake(&["read", "regex"], message);
-                return Err(mistake.with_hint(format!(r"add (?<{name}>\S+) where the value stands")));
+                return Err(
+                    mistake.with_hint(format!(r"add (?<{name}>\S+) where the value stands"))
+                );
             }
         }
         Ok(patterns)
@@ -61,8 +63,10 @@ impl Pattern {
             .collect::<Result<_, Diagnostic>>()?;
         let pattern = Self { regex, groups };
         if pattern.has(&Field::MetricName) != pattern.has(&Field::Value) {
-            return Err(mistake("the groups `metric` and `value` go together".to_owned())
-                .with_hint("or name the value's group after its metric"));
+            return Err(
+                mistake("the groups `metric` and `value` go together".to_owned())
+                    .with_hint("or name the value's group after its metric"),
+            );
         }
         for (_, field) in &pattern.groups {
             if let Field::Metric(name, per @ (Per::Gpu | Per::Nic)) = field
@@ -79,7 +83,11 @@ impl Pattern {
         self.groups.iter().any(|(_, field)| field == wanted)
     }
 
-    pub(super) fn read(&self, line: &str, values: &mut Vec<PrintedValue>) -> Result<(), Unreadable> {
+    pub(super) fn read(
+        &self,
+        line: &str,
+        values: &mut Vec<PrintedValue>,
+    ) -> Result<(), Unreadable> {
         for captures in self.regex.captures_iter(line) {
             let whole = captures.get_match().range();
             let mut cells = Vec::new();
@@ -91,7 +99,10 @@ impl Pattern {
                 if is_value && splits_a_number(line, &group.range(), &whole) {
                     return Err(Unreadable::new(
                         "not_a_number",
-                        format!("the regex took only `{}` of a longer number", group.as_str()),
+                        format!(
+                            "the regex took only `{}` of a longer number",
+                            group.as_str()
+                        ),
                         r"match the whole value, with a group such as (?<NAME>\S+)",
                         line,
                     ));
@@ -121,7 +132,9 @@ impl Pattern {
         };
         if self.has(&Field::Value) {
             let each = file.metrics.iter();
-            return each.filter_map(|(name, metric)| line(metric.per, Some(name))).collect();
+            return each
+                .filter_map(|(name, metric)| line(metric.per, Some(name)))
+                .collect();
         }
         let is_measured = |per: &Per| {
             let mut fields = self.groups.iter();
@@ -134,7 +147,10 @@ impl Pattern {
 
 /// Whether the number goes on outside the match, as when `[\d.]+` takes `1.2` or `3` of `1.2e3`.
 fn splits_a_number(line: &str, group: &Range<usize>, whole: &Range<usize>) -> bool {
-    let (before, after) = (&line.as_bytes()[..group.start], &line.as_bytes()[group.end..]);
+    let (before, after) = (
+        &line.as_bytes()[..group.start],
+        &line.as_bytes()[group.end..],
+    );
     let goes_back = match before {
         [.., b'0'..=b'9' | b'.']
         | [.., b'0'..=b'9', b',' | b'e' | b'E']

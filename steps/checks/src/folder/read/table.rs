@@ -37,7 +37,10 @@ impl Table {
     pub(super) fn plain(file: &CheckFile) -> Self {
         let column = |field, headings: &[&str], is_required, unit: &str| Column {
             field,
-            headings: headings.iter().map(|heading| (*heading).to_owned()).collect(),
+            headings: headings
+                .iter()
+                .map(|heading| (*heading).to_owned())
+                .collect(),
             is_required,
             unit: unit.to_owned(),
         };
@@ -73,10 +76,14 @@ impl Table {
             let named = Column {
                 headings: vec![heading.trim().to_owned()],
                 is_required: true,
-                unit: (file.metrics.get(name).map(|metric| metric.unit.clone())).unwrap_or_default(),
+                unit: (file.metrics.get(name).map(|metric| metric.unit.clone()))
+                    .unwrap_or_default(),
                 field,
             };
-            match columns.iter_mut().find(|column| column.field == named.field) {
+            match columns
+                .iter_mut()
+                .find(|column| column.field == named.field)
+            {
                 Some(column) => *column = named,
                 None => columns.push(named),
             }
@@ -159,7 +166,12 @@ impl Table {
             lines.extend((file.metrics.iter()).map(|(name, metric)| row(metric.per, Some(name))));
         } else {
             let is_measured = |per: &Per| file.metrics.values().any(|metric| metric.per == *per);
-            lines.extend(Per::ALL.into_iter().filter(is_measured).map(|per| row(per, None)));
+            lines.extend(
+                Per::ALL
+                    .into_iter()
+                    .filter(is_measured)
+                    .map(|per| row(per, None)),
+            );
         }
         lines
     }
@@ -174,7 +186,8 @@ impl Column {
                     return Some((position, None));
                 }
                 let (name, unit) = cell.strip_suffix(']')?.rsplit_once('[')?;
-                (name.trim().eq_ignore_ascii_case(heading)).then(|| (position, Some(unit.to_owned())))
+                (name.trim().eq_ignore_ascii_case(heading))
+                    .then(|| (position, Some(unit.to_owned())))
             })
         })
     }
@@ -205,7 +218,11 @@ impl Header<'_> {
         if cells.len() != self.width {
             return Err(Unreadable::new(
                 "broken_row",
-                format!("a row has {} cells, but the header has {}", cells.len(), self.width),
+                format!(
+                    "a row has {} cells, but the header has {}",
+                    cells.len(),
+                    self.width
+                ),
                 "print whole rows, with a decimal point in numbers and quotes around any separator",
                 line,
             ));
@@ -244,5 +261,7 @@ fn cells(line: &str, separator: u8) -> Vec<String> {
         .from_reader(line.as_bytes());
     let record = reader.records().next().and_then(Result::ok);
     let cells = record.iter().flatten();
-    cells.map(|cell| cell.trim_matches('"').to_owned()).collect()
+    cells
+        .map(|cell| cell.trim_matches('"').to_owned())
+        .collect()
 }
