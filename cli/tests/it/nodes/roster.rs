@@ -17,7 +17,7 @@ pub(super) const BURN_IN: &str = "
 
 /// Rehearses `steps`, after a step `nodes`, on the nodes `n-0` to `n-3`.
 pub(super) fn rehearse(steps: &str, hardware: &str, faults: &str) -> Ran {
-    let workflow = format!("steps:\n  nodes: {{uses: cluster.nodes}}{steps}");
+    let workflow = format!("\nsteps:\n  nodes: {{uses: cluster.nodes}}{steps}");
     let sandbox = Sandbox::with_workflow(&workflow);
     sandbox.write(
         "c.yaml",
