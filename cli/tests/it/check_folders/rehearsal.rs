@@ -286,7 +286,6 @@ fn degraded_makes_the_metrics_of_built_in_steps_worse() {
     let sandbox = site();
     for (playbook, metric, device, factor) in [
         ("gpu", "gpu_temperature", "gpu3", 2.0),
-        ("gpu", "nvlink_rate", "gpu3", 0.5),
         ("net-checks", "port_rate", "mlx5_3", 0.5),
         ("net-bandwidth", "rdma_bandwidth", "mlx5_3", 0.5),
         ("net-bandwidth", "tcp_bandwidth", "", 0.5),
@@ -308,4 +307,7 @@ fn degraded_makes_the_metrics_of_built_in_steps_worse() {
         let ratio = value("n-1") / value("n-0");
         assert!((ratio / factor - 1.0).abs() < 0.05, "{metric}: {ratio}");
     }
+    let fault = "{ kind: degraded, metric: nvlink_rate, node: n-1, device: gpu3, factor: 0.5 }";
+    let report = rehearse(&sandbox, "slurm", fault, &["gpu"]).exited(1).json();
+    assert_eq!(findings(&report), ["n-1 gpu3 nvlink_slow"]);
 }
