@@ -308,6 +308,8 @@ fn degraded_makes_the_metrics_of_built_in_steps_worse() {
         assert!((ratio / factor - 1.0).abs() < 0.05, "{metric}: {ratio}");
     }
     let fault = "{ kind: degraded, metric: nvlink_rate, node: n-1, device: gpu3, factor: 0.5 }";
-    let report = rehearse(&sandbox, "slurm", fault, &["gpu"]).exited(1).json();
+    let report = rehearse(&sandbox, "slurm", fault, &["gpu"])
+        .exited(1)
+        .json();
     assert_eq!(findings(&report), ["n-1 gpu3 nvlink_slow"]);
 }
