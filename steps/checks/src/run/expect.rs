@@ -1,6 +1,6 @@
 //! What `cluster.run` expects of each node's output.
 
-use flow_engine::{Check, Problem, Status};
+use flow_engine::{Check, Limits, Measurement, Problem, Status};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -9,7 +9,7 @@ use serde_json::Value;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Expectation {
-    /// The row's name in the report.
+    /// The name of its row in the report, and of its measurements.
     name: String,
     /// With `parse: json`, where the value is: `disk.free`, or `gpus.0.name`. Default: all of the
     /// output, without the white space around it.
@@ -74,6 +74,20 @@ impl Expectation {
         }
     }
 
+    /// The limits that it puts on a number, if it is about one.
+    fn limits(&self) -> Option<Limits> {
+        match self.equals.as_ref().and_then(Value::as_f64) {
+            Some(wanted) => Some(Limits::between(Some(wanted), Some(wanted))),
+            None => (self.is_range()).then(|| Limits::between(self.at_least, self.at_most)),
+        }
+    }
+
+    /// The value as a measurement, if this expectation is about a number.
+    pub(super) fn measurement(&self, value: &Value) -> Option<Measurement> {
+        let (limits, unit) = (self.limits()?, self.unit.as_deref().unwrap_or_default());
+        Some(Measurement::new(&self.name, value.as_f64(), unit).judged(&limits, None))
+    }
+
     fn row(&self, value: &Value) -> Check {
         let judged = |holds: Option<bool>, expected: String| {
             let status = holds.map_or(Status::Error, |holds| {
@@ -90,10 +104,10 @@ impl Expectation {
             )
         };
         let row = match (&self.equals, &self.contains) {
-            (Some(wanted), _) if wanted.is_number() => judged(
-                value.as_f64().map(|number| Some(number) == wanted.as_f64()),
-                wanted.to_string(),
-            ),
+            (Some(wanted), _) if let Some(limits) = self.limits() => Check {
+                status: limits.judge(value.as_f64(), None).status,
+                ..judged(None, wanted.to_string())
+            },
             (Some(wanted), _) => judged(
                 (!value.is_null()).then(|| value == wanted),
                 wanted.to_string(),
