@@ -24,7 +24,7 @@ use crate::error::{Error, Span};
 use crate::faults::Faults;
 use crate::graph::Graph;
 use crate::simulation::Method;
-use crate::traffic::Pattern;
+use crate::traffic::{Pattern, Traffic};
 use crate::units::MAX_NS;
 
 const MAX_CHUNK_BYTES: u32 = 1 << 24;
@@ -143,10 +143,11 @@ impl Config {
         self.graph.levels()
     }
 
-    /// The pattern for traffic that names none: that of the config's own workload, if it has one.
-    pub fn pattern(&self, method: Method) -> Pattern {
+    /// The pattern for `traffic` that names none: that of the config's own workload, if it has one.
+    pub fn pattern(&self, traffic: &Traffic, method: Method) -> Pattern {
         match (self.synthetic.pattern, &self.nodes) {
             (Some(pattern), _) => pattern,
+            _ if traffic.has_stream_options() => Pattern::Uniform,
             _ if method.rank_failures => Pattern::Alltoall,
             (None, Some(_)) => Pattern::Allreduce,
             (None, None) => Pattern::Uniform,

@@ -50,28 +50,38 @@ impl Task {
         }
     }
 
-    /// Adds a mesh in which each pair exchanges this many `messages`. The flows of members that
-    /// failures have cut off from the others are added one by one.
+    /// Adds a mesh in which each pair exchanges this many `messages`. Where failures have cut the
+    /// rail into islands, each gets its own mesh, and the pairs between them try the other rails.
     fn add_mesh(&mut self, fabric: &Fabric, rail: u32, mut mesh: Mesh, messages: f64) {
+        let pairs = |mesh: &Mesh| (mesh.members.len() as f64).powi(2) - mesh.members.len() as f64;
+        let bytes = |mesh: &Mesh| mesh.totals().map(|(_, bytes)| bytes).sum::<f64>();
         let island = |member: &(u32, f64)| fabric.island(rail, member.0);
-        let mut islands: Vec<_> = mesh.members.iter().filter_map(island).collect();
-        islands.sort_unstable();
-        let largest = islands.chunk_by(|a, b| a == b).max_by_key(|same| same.len());
-        let main = largest.map(|same| same[0]);
-        let is_apart = |member: &mut (u32, f64)| main.is_none() || island(member) != main;
-        let apart: Vec<_> = mesh.members.extract_if(.., is_apart).collect();
-        for (index, &one) in apart.iter().enumerate() {
-            for &other in mesh.members.iter().chain(&apart[..index]) {
+        mesh.members.sort_by_cached_key(island);
+        let (mut pairs_apart, mut bytes_apart) = (pairs(&mesh), bytes(&mesh));
+        let mut earlier = 0;
+        for members in mesh.members.chunk_by(|a, b| island(a).is_some() && island(a) == island(b)) {
+            let before = &mesh.members[..if fabric.graph().rails > 1 { earlier } else { 0 }];
+            for (one, other) in members.iter().flat_map(|a| before.iter().map(move |b| (a, b))) {
                 let bytes = mesh.unit * one.1 * other.1;
                 for (from, to) in [(one.0, other.0), (other.0, one.0)] {
                     self.add_flow(fabric, rail, Flow { from, to, bytes }, messages);
                 }
             }
+            earlier += members.len();
+            let own = Mesh {
+                unit: mesh.unit,
+                members: members.to_vec(),
+            };
+            self.messages += pairs(&own) * messages;
+            self.offered_bytes += bytes(&own);
+            (pairs_apart, bytes_apart) = (pairs_apart - pairs(&own), bytes_apart - bytes(&own));
+            self.on(rail).meshes.push(own);
         }
-        let count = mesh.members.len() as f64;
-        self.messages += count * (count - 1.0) * messages;
-        self.offered_bytes += mesh.totals().map(|(_, bytes)| bytes).sum::<f64>();
-        self.on(rail).meshes.push(mesh);
+        if fabric.graph().rails == 1 {
+            self.messages += pairs_apart * messages;
+            self.unroutable += pairs_apart * messages;
+            self.offered_bytes += bytes_apart;
+        }
     }
 }
 

@@ -75,7 +75,7 @@ impl Pattern {
     }
 
     /// Whether ranks send it together, and wait for each other.
-    pub fn is_collective(self) -> bool {
+    pub(crate) fn is_collective(self) -> bool {
         !self.is_stream() && self != Self::Matrix
     }
 
@@ -183,7 +183,7 @@ impl Traffic {
     }
 
     /// Whether it has an option that only applies to servers that send at random times.
-    pub fn has_stream_options(&self) -> bool {
+    pub(crate) fn has_stream_options(&self) -> bool {
         let rates = [self.arrival_ns, self.load, self.end_ns];
         self.payload.or(self.messages).is_some() || rates.iter().any(Option::is_some)
     }

@@ -38,6 +38,9 @@ fn of_hardware(hardware: &Hardware) -> NodeType {
 /// is cut off is refused, since the fabric would seem to lack what the file does.
 pub fn read_cabling(path: &Path) -> Result<flow_sim::Cabling, Diagnostics> {
     let source = Source::read(path)?;
+    if source.text().trim().is_empty() {
+        return Err(Diagnostic::new(format!("{} is empty", source.name())).into());
+    }
     let cabling = flow_cabling::read(&source).map_err(|mut mistakes| {
         for mistake in &mut mistakes.0 {
             mistake.hint.get_or_insert_with(|| {

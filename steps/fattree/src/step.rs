@@ -97,7 +97,7 @@ impl Params {
     fn traffic(&self, description: &Description) -> Traffic {
         let mut traffic = self.traffic.options.clone();
         if !self.traffic.names_pattern {
-            traffic.pattern = description.config().pattern(self.method());
+            traffic.pattern = description.config().pattern(&traffic, self.method());
         }
         // The nodes of a designed tree do not have the cluster's names.
         if self.lacks_leaves() {
@@ -156,11 +156,13 @@ impl StepType for FatTree {
     type Outputs = Report;
 
     fn validate(&self, params: &Params, files: &Files) -> Result<(), Invalid> {
-        params
-            .traffic
-            .options
-            .check()
-            .map_err(|error| Invalid::new("traffic", error.message))?;
+        let check = |traffic: &Traffic| {
+            let checked = traffic.check();
+            checked.map_err(|error| Invalid::new("traffic", error.message))
+        };
+        if params.traffic.names_pattern {
+            check(&params.traffic.options)?;
+        }
         // An earlier step may be about to write a file.
         let mut paths = params.config.iter().chain(&params.cabling);
         if paths.any(|path| !files.path(path).exists()) {
@@ -176,10 +178,9 @@ impl StepType for FatTree {
         let Some((key, _)) = keys.into_iter().find(|(_, given)| *given) else {
             return Err(Invalid::new("", "give `config`, `fabric`, `hardware` or `cabling`"));
         };
-        params
-            .describe(files)
-            .map(drop)
-            .map_err(|mistakes| Invalid::new(key, mistakes.to_string()))
+        let description = params.describe(files);
+        let description = description.map_err(|why| Invalid::new(key, why.to_string()))?;
+        check(&params.traffic(&description))
     }
 
     fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Report>, Problem> {

@@ -13,7 +13,7 @@ use flow_engine::text::printable;
 use flow_engine::{Diagnostic, Exit, Problem};
 use flow_fattree::Description;
 pub(crate) use flow_fattree::register;
-use flow_sim::{Pattern, Report, Simulation, Sweep};
+use flow_sim::{Report, Simulation, Sweep, Traffic};
 use serde::Serialize;
 use serde_json::json;
 
@@ -41,15 +41,14 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
         description.fabric(Path::new(""))?,
         traffic.unwrap_or_default(),
     );
-    // The default on GPU nodes is a collective, which has no load and no end.
-    let is_stream = args.sweep.loads.is_some() || traffic.has_stream_options();
     if args.traffic.names_no_pattern() {
-        let usual = description.config().pattern(method);
-        traffic.pattern = if is_stream && usual.is_collective() {
-            Pattern::Uniform
-        } else {
-            usual
+        // A sweep sets the load, and so takes the default pattern of traffic that has one.
+        let load = args.sweep.loads.as_ref().map(|_| 1.0).or(traffic.load);
+        let options = Traffic {
+            load,
+            ..traffic.clone()
         };
+        traffic.pattern = description.config().pattern(&options, method);
     }
     let Some(loads) = &args.sweep.loads else {
         let simulation =

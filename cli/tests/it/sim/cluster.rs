@@ -111,7 +111,9 @@ fn bad_clusters_are_refused_with_the_cause() {
     let sandbox = Sandbox::with_file("cut.txt", &whole[..whole.len() * 4 / 5]);
     sandbox.write("apart.conf", "SwitchName=a Nodes=n[1-2]\nSwitchName=b Nodes=n[3-4]\n");
     sandbox.write("whole.txt", &whole);
+    sandbox.write("empty.txt", "");
     for (line, cause) in [
+        ("--fabric empty.txt", "empty.txt is empty"),
         ("--fabric cut.txt", "the file is cut off"),
         ("--fabric apart.conf", "not connected: no cables lead from `a` to `b`"),
         ("--fabric whole.txt --fail leaf-c", "has no `leaf-c`"),

@@ -6,10 +6,10 @@
 use super::Algorithm;
 use crate::cluster::NodeType;
 
-/// The share of the NICs' line rate that rings and trees reach. It is the median of the published
-/// ring results in `bench/sim`.
+/// The share of the NICs' line rate that rings and trees reach. It is the median of the eleven
+/// published ring results in `bench/sim` that the NICs limit.
 const RING_EFFICIENCY: f64 = 0.95;
-/// The same for an all-to-all, which is made of separate sends.
+/// The same for an all-to-all, which is made of separate sends: the median of four.
 const SEND_EFFICIENCY: f64 = 0.85;
 
 /// NCCL has two protocols of low latency, LL and LL128. Each pair is in that order.

@@ -11,7 +11,7 @@ use std::ops::ControlFlow;
 
 use flow_engine::{Annotation, Component, Files, Finding, Report};
 use flow_sim::{Config, Fabric, Method, Mode, Pattern, Simulation, Traffic};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use self::site::Site;
 
@@ -38,12 +38,9 @@ pub(crate) fn annotate(report: &Report, files: &Files) -> Vec<Annotation> {
     let findings = report.findings.iter().enumerate();
     let findings = findings.filter_map(|(index, finding)| Some((index, finding, share(finding)?)));
     let findings: Vec<_> = findings.collect();
-    let Some(mut site) = findings.first().and_then(|_| Site::of(report)) else {
+    let Some(site) = findings.first().and_then(|_| Site::of(report)) else {
         return Vec::new();
     };
-    for &(_, finding, _) in &findings {
-        repair_trunk(&mut site, finding);
-    }
     let mut by_type: HashMap<Option<&str>, Option<Healthy>> = HashMap::new();
     let mut results: HashMap<_, Bandwidths> = HashMap::new();
     let annotation = |(index, finding, share): (usize, &Finding, f64)| {
@@ -61,27 +58,6 @@ pub(crate) fn annotate(report: &Report, files: &Files) -> Vec<Annotation> {
     findings.into_iter().filter_map(annotation).collect()
 }
 
-fn port_of(finding: &Finding) -> Option<u64> {
-    finding.details.get("port").and_then(Value::as_u64)
-}
-
-/// Gives a slow cable between switches the speed of the fastest, since it is the fault to be priced.
-fn repair_trunk(site: &mut Site, finding: &Finding) {
-    let rate = |link: &Option<String>| link.as_deref().and_then(flow_cabling::gbps);
-    let links = site.trunks.iter().map(|trunk| &trunk.link);
-    let fastest = links.max_by_key(|link| rate(link).map(f64::to_bits)).cloned();
-    let place = finding.switch.as_ref().zip(port_of(finding));
-    for trunk in &mut site.trunks {
-        let ends = [(&trunk.from, trunk.from_port), (&trunk.to, trunk.to_port)];
-        let is_here = |&(switch, port): &(&String, Option<u32>)| {
-            port.is_some_and(|port| place == Some((switch, port.into())))
-        };
-        if ends.iter().any(is_here) {
-            trunk.link = fastest.clone().flatten();
-        }
-    }
-}
-
 /// The simulator's name for the part at fault, and a name that it shares with the parts that cost
 /// the same. Every NIC does, because a collective waits for its slowest.
 fn part_of(site: &Site, finding: &Finding) -> Option<(String, String)> {
@@ -93,11 +69,7 @@ fn part_of(site: &Site, finding: &Finding) -> Option<(String, String)> {
             let rail = site.rail_of(node, finding.device.as_deref())?;
             Some((format!("{node}/{rail}"), "/nic".to_owned()))
         }
-        (None, Some(switch)) => {
-            let port = port_of(finding).map_or("up".to_owned(), |port| port.to_string());
-            let part = format!("{switch}:{port}");
-            Some((part.clone(), part))
-        }
+        (None, Some(switch)) => Some((format!("{switch}:up"), switch.clone())),
         (None, None) => None,
     }
 }

@@ -42,7 +42,7 @@ pub(super) struct Site {
     inventories: HashMap<String, Inventory>,
     /// The leaf of each `NODE` and `NODE/DEVICE`.
     homes: HashMap<String, String>,
-    pub(super) trunks: Vec<Trunk>,
+    trunks: Vec<Trunk>,
 }
 
 /// An output of every step of one type that has it.
