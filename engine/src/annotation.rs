@@ -26,7 +26,10 @@ impl Annotation {
         let summary = format!("{}; {}", finding.summary, self.clause);
         // A step's message may quote the finding, which is then not shown a second time.
         let path = finding.details.get("step").and_then(Value::as_str);
-        let step = report.steps.iter_mut().find(|step| Some(&*step.path) == path);
+        let step = report
+            .steps
+            .iter_mut()
+            .find(|step| Some(&*step.path) == path);
         if let Some(step) = step.filter(|step| !step.message.contains(&summary)) {
             step.message = step.message.replacen(&finding.summary, &summary, 1);
         }

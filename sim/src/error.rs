@@ -48,9 +48,12 @@ impl Error {
     /// Offers the nearest of the `known` words, if one is near.
     pub(crate) fn suggest<'a>(self, word: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let word = word.to_lowercase();
-        let scored = known
-            .into_iter()
-            .map(|known| (strsim::damerau_levenshtein(&word, &known.to_lowercase()), known));
+        let scored = known.into_iter().map(|known| {
+            (
+                strsim::damerau_levenshtein(&word, &known.to_lowercase()),
+                known,
+            )
+        });
         match scored.min() {
             Some((distance, near)) if distance <= 1 + word.len() / 4 => {
                 self.hint(format!("did you mean `{near}`?"))

@@ -42,7 +42,10 @@ fn terminals(config: &Config) -> impl Iterator<Item = (u32, String, String, u32)
 /// The ports of a switch, with those that are empty as far as they are known.
 fn radix(graph: &Graph, id: u32) -> u32 {
     let numbers = (0..graph.switch(id).ports).map(|port| graph.port_number(id, port));
-    numbers.fold(graph.shape.as_ref().map_or(1, |shape| shape.radix), u32::max)
+    numbers.fold(
+        graph.shape.as_ref().map_or(1, |shape| shape.radix),
+        u32::max,
+    )
 }
 
 /// A Graphviz graph with the names, GUIDs and comments of CODES's own dump.
@@ -53,10 +56,7 @@ pub fn dot(config: &Config) -> impl Display {
         for (terminal, name, leaf, port) in terminals(config) {
             let guid = FIRST_TERMINAL_GUID + u64::from(terminal);
             writeln!(out, "\t\"{name}\" [comment=\"{guid:#018x}\"];")?;
-            writeln!(
-                out,
-                "\t\"{name}\" -> \"{leaf}\" [comment=\"P1->P{port}\"];"
-            )?;
+            writeln!(out, "\t\"{name}\" -> \"{leaf}\" [comment=\"P1->P{port}\"];")?;
         }
         let top = graph.switches.last().map(|switch| switch.level);
         for id in graph.ids() {

@@ -101,7 +101,10 @@ fn measure(simulation: &Simulation, fabric: &Fabric) -> Option<(Outcome, Option<
         Workload::Jobs(jobs) => Some(Workload::Jobs(Jobs::new(jobs.requests(), fabric).ok()?)),
         _ => None,
     };
-    let (workload, end_ns) = (jobs.as_ref().unwrap_or(&simulation.workload), simulation.end_ns());
+    let (workload, end_ns) = (
+        jobs.as_ref().unwrap_or(&simulation.workload),
+        simulation.end_ns(),
+    );
     let go_on = |_| ControlFlow::Continue(());
     let outcome = fluid::run(fabric, workload, end_ns, simulation.seed, &go_on)?;
     let bandwidth = match workload.jobs().first() {
@@ -134,11 +137,17 @@ fn parts(fabric: &Fabric, outcome: &Outcome) -> Vec<Part> {
         });
         let class = |key: [u64; 4], unique: u64, load: f64| {
             let key = key.into_iter().chain([unique * u64::from(one_by_one)]);
-            (load > 0.0).then(|| key.fold(u64::from(rail), |hash, part| mix(hash.wrapping_add(1)) ^ part))
+            (load > 0.0).then(|| {
+                key.fold(u64::from(rail), |hash, part| {
+                    mix(hash.wrapping_add(1)) ^ part
+                })
+            })
         };
         for switch in graph.ids() {
             let colour = u64::from(colours[switch as usize]);
-            let working = (0..).zip(graph.indices(switch)).filter(|own| rates[own.1] > 0.0);
+            let working = (0..)
+                .zip(graph.indices(switch))
+                .filter(|own| rates[own.1] > 0.0);
             let mut carried = None;
             for (port, index) in working {
                 let (far, back) = match graph.ports[index].peer {

@@ -141,7 +141,13 @@ impl<'a> Simulation<'a> {
 
     fn once(&self, watcher: Watcher) -> Option<Report> {
         if self.mode == Mode::Fluid {
-            let outcome = fluid::run(self.fabric, &self.workload, self.end_ns(), self.seed, watcher)?;
+            let outcome = fluid::run(
+                self.fabric,
+                &self.workload,
+                self.end_ns(),
+                self.seed,
+                watcher,
+            )?;
             return Some(Report::of_flows(self, &outcome));
         }
         let tally = self.tally(watcher)?;

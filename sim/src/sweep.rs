@@ -38,7 +38,12 @@ pub struct Point {
 
 impl<'a> Sweep<'a> {
     /// Checks the traffic at every load.
-    pub fn new(fabric: &'a Fabric, traffic: &Traffic, method: Method, loads: &[f64]) -> Result<Self, Error> {
+    pub fn new(
+        fabric: &'a Fabric,
+        traffic: &Traffic,
+        method: Method,
+        loads: &[f64],
+    ) -> Result<Self, Error> {
         if !traffic.pattern.is_stream() {
             return Err(Error::new(format!(
                 "`{}` traffic has no load to sweep",

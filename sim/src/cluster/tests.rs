@@ -118,12 +118,19 @@ fn racks_of_unequal_size_keep_the_laws_of_packets() {
     for routing in ["adaptive", "ecmp", "dmodk"] {
         let settings = format!("switch_radix=16 routing={routing} failed=S_0_1:9,H_4");
         let fabric = fabric_of(&racks, &settings).unwrap();
-        for pattern in [Pattern::Alltoall, Pattern::Allgather, Pattern::TreeAllreduce] {
+        for pattern in [
+            Pattern::Alltoall,
+            Pattern::Allgather,
+            Pattern::TreeAllreduce,
+        ] {
             let traffic = Traffic {
                 ranks: Some(69),
                 ..collective(pattern, 300_000)
             };
-            assert_eq!(audit_fabric(&fabric, &traffic).collective.unwrap().ranks, 69);
+            assert_eq!(
+                audit_fabric(&fabric, &traffic).collective.unwrap().ranks,
+                69
+            );
         }
     }
 }
@@ -230,7 +237,10 @@ fn parts_of_real_cabling_go_by_the_sites_names() {
 
 #[test]
 fn what_a_file_does_not_say_is_assumed_not_to_block() {
-    for (extent, trunks) in [(Extent::Leaves, ""), (Extent::Hierarchy, "a-s b-s c-t s-u t-u")] {
+    for (extent, trunks) in [
+        (Extent::Leaves, ""),
+        (Extent::Hierarchy, "a-s b-s c-t s-u t-u"),
+    ] {
         let cluster = Cluster {
             node: Some(node_type()),
             ..cabling(extent, trunks, "n1@a n2@a n3@b n4@b n5@c n6@c")
@@ -250,7 +260,11 @@ fn a_missing_cable_shifts_no_rail_and_other_hosts_take_no_ranks() {
     let nics = pairs.filter(|&pair| pair != (1, 2)).map(|(n, r)| nic(n, r));
     let cluster = Cluster {
         node: Some(node_type()),
-        ..cabling(Extent::Leaves, "", &(nics.collect::<String>() + "nas/ib0@r0"))
+        ..cabling(
+            Extent::Leaves,
+            "",
+            &(nics.collect::<String>() + "nas/ib0@r0"),
+        )
     };
     let report = fluid(&cluster, "", &collective(Pattern::Allgather, 8 * GIB));
     assert_eq!(report.ranks, 32);
@@ -264,12 +278,20 @@ fn what_cannot_be_built_is_refused_with_the_cause() {
     let two_halves = cabling(Extent::Cables, "a-s b-t", "n1@a n2@b");
     let circle = cabling(Extent::Hierarchy, "a-s s-t t-s", "n1@a n2@a");
     for (cluster, settings, want) in [
-        (&two_halves, "", "site: the fabric is not connected: no cables lead from `a` to `b`"),
+        (
+            &two_halves,
+            "",
+            "site: the fabric is not connected: no cables lead from `a` to `b`",
+        ),
         (&two_halves, "tapering=2", "it lists every cable"),
         (&circle, "", "listed below itself"),
         (&gpu_nodes(0), "", "`nodes` must be from 1 to 250000"),
         (&gpu_nodes(u32::MAX), "", "`nodes` must be from 1 to 250000"),
-        (&gpu_nodes(1000), "switch_radix=16", "16-port switches cannot hold"),
+        (
+            &gpu_nodes(1000),
+            "switch_radix=16",
+            "16-port switches cannot hold",
+        ),
         (&gpu_nodes(4), "terminals=8", "`terminals` cannot be set"),
     ] {
         let error = fabric_of(cluster, settings).unwrap_err();

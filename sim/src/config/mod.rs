@@ -114,7 +114,10 @@ impl Config {
         let routing = routing(&mut keys)?;
         let queue_pairs = keys.count("qps", 1..=128)?;
         if queue_pairs.is_some() && routing != Routing::Ecmp {
-            keys.note("qps", "`qps` has no effect, because `routing` is not `ecmp`");
+            keys.note(
+                "qps",
+                "`qps` has no effect, because `routing` is not `ecmp`",
+            );
         }
         Ok(Self {
             synthetic: synthetic.unwrap_or_default(),

@@ -219,8 +219,5 @@ fn a_new_shape_drops_the_counts_of_the_old_one() {
         ],
     )
     .unwrap();
-    assert_eq!(
-        (config.terminals(), config.nics.servers_per_leaf),
-        (48, 6)
-    );
+    assert_eq!((config.terminals(), config.nics.servers_per_leaf), (48, 6));
 }

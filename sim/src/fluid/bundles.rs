@@ -174,7 +174,12 @@ impl Bundles {
     /// How long traffic takes that would take `balanced_ns` if switches knew of a bottleneck from
     /// the start. They learn of it only once the buffers before it, of `window` bytes each, have
     /// filled, and those still have to drain through it at the end.
-    pub(super) fn with_draining(&mut self, traffic: &LeafTraffic, balanced_ns: f64, window: f64) -> f64 {
+    pub(super) fn with_draining(
+        &mut self,
+        traffic: &LeafTraffic,
+        balanced_ns: f64,
+        window: f64,
+    ) -> f64 {
         let weights = std::mem::replace(&mut self.weights, self.capacities.clone());
         let busy = self.busy(traffic);
         self.weights = weights;
@@ -183,7 +188,8 @@ impl Bundles {
         let mut filled = vec![0.0_f64; busy.len()];
         self.for_each_leaf(traffic, |bundles, walk, leaf, _| {
             for &switch in &walk.order {
-                let stalls = |&own: &usize| is_hot(own) || walk.values[bundles.far[own] as usize] > 0.0;
+                let stalls =
+                    |&own: &usize| is_hot(own) || walk.values[bundles.far[own] as usize] > 0.0;
                 let has_no_way_round = bundles.choices(switch, leaf).all(|own| stalls(&own));
                 // A switch that has a way round takes it before its port is quite full.
                 let share = if has_no_way_round { 1.0 } else { 0.5 };
@@ -193,7 +199,11 @@ impl Bundles {
                 walk.values[switch as usize] = f64::from(u8::from(has_no_way_round));
             }
         });
-        let buffers: f64 = filled.iter().zip(&self.links).map(|(share, links)| share * links).sum();
+        let buffers: f64 = filled
+            .iter()
+            .zip(&self.links)
+            .map(|(share, links)| share * links)
+            .sum();
         let hot = (0..busy.len()).filter(|&bundle| is_hot(bundle));
         let drain: f64 = hot.map(|bundle| self.capacities[bundle]).sum();
         worst.min(balanced_ns + buffers * window / drain.max(f64::MIN_POSITIVE))

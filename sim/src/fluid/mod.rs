@@ -48,7 +48,10 @@ impl Outcome {
     pub(crate) fn omissions(&self, workload: &Workload) -> Vec<String> {
         let omissions = [
             (true, "packets, queues and their latency"),
-            (true, "flows that wait behind others in a full buffer, beyond a rough allowance in collectives"),
+            (
+                true,
+                "flows that wait behind others in a full buffer, beyond a rough allowance in collectives",
+            ),
             (
                 matches!(workload, Workload::Jobs(_)),
                 "the order of a collective's steps: all of it runs at the pace of its busiest link",
@@ -113,14 +116,21 @@ impl<'a> Network<'a> {
         let (mut uses, mut sent, mut passed) = (Vec::new(), 0.0, 0.0);
         let mut least_ns = task.least_ns;
         for (number, demand) in &task.demands {
-            let (rail, first) = (&mut self.rails[*number as usize], self.firsts[*number as usize]);
+            let (rail, first) = (
+                &mut self.rails[*number as usize],
+                self.firsts[*number as usize],
+            );
             let loads = rail.load(demand);
             if self.is_jobs {
                 let capacities = &self.capacities[first as usize..];
                 least_ns = least_ns.max(rail.with_buffers(demand, &loads, capacities));
             }
             for (link, load) in loads {
-                *(if link < terminals { &mut sent } else { &mut passed }) += load;
+                *(if link < terminals {
+                    &mut sent
+                } else {
+                    &mut passed
+                }) += load;
                 uses.push((first + link, load / bytes));
             }
         }
@@ -175,7 +185,9 @@ pub(crate) fn run(
         }
         let (done, time_ns) = (progress.bytes / transfer.bytes, progress.until_ns + tail_ns);
         outcome.last_ns = outcome.last_ns.max(if sent > 0.0 { time_ns } else { 0.0 });
-        outcome.times_ns.push((task.unroutable <= 0.0).then_some(time_ns));
+        outcome
+            .times_ns
+            .push((task.unroutable <= 0.0).then_some(time_ns));
         outcome.offered_messages += task.messages;
         outcome.messages += (task.messages - task.unroutable) * done;
         outcome.unroutable += task.unroutable;
@@ -186,7 +198,8 @@ pub(crate) fn run(
             outcome.is_drawn |= rail::is_too_many_to_hash(fabric, demand);
         }
     }
-    let of_rail = |(rail, ends): (&Rail, &[u32])| rail.unbundle(&bytes[ends[0] as usize..ends[1] as usize]);
+    let of_rail =
+        |(rail, ends): (&Rail, &[u32])| rail.unbundle(&bytes[ends[0] as usize..ends[1] as usize]);
     let rails = network.rails.iter().zip(network.firsts.windows(2));
     outcome.bytes = rails.map(of_rail).collect();
     Some(outcome)

@@ -53,7 +53,8 @@ impl<'a> Rail<'a> {
     }
 
     fn bundles(&self) -> &Bundles {
-        self.bundles.get_or_init(|| Bundles::new(self.graph(), &self.rates))
+        self.bundles
+            .get_or_init(|| Bundles::new(self.graph(), &self.rates))
     }
 
     fn adaptive_bundles(&self) -> Option<&Bundles> {
@@ -100,7 +101,10 @@ impl<'a> Rail<'a> {
             self.load_terminals(demand, factor);
         }
         let capacities = self.capacities();
-        let busy = self.links.drain().map(|(id, bytes)| bytes / capacities[id as usize]);
+        let busy = self
+            .links
+            .drain()
+            .map(|(id, bytes)| bytes / capacities[id as usize]);
         let terminals_ns = busy.fold(0.0, f64::max);
         let traffic = by_leaf(self.fabric.graph(), demands, &mut self.switches);
         if let Some(bundles) = self.bundles.get_mut() {
@@ -116,7 +120,9 @@ impl<'a> Rail<'a> {
                 let traffic = by_leaf(self.graph(), &[(demand, 1.0)], &mut self.switches);
                 let first = self.link_at(self.rates.len());
                 if let Some(bundles) = self.bundles.get_mut() {
-                    bundles.spread(&traffic, |id, bytes| self.links.add(first + id as u32, bytes));
+                    bundles.spread(&traffic, |id, bytes| {
+                        self.links.add(first + id as u32, bytes)
+                    });
                 }
             }
             Router::Ecmp if is_too_many_to_hash(self.fabric, demand) => self.draw(demand),
@@ -135,13 +141,23 @@ impl<'a> Rail<'a> {
 
     /// How long a collective takes at least because of full buffers, given the `loads` that its
     /// `demand` puts on links of these `capacities`.
-    pub(super) fn with_buffers(&mut self, demand: &Demand, loads: &[(u32, f64)], capacities: &[f64]) -> f64 {
+    pub(super) fn with_buffers(
+        &mut self,
+        demand: &Demand,
+        loads: &[(u32, f64)],
+        capacities: &[f64],
+    ) -> f64 {
         let (graph, first_port) = (self.graph(), self.link_at(0));
         let is_between_switches = |link: u32| {
-            let port = link.checked_sub(first_port).map(|port| graph.ports.get(port as usize));
-            port.is_some_and(|port| port.is_none_or(|port| matches!(port.peer, Peer::Switch { .. })))
+            let port = link
+                .checked_sub(first_port)
+                .map(|port| graph.ports.get(port as usize));
+            port.is_some_and(|port| {
+                port.is_none_or(|port| matches!(port.peer, Peer::Switch { .. }))
+            })
         };
-        let (mut terminals_ns, mut busiest_ns, mut weighted, mut all) = (0.0_f64, 0.0_f64, 0.0, 0.0);
+        let (mut terminals_ns, mut busiest_ns, mut weighted, mut all) =
+            (0.0_f64, 0.0_f64, 0.0, 0.0);
         for &(link, bytes) in loads {
             let busy_ns = bytes / capacities[link as usize];
             busiest_ns = busiest_ns.max(busy_ns);
@@ -180,7 +196,10 @@ impl<'a> Rail<'a> {
     fn hop(&mut self, switch: u32, to: u32, label: u16, bytes: f64) -> Option<u32> {
         let graph = self.graph();
         let routes = (graph, self.fabric.paths(self.number));
-        let port = graph.index(switch, self.fabric.router.fixed_port(routes, switch, to, label));
+        let port = graph.index(
+            switch,
+            self.fabric.router.fixed_port(routes, switch, to, label),
+        );
         self.links.add(self.link_at(port), bytes);
         match graph.ports[port].peer {
             Peer::Switch { id, .. } => Some(id).filter(|&id| id != graph.home(to).0),

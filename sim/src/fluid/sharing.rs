@@ -148,7 +148,9 @@ impl<'a> Links<'a> {
         }
         // Positive numbers sort as their bits do.
         let entry = |rate: f64, limit| Reverse((rate.to_bits(), limit));
-        let own = (0..).zip(transfers).map(|(i, t)| entry(t.most_rate, Limit::Own(i)));
+        let own = (0..)
+            .zip(transfers)
+            .map(|(i, t)| entry(t.most_rate, Limit::Own(i)));
         let full_at = |&id: &u32| entry(self.each[id as usize].full_at(), Limit::Link(id));
         let mut limits: BinaryHeap<_> = own.chain(used.iter().map(full_at)).collect();
         let (mut rates, mut rising) = (vec![0.0; transfers.len()], transfers.len());

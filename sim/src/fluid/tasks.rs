@@ -59,9 +59,15 @@ impl Task {
         mesh.members.sort_by_cached_key(island);
         let (mut pairs_apart, mut bytes_apart) = (pairs(&mesh), bytes(&mesh));
         let mut earlier = 0;
-        for members in mesh.members.chunk_by(|a, b| island(a).is_some() && island(a) == island(b)) {
+        for members in mesh
+            .members
+            .chunk_by(|a, b| island(a).is_some() && island(a) == island(b))
+        {
             let before = &mesh.members[..if fabric.graph().rails > 1 { earlier } else { 0 }];
-            for (one, other) in members.iter().flat_map(|a| before.iter().map(move |b| (a, b))) {
+            for (one, other) in members
+                .iter()
+                .flat_map(|a| before.iter().map(move |b| (a, b)))
+            {
                 let bytes = mesh.unit * one.1 * other.1;
                 for (from, to) in [(one.0, other.0), (other.0, one.0)] {
                     self.add_flow(fabric, rail, Flow { from, to, bytes }, messages);

@@ -26,7 +26,9 @@ fn collectives_agree_with_packet_mode() {
                     [Mode::Fluid, Mode::Packet].map(|mode| busbw(&run_in(mode, &fabric, &traffic)));
                 let name = traffic.pattern.name();
                 if (flows / packets - 1.0).abs() > limit {
-                    misses.push(format!("{name} {routing} {settings}: {flows} against {packets}"));
+                    misses.push(format!(
+                        "{name} {routing} {settings}: {flows} against {packets}"
+                    ));
                 }
             }
         }
@@ -65,7 +67,10 @@ fn more_queue_pairs_bring_ecmp_nearer_to_adaptive_routing() {
         let fabric = fabric_of(&gpu_nodes(128), settings).unwrap();
         busbw(&run_in(Mode::Fluid, &fabric, &spread_ring))
     });
-    assert!(rates[0] * 1.5 < rates[1] && rates[1] * 1.2 < rates[2], "{rates:?}");
+    assert!(
+        rates[0] * 1.5 < rates[1] && rates[1] * 1.2 < rates[2],
+        "{rates:?}"
+    );
 }
 
 #[test]
@@ -74,7 +79,11 @@ fn drawn_collisions_give_what_hashing_every_flow_gives() {
     let [hashed, drawn] = [61, 62].map(|qps| {
         let settings = format!("routing=ecmp tapering=2 qps={qps}");
         let fabric = fabric_of(&gpu_nodes(128), &settings).unwrap();
-        run_in(Mode::Fluid, &fabric, &collective(Pattern::Alltoall, 1 << 30))
+        run_in(
+            Mode::Fluid,
+            &fabric,
+            &collective(Pattern::Alltoall, 1 << 30),
+        )
     });
     assert_eq!(drawn.leaves_out.len(), hashed.leaves_out.len() + 1);
     assert_near(busbw(&drawn), busbw(&hashed), 0.01);

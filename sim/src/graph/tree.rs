@@ -81,8 +81,7 @@ impl Tree {
             let name = |number| named.then(|| format!("{}-{number}", ["spine", "core"][level]));
             numbers.map(|n| builder.switch(name(n), None)).collect()
         };
-        let join =
-            |builder: &mut Builder, a, b| builder.join([(a, None), (b, None)], rate * share);
+        let join = |builder: &mut Builder, a, b| builder.join([(a, None), (b, None)], rate * share);
         // As many links between a top switch and each part below it as its ports allow.
         let links_to_each = |parts: usize| {
             let most = self.radix / parts as u32;
@@ -93,7 +92,10 @@ impl Tree {
         }
         if let Some(links) = links_to_each(leaves.len()) {
             let spines = add(builder, 0, uplinks / links);
-            for (&leaf, up) in leaves.iter().flat_map(|l| (0..uplinks).map(move |up| (l, up))) {
+            for (&leaf, up) in leaves
+                .iter()
+                .flat_map(|l| (0..uplinks).map(move |up| (l, up)))
+            {
                 join(builder, leaf, spines[(up / links) as usize]);
             }
             return;

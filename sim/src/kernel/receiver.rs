@@ -34,7 +34,9 @@ impl Receiver {
         tally.packets += u64::from(chunk.size / Chunk::ENDS_PACKET);
         tally.delivered_bytes += chunk.bytes();
         tally.last_delivery = tally.last_delivery.max(chunk.time);
-        let bytes = world.workload.bytes_of(|| world.layout.terminal(chunk.to), chunk.tag);
+        let bytes = world
+            .workload
+            .bytes_of(|| world.layout.terminal(chunk.to), chunk.tag);
         let whole = if chunk.bytes() == bytes {
             Some(chunk.time)
         } else {

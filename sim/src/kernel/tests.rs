@@ -9,10 +9,10 @@ use proptest::prelude::*;
 use super::World;
 use super::block::Chunk;
 use super::layout::{Address, Site};
-use crate::testing::{fabric, run_on};
 use crate::graph::Peer;
+use crate::testing::{fabric, run_on};
 use crate::units::{Ticks, nanos};
-use crate::{Fabric, Pattern, Method, Report, Simulation, Traffic};
+use crate::{Fabric, Method, Pattern, Report, Simulation, Traffic};
 
 /// A chunk's terminal, message, packet and size.
 type Identity = (Address, u32, Ticks, u32);
@@ -54,8 +54,9 @@ impl Trace {
         } else {
             config.wires.switch_window
         } / config.wires.chunk_bytes) as usize;
-        log.rate =
-            world.fabric.rate(site.rail.into(), config.graph.index(site.id, end.port()));
+        log.rate = world
+            .fabric
+            .rate(site.rail.into(), config.graph.index(site.id, end.port()));
         log.taken.push(taken);
         log.sent.push(sent);
     }
@@ -63,7 +64,12 @@ impl Trace {
     pub(super) fn inject(&mut self, world: &World, chunk: &Chunk, now: Ticks) {
         self.injected
             .push((chunk.to, chunk.tag, chunk.released, chunk.bytes() as u32));
-        self.send(world, Wire::Into(chunk.at), now, (chunk.time, chunk.bytes() as u32));
+        self.send(
+            world,
+            Wire::Into(chunk.at),
+            now,
+            (chunk.time, chunk.bytes() as u32),
+        );
     }
 
     pub(super) fn hop(
@@ -262,7 +268,8 @@ fn the_simple_nic_keeps_the_times_of_the_general_one() {
             ..Traffic::default()
         };
         let unused_rail = "num_rails=2 nw-lp=4 num_injection_queues=1 rail_select=adaptive";
-        let [simple, general] = ["nw-lp=4", unused_rail].map(|nics| run_on(1, &format!("{settings} {nics}"), &traffic));
+        let [simple, general] =
+            ["nw-lp=4", unused_rail].map(|nics| run_on(1, &format!("{settings} {nics}"), &traffic));
         let figures = |report: &Report| [report.packets as f64, report.mean_latency_ns.unwrap()];
         for (simple, general) in figures(&simple).into_iter().zip(figures(&general)) {
             crate::testing::assert_near(simple, general, 0.02);

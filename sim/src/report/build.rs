@@ -60,7 +60,8 @@ impl Report {
         let (mut busiest, mut passed_bytes) = (Busiest::default(), 0.0);
         for (rail, bytes) in (0..).zip(&outcome.bytes) {
             let ports = graph.ids();
-            let ports = ports.flat_map(|id| (0..graph.switch(id).ports).map(move |port| (id, port)));
+            let ports =
+                ports.flat_map(|id| (0..graph.switch(id).ports).map(move |port| (id, port)));
             let inward = graph.homes.iter().map(|&home| (home, true));
             let links = inward.chain(ports.map(|port| (port, false)));
             for (((id, port), inward), &bytes) in links.zip(bytes) {
@@ -99,7 +100,8 @@ impl Report {
         let (fabric, graph) = (simulation.fabric, simulation.fabric.graph());
         // NVLink and NCCL may take longer than the fabric does.
         let whole = totals.jobs.iter().flatten();
-        let whole = whole.filter(|job| fabric.config.nodes.is_some() && job.simulated_steps == job.steps);
+        let whole =
+            whole.filter(|job| fabric.config.nodes.is_some() && job.simulated_steps == job.steps);
         let last_ns = whole.map(|job| job.time_ns).fold(totals.last_ns, f64::max);
         let end_ns = Some(simulation.end_ns()).filter(|end| end.is_finite());
         let end_ns = end_ns.unwrap_or(round(last_ns, 4));

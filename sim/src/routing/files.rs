@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::Tables;
 use crate::error::Error;
-use crate::text::read_text;
 use crate::graph::{FIRST_TERMINAL_GUID, Graph, IBSIM_GUID_STEP};
+use crate::text::read_text;
 
 /// OpenSM's port for a destination that it cannot reach.
 const NO_PATH: u32 = 255;
@@ -21,8 +21,9 @@ pub(super) fn read(path: &Path, graph: &Graph, tables: &mut Tables) -> Result<()
     if !path.is_dir() {
         return read_dump(path, graph, tables);
     }
-    let files =
-        graph.ids().map(|id| (id, path.join(format!("{:#018x}.lft", graph.guid(id)))));
+    let files = graph
+        .ids()
+        .map(|id| (id, path.join(format!("{:#018x}.lft", graph.guid(id)))));
     let files: Vec<_> = files.filter(|(_, file)| file.exists()).collect();
     if !files.is_empty() {
         return files

@@ -59,7 +59,12 @@ impl Paths {
                 }
                 let is_nearer = |far: u32| row(far as usize)[leaf] < row(switch)[leaf];
                 list.clear();
-                list.extend(cabled.clone().filter(|(_, far)| is_nearer(**far)).map(|p| p.0));
+                list.extend(
+                    cabled
+                        .clone()
+                        .filter(|(_, far)| is_nearer(**far))
+                        .map(|p| p.0),
+                );
                 let is_up = |port: &u32| own[*port as usize] as usize > switch;
                 if layered && list.iter().any(is_up) {
                     list.retain(is_up);

@@ -69,8 +69,7 @@ impl Tables {
             let below = next(id).filter(|&below| below < id);
             below.is_some_and(|below| next(below).is_some_and(|after| after > below))
         };
-        (1..graph.ids().end)
-            .any(|id| (0..graph.terminals()).any(|terminal| turns_up(id, terminal)))
+        (1..graph.ids().end).any(|id| (0..graph.terminals()).any(|terminal| turns_up(id, terminal)))
     }
 
     /// Follows every entry, and every leaf's route whether it has an entry or not. OpenSM leaves
@@ -82,7 +81,8 @@ impl Tables {
                 (0..graph.switch(leaf).terminals)
                     .any(|port| faults.works(rail, graph.index(leaf, port)))
             };
-            let senders: Vec<_> = graph.ids()
+            let senders: Vec<_> = graph
+                .ids()
                 .map(|id| id < graph.leaves && has_senders(id))
                 .collect();
             let mut delivers = vec![false; senders.len()];

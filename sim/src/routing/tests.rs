@@ -3,7 +3,7 @@ use std::ops::ControlFlow;
 
 use crate::kernel::audit;
 use crate::testing::{fabric, run, try_fabric};
-use crate::{Pattern, Method, Report, Simulation, Traffic};
+use crate::{Method, Pattern, Report, Simulation, Traffic};
 
 /// Four leaves of two terminals, and the spines 4 and 5.
 const SMALL: &str = "num_levels=2 switch_radix=4 switch_count=4";

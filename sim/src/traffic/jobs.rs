@@ -40,7 +40,11 @@ impl FromStr for Job {
             match part.split_once('=') {
                 Some(("size", size)) => job.size = Some(parse_bytes(size)?),
                 Some(("ranks", ranks)) if let Ok(ranks) = ranks.parse() => job.ranks = Some(ranks),
-                _ => return Err(Error::new("expected a job such as `alltoall,ranks=256,size=1G`")),
+                _ => {
+                    return Err(Error::new(
+                        "expected a job such as `alltoall,ranks=256,size=1G`",
+                    ));
+                }
             }
         }
         Ok(job)
@@ -56,7 +60,11 @@ pub(crate) struct Jobs {
 
 impl Jobs {
     /// `usual_size` is for a collective that names none.
-    pub(super) fn place(traffic: &Traffic, usual_size: u64, fabric: &Fabric) -> Result<Self, Error> {
+    pub(super) fn place(
+        traffic: &Traffic,
+        usual_size: u64,
+        fabric: &Fabric,
+    ) -> Result<Self, Error> {
         let first = Job {
             pattern: traffic.pattern,
             size: traffic.size,
@@ -70,7 +78,9 @@ impl Jobs {
         let request = |(job, seats): (&Job, Vec<Seat>)| {
             if !job.pattern.is_collective() {
                 let name = job.pattern.name();
-                return Err(Error::new(format!("a job is a collective, and `{name}` is none")));
+                return Err(Error::new(format!(
+                    "a job is a collective, and `{name}` is none"
+                )));
             }
             if job.pattern == Pattern::Allreduce && fabric.config.nodes.is_none() {
                 let error = Error::new("`allreduce` chooses as NCCL does, so it needs `hardware`");

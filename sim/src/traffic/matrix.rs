@@ -210,7 +210,10 @@ impl Reader<'_> {
             Some(terminal) if graph.shape.is_none() && graph.rails == 1 => Ok(terminal),
             _ => whole(name, text, last_server).map(|server| server as u32),
         };
-        let (source, destination) = (server("source", source)?, server("destination", destination)?);
+        let (source, destination) = (
+            server("source", source)?,
+            server("destination", destination)?,
+        );
         let bytes = whole("bytes", bytes, MAX_MESSAGE_BYTES)?;
         let start_ns = if start.is_empty() {
             Some(0.0)

@@ -346,7 +346,8 @@ impl Workload {
             Self::Stream(stream) => stream.total_bytes(),
             Self::Matrix(messages) => messages.iter().map(|message| message.bytes as f64).sum(),
             Self::Jobs(jobs) => {
-                let bytes = |job: &Collective| job.messages(job.steps.into()) as f64 * job.piece as f64;
+                let bytes =
+                    |job: &Collective| job.messages(job.steps.into()) as f64 * job.piece as f64;
                 jobs.each.iter().map(bytes).sum()
             }
         }

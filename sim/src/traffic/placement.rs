@@ -40,7 +40,10 @@ pub(super) fn place(
         claimed += within("ranks", ranks, 2, available * per_seat)?.div_ceil(per_seat);
     }
     // A tree may have more terminals than were asked for, and those stay idle.
-    let is_listed = traffic.placement.as_deref().is_some_and(|p| !RULES.contains(&p));
+    let is_listed = traffic
+        .placement
+        .as_deref()
+        .is_some_and(|p| !RULES.contains(&p));
     let asked = config.asked_terminals.filter(|_| !is_listed);
     let wanted = asked.map_or(available, |asked| asked.clamp(2, available));
     let unclaimed = ranks.iter().filter(|ranks| ranks.is_none()).count() as u32;
@@ -83,7 +86,12 @@ fn order(traffic: &Traffic, fabric: &Fabric) -> Result<Vec<u32>, Error> {
             let mut taken = vec![0_u32; graph.leaves as usize];
             let place_on_leaf = |seat: u32| {
                 let nic = |nodes: &crate::cluster::Nodes| {
-                    *nodes.each[seat as usize].rails.iter().flatten().next().unwrap_or(&0)
+                    *nodes.each[seat as usize]
+                        .rails
+                        .iter()
+                        .flatten()
+                        .next()
+                        .unwrap_or(&0)
                 };
                 let taken = &mut taken[graph.home(nodes.map_or(seat, nic)).0 as usize];
                 *taken += 1;
@@ -128,7 +136,12 @@ impl<'a> NamedSeats<'a> {
         };
         if seats.is_empty() {
             let number = name.strip_prefix("H_").filter(|_| self.nodes.is_empty());
-            let number = whole(kind, number.unwrap_or(name), None, self.taken.len() as u64 - 1);
+            let number = whole(
+                kind,
+                number.unwrap_or(name),
+                None,
+                self.taken.len() as u64 - 1,
+            );
             let has_names = graph.has_own_names() || !self.nodes.is_empty();
             seats.push(match number {
                 Err(_) if has_names => return Err(format!("the fabric has no {kind} `{name}`")),

@@ -19,9 +19,14 @@ pub struct Description {
 
 impl Description {
     /// Reads a CODES config, or YAML or TOML if the name says so, with `overrides` on top.
-    pub fn read(path: Option<&Path>, cluster: &Cluster, overrides: &[Entry]) -> Result<Self, Diagnostics> {
+    pub fn read(
+        path: Option<&Path>,
+        cluster: &Cluster,
+        overrides: &[Entry],
+    ) -> Result<Self, Diagnostics> {
         let Some(path) = path else {
-            let config = Config::of_cluster(cluster, &[], overrides).map_err(|error| diagnose(None, error))?;
+            let config = Config::of_cluster(cluster, &[], overrides)
+                .map_err(|error| diagnose(None, error))?;
             return Ok(Self { file: None, config });
         };
         let source = Source::read(path)?;

@@ -123,10 +123,17 @@ impl Params {
                 return Err(Diagnostic::new("give `cabling` or `leaves`, not both").into());
             }
             (Some(path), None) => Some(read_cabling(&files.path(path))?),
-            (None, Some(leaves)) if !self.lacks_leaves() => Some(found_cabling(leaves, &self.trunks)),
+            (None, Some(leaves)) if !self.lacks_leaves() => {
+                Some(found_cabling(leaves, &self.trunks))
+            }
             (None, _) => None,
         };
-        let hosts = self.traffic.options.hosts.as_ref().filter(|_| self.lacks_leaves());
+        let hosts = self
+            .traffic
+            .options
+            .hosts
+            .as_ref()
+            .filter(|_| self.lacks_leaves());
         let hosts = hosts.and_then(|hosts| u32::try_from(hosts.len()).ok());
         let is_found = self.leaves.is_some() && cabling.is_some();
         Ok(Cluster {
@@ -176,7 +183,10 @@ impl StepType for FatTree {
             ("fabric", !params.fabric.is_empty()),
         ];
         let Some((key, _)) = keys.into_iter().find(|(_, given)| *given) else {
-            return Err(Invalid::new("", "give `config`, `fabric`, `hardware` or `cabling`"));
+            return Err(Invalid::new(
+                "",
+                "give `config`, `fabric`, `hardware` or `cabling`",
+            ));
         };
         let description = params.describe(files);
         let description = description.map_err(|why| Invalid::new(key, why.to_string()))?;
@@ -186,7 +196,12 @@ impl StepType for FatTree {
     fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Report>, Problem> {
         let files = params.config.iter().chain(&params.cabling);
         let config = files.map(|path| path.display().to_string());
-        let config = config.chain(params.hardware.iter().map(|name| format!("of {name} nodes")));
+        let config = config.chain(
+            params
+                .hardware
+                .iter()
+                .map(|name| format!("of {name} nodes")),
+        );
         let settings = params
             .fabric
             .iter()
@@ -211,7 +226,9 @@ impl StepType for FatTree {
             .notes()
             .for_each(|note| context.note(note.to_string()));
         if params.lacks_leaves() {
-            context.note("the real cabling is not known for every node, so a tree is designed for them");
+            context.note(
+                "the real cabling is not known for every node, so a tree is designed for them",
+            );
         }
         let _real_time = context.real_time();
         // When this future is dropped, so is `shown`, and the thread stops at its next report.
@@ -230,7 +247,9 @@ impl StepType for FatTree {
             let left = began.elapsed().as_secs_f64() * (1.0 - done) / done;
             if left.is_finite() {
                 let percent = done * 100.0;
-                context.waiting_for(format!("the simulation, {percent:.0}% done, about {left:.0} s left"));
+                context.waiting_for(format!(
+                    "the simulation, {percent:.0}% done, about {left:.0} s left"
+                ));
             }
         }
         let report = work
@@ -252,8 +271,8 @@ fn simulate(
     let fabric = description.fabric(&folder)?;
     let mut traffic = params.traffic(description);
     traffic.resolve_paths(&folder);
-    let simulation =
-        Simulation::new(&fabric, &traffic, params.method()).map_err(|error| description.diagnose(error))?;
+    let simulation = Simulation::new(&fabric, &traffic, params.method())
+        .map_err(|error| description.diagnose(error))?;
     for note in simulation.notes() {
         context.note(&note.message);
     }

@@ -25,7 +25,8 @@ use crate::global::{Format, Global, print, say};
 pub(crate) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     let output = Output::new(args, global)?;
     let (cluster, method) = (args.fabric.cluster()?, args.method());
-    let description = Description::read(args.config.as_deref(), &cluster, &args.fabric.overrides())?;
+    let description =
+        Description::read(args.config.as_deref(), &cluster, &args.fabric.overrides())?;
     description.notes().for_each(warn);
     let exported = export(args, &description)?;
     let traffic = args.traffic.given();
@@ -51,15 +52,15 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
         traffic.pattern = description.config().pattern(&options, method);
     }
     let Some(loads) = &args.sweep.loads else {
-        let simulation =
-            Simulation::new(&fabric, &traffic, method).map_err(|error| description.diagnose(error))?;
+        let simulation = Simulation::new(&fabric, &traffic, method)
+            .map_err(|error| description.diagnose(error))?;
         simulation.notes().iter().for_each(warn);
         let report = with_progress(|watcher| simulation.run(args.threads, watcher))?;
         output.emit(&report, || text::report(&report))?;
         return Ok(judge(&report, ""));
     };
-    let sweep =
-        Sweep::new(&fabric, &traffic, method, &loads.0).map_err(|error| description.diagnose(error))?;
+    let sweep = Sweep::new(&fabric, &traffic, method, &loads.0)
+        .map_err(|error| description.diagnose(error))?;
     let curve = with_progress(|watcher| sweep.run(args.threads, watcher))?;
     output.emit(&curve, || text::curve(&curve))?;
     write(args.sweep.csv.as_deref(), curve.csv())?;

@@ -40,7 +40,10 @@ fn slow_uplinks_cost_an_all_to_all_more_than_a_ring() {
     let report = rehearse("leaf", fault, &["-o", "json"]).exited(1).json();
     // A ring needs a quarter of the uplinks, and an all-to-all 8 in 11.
     let [ring, alltoall] = losses(&report);
-    assert!(ring < 0.01 && (alltoall - 5.0 / 16.0).abs() < 0.02, "{ring} {alltoall}");
+    assert!(
+        ring < 0.01 && (alltoall - 5.0 / 16.0).abs() < 0.02,
+        "{ring} {alltoall}"
+    );
 }
 
 #[test]

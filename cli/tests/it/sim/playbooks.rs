@@ -105,5 +105,8 @@ fn the_prediction_follows_the_real_cabling_and_the_order_of_the_nodes() {
     // Where neighbours are on different leaves, every hop of the ring crosses the uplinks.
     let in_order = predicted("{a: ['h100-[0-3]'], b: ['h100-[4-7]']}");
     let alternating = predicted("{a: ['h100-[0,2,4,6]'], b: ['h100-[1,3,5,7]']}");
-    assert!((alternating / in_order - 0.5).abs() < 0.01, "{alternating} {in_order}");
+    assert!(
+        (alternating / in_order - 0.5).abs() < 0.01,
+        "{alternating} {in_order}"
+    );
 }

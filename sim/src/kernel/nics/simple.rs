@@ -183,14 +183,27 @@ impl SimpleNics {
         let state = self.state;
         let nics = state.first_nic..state.first_nic + state.nics.len() as u32;
         let ports = state.nics.iter().map(|nic| (nic.next.at, nic.bytes));
-        finish_block(world, Some((state.sources, nics)), ports, state.tally, total);
+        finish_block(
+            world,
+            Some((state.sources, nics)),
+            ports,
+            state.tally,
+            total,
+        );
     }
 }
 
 impl State {
     /// Sends a NIC's chunks that are due before `until`.
     #[inline(always)]
-    fn advance(&mut self, world: &World, stream: &Stream, index: usize, until: Ticks, inbox: &mut Inbox) {
+    fn advance(
+        &mut self,
+        world: &World,
+        stream: &Stream,
+        index: usize,
+        until: Ticks,
+        inbox: &mut Inbox,
+    ) {
         if self.nics[index].due >= until {
             return;
         }
@@ -198,7 +211,11 @@ impl State {
             let nic = &mut self.nics[index];
             let now = nic.due;
             nic.free = nic.free.max(now) + nic.wire;
-            nic.bytes += if nic.free <= world.end { stream.payload } else { 0 };
+            nic.bytes += if nic.free <= world.end {
+                stream.payload
+            } else {
+                0
+            };
             nic.credits -= 1;
             let chunk = Chunk {
                 time: nic.free + world.layout.link_delay,
@@ -231,13 +248,19 @@ impl State {
         }
         let mut jitter = Jitter(self.rng.u64(..));
         let reached = message.created + jitter.local_delay();
-        nic.last_admission = nic.last_admission.max(reached) + self.admission + jitter.local_delay();
+        nic.last_admission =
+            nic.last_admission.max(reached) + self.admission + jitter.local_delay();
         let released = nic.ready.max(nic.last_admission);
         let at_port = released + jitter.local_delay();
         nic.ready = at_port + EPSILON + jitter.up_to(TICKS_PER_NS) + self.release;
         nic.due = at_port + jitter.local_delay();
         if at_port < sent || nic.backlog > 0 || self.full_backlog == 1 {
-            nic.join_backlog(&mut self.sends, (at_port, sent), self.full_backlog, &mut self.rng);
+            nic.join_backlog(
+                &mut self.sends,
+                (at_port, sent),
+                self.full_backlog,
+                &mut self.rng,
+            );
         }
         nic.due = if nic.credits > 0 { nic.due } else { NEVER };
 
@@ -273,13 +296,22 @@ impl State {
 impl Nic {
     /// Corrects the times of a packet that may have found others waiting when it came `at_port`.
     #[inline(never)]
-    fn join_backlog(&mut self, sends: &mut Pool<Ticks>, (at_port, sent): (Ticks, Ticks), full: u32, rng: &mut Rng) {
+    fn join_backlog(
+        &mut self,
+        sends: &mut Pool<Ticks>,
+        (at_port, sent): (Ticks, Ticks),
+        full: u32,
+        rng: &mut Rng,
+    ) {
         if at_port < sent {
             self.due = self.free + SEND_GAP;
             sends.push(&mut self.waited_for, sent);
             self.backlog += 1;
         }
-        while sends.front(self.waited_for).is_some_and(|first| *first <= at_port) {
+        while sends
+            .front(self.waited_for)
+            .is_some_and(|first| *first <= at_port)
+        {
             sends.pop(&mut self.waited_for);
             self.backlog -= 1;
         }

@@ -36,15 +36,15 @@ impl Sources {
         let [first_server, end] =
             [terminals.start, terminals.end].map(|terminal| world.fabric.first_server(terminal));
         let servers = (first_server..end).map(|server| match stream.quota(server) {
-                0 => Server {
-                    next: NEVER,
-                    left: 0,
-                },
-                left => Server {
-                    next: EPSILON + stream.gap(&mut rng),
-                    left,
-                },
-            });
+            0 => Server {
+                next: NEVER,
+                left: 0,
+            },
+            left => Server {
+                next: EPSILON + stream.gap(&mut rng),
+                left,
+            },
+        });
         Self {
             first_server,
             servers: servers.collect(),

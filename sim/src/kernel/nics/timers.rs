@@ -295,7 +295,11 @@ pub(super) fn flow_of(world: &World, message: &Message, unreleased: u64) -> u16 
     let packets_left = unreleased.div_ceil(config.nics.packet_bytes);
     let turn = packets_left + (mix(message.tag.into()) >> 32);
     let (from, _) = world.fabric.place_of(message.nic);
-    flow_label(world.seed, from, (turn % u64::from(config.queue_pairs)) as u32)
+    flow_label(
+        world.seed,
+        from,
+        (turn % u64::from(config.queue_pairs)) as u32,
+    )
 }
 
 impl Queue {

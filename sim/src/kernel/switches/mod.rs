@@ -12,9 +12,7 @@ use super::World;
 use super::block::{Chunk, Credit, Inbox, Outbox, Sender};
 use super::calendar::Window;
 use super::fifo::{Fifo, Pool};
-use super::layout::{
-    Address, LEAF_UP, NIC_STAGE, SEND_GAP, Site, Stage, WIRE_SLACK, local_delay,
-};
+use super::layout::{Address, LEAF_UP, NIC_STAGE, SEND_GAP, Site, Stage, WIRE_SLACK, local_delay};
 use super::order::Order;
 use super::receiver::Receiver;
 use super::tally::Tally;
@@ -137,8 +135,7 @@ impl Switches {
                         )
                     }
                 };
-                let pace =
-                    Pace::of(world.fabric.rate(rail, graph.index(site.id, port)));
+                let pace = Pace::of(world.fabric.rate(rail, graph.index(site.id, port)));
                 ports.push(Port {
                     free: 0,
                     last_send: 0,
@@ -187,13 +184,7 @@ impl Switches {
         outbox: &mut Outbox,
     ) -> usize {
         self.start_turn(mail, outbox);
-        self.run(
-            world,
-            world.layout.top,
-            window,
-            outbox,
-            None,
-        )
+        self.run(world, world.layout.top, window, outbox, None)
     }
 
     /// Takes a stage through a window, and returns the number of events.
@@ -287,9 +278,7 @@ impl Ports {
     /// Takes in the credits of ports that cannot fill up in this window, whatever it brings. When in
     /// the window they come makes no difference, so they need no sorting.
     fn take_untimed(&mut self, turn: &Turn, credits: &mut Vec<Credit>) {
-        let safe = turn
-            .room
-            .saturating_sub(turn.world.layout.most_arrivals);
+        let safe = turn.room.saturating_sub(turn.world.layout.most_arrivals);
         credits.retain(|credit| {
             let load = &mut self.loads[credit.to.port as usize];
             let timed = load.chunks() > safe;
@@ -344,7 +333,8 @@ impl Ports {
         for &index in events.order {
             if let Some(chunk) = events.chunks.get(index as usize) {
                 let site = &turn.sites[chunk.at.switch() as usize];
-                let port = (site.first_port + self.route::<STAGE, REGULAR>(turn, site, chunk)) as usize;
+                let port =
+                    (site.first_port + self.route::<STAGE, REGULAR>(turn, site, chunk)) as usize;
                 self.loads[port].0 += Load::CHUNK;
                 if self.loads[port].chunks() <= turn.room {
                     self.accept::<STAGE, REGULAR>(turn, site, port, chunk, chunk.time);
@@ -357,14 +347,23 @@ impl Ports {
                 let port = credit.to.port as usize;
                 self.loads[port].0 -= Load::CHUNK;
                 if self.loads[port].chunks() >= turn.room {
-                    self.accept_overflow::<STAGE, REGULAR>(turn, port, credit.time.max(events.start));
+                    self.accept_overflow::<STAGE, REGULAR>(
+                        turn,
+                        port,
+                        credit.time.max(events.start),
+                    );
                 }
             }
         }
     }
 
     #[inline(never)]
-    fn accept_overflow<const STAGE: Stage, const REGULAR: bool>(&mut self, turn: &mut Turn, port: usize, now: Ticks) {
+    fn accept_overflow<const STAGE: Stage, const REGULAR: bool>(
+        &mut self,
+        turn: &mut Turn,
+        port: usize,
+        now: Ticks,
+    ) {
         if let Some(chunk) = self.overflows.pop(&mut self.outputs[port].overflow) {
             let site = &turn.sites[chunk.at.switch() as usize];
             self.accept::<STAGE, REGULAR>(turn, site, port, &chunk, now.max(chunk.time));
@@ -399,8 +398,7 @@ impl Ports {
             port.free + SEND_GAP,
             now + local_delay(&mut self.rng),
         );
-        port.free =
-            port.free.max(port.last_send) + port.pace.time_for(chunk.bytes()) + WIRE_SLACK;
+        port.free = port.free.max(port.last_send) + port.pace.time_for(chunk.bytes()) + WIRE_SLACK;
         if port.free <= world.end {
             port.bytes += chunk.bytes();
         }

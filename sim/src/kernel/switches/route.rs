@@ -62,7 +62,10 @@ impl Ports {
         }
         let loads = &self.loads[site.first_port as usize..];
         let drawn = loads[ports[up_to(ports.len() as u64, &mut self.rng) as usize] as usize];
-        let least = ports.iter().map(|&port| loads[port as usize]).fold(drawn, Load::min);
+        let least = ports
+            .iter()
+            .map(|&port| loads[port as usize])
+            .fold(drawn, Load::min);
         select_unpredictable(least.chunks() < drawn.chunks(), least, drawn).port()
     }
 }

@@ -45,7 +45,8 @@ pub(super) fn members(seats: &[Seat], fabric: &Fabric) -> Vec<Member> {
         // The traffic of a missing NIC crosses NVLink to another, and each takes over at most its share.
         let mut stand_ins = working.iter().copied().cycle();
         let in_use = own.iter().zip(&live).filter(|(_, live)| **live);
-        let terminals = in_use.filter_map(|(nic, _)| nic.filter(works).or_else(|| stand_ins.next()));
+        let terminals =
+            in_use.filter_map(|(nic, _)| nic.filter(works).or_else(|| stand_ins.next()));
         member(*gpus, terminals.collect())
     };
     domains.iter().map(with_nics).collect()
@@ -64,7 +65,9 @@ fn domains(seats: &[Seat], nodes: &Nodes) -> Vec<(u32, Vec<Option<u32>>)> {
         let beside = (rails.len() * seat.gpus as usize).div_ceil(nodes.kind.gpus as usize);
         let first_cabled = rails.iter().position(Option::is_some).unwrap_or(0);
         domains[place].0 += seat.gpus;
-        domains[place].1.extend(&rails[..beside.max(first_cabled + 1)]);
+        domains[place]
+            .1
+            .extend(&rails[..beside.max(first_cabled + 1)]);
     }
     domains
 }
@@ -74,6 +77,8 @@ fn main_island(domains: &[(u32, Vec<Option<u32>>)], fabric: &Fabric) -> Option<u
     let nics = domains.iter().flat_map(|(_, own)| own.iter().flatten());
     let mut islands: Vec<u32> = nics.filter_map(|&nic| fabric.island(0, nic)).collect();
     islands.sort_unstable();
-    let largest = islands.chunk_by(|a, b| a == b).max_by_key(|same| same.len());
+    let largest = islands
+        .chunk_by(|a, b| a == b)
+        .max_by_key(|same| same.len());
     largest.map(|same| same[0])
 }

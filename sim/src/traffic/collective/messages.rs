@@ -123,11 +123,14 @@ impl Collective {
         // A tree's leaves have all their pieces ready at the start. NCCL holds them back by its
         // buffers at each hop. Here they go no faster than the busiest NIC can pass them on, since a
         // burst would block that NIC's traffic for the other tree.
-        let is_fresh = piece.via != Via::Onward && self.tree(piece.lane).children(sender).next().is_none();
+        let is_fresh =
+            piece.via != Via::Onward && self.tree(piece.lane).children(sender).next().is_none();
         let created = if is_fresh {
             let bytes = u64::from(piece.step * self.count().min(4)) * self.piece;
             let graph = fabric.graph();
-            created.max(ticks(bytes as f64 / graph.ports[graph.home_index(from)].rate))
+            created.max(ticks(
+                bytes as f64 / graph.ports[graph.home_index(from)].rate,
+            ))
         } else {
             created
         };

@@ -206,7 +206,9 @@ impl Collective {
         let mut kinds: Vec<u32> = (0..self.count()).collect();
         kinds.sort_by_key(|&member| self.members[member as usize].gpus);
         kinds.dedup_by_key(|member| self.members[*member as usize].gpus);
-        let pairs = kinds.iter().flat_map(|&a| kinds.iter().map(move |&b| (a, b)));
+        let pairs = kinds
+            .iter()
+            .flat_map(|&a| kinds.iter().map(move |&b| (a, b)));
         pairs.map(|(a, b)| self.piece_between(a, b)).collect()
     }
 

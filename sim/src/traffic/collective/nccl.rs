@@ -128,9 +128,7 @@ impl Run<'_> {
         let nvlink = match self.algorithm {
             // With PXN, all but a GPU's own rail's share crosses NVLink first.
             Algorithm::Alltoall => return self.size * kept_inside / kind.nvlink_alltoall,
-            Algorithm::Tree => {
-                self.bus_bytes() / kind.nvlink_ring.max(self.sharp().unwrap_or(0.0))
-            }
+            Algorithm::Tree => self.bus_bytes() / kind.nvlink_ring.max(self.sharp().unwrap_or(0.0)),
             // The last GPU of each ring sends to a NIC, which spares its NVLinks. On two nodes,
             // NCCL gives its channels no more than NVLink's own rate.
             Algorithm::Ring { .. } => {

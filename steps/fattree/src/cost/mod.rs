@@ -46,7 +46,9 @@ pub(crate) fn annotate(report: &Report, files: &Files) -> Vec<Annotation> {
     let annotation = |(index, finding, share): (usize, &Finding, f64)| {
         let hardware = site.type_near(finding.node.as_deref(), finding.switch.as_deref());
         let healthy = by_type.entry(hardware);
-        let healthy = healthy.or_insert_with(|| Healthy::new(&site, hardware, files)).as_ref()?;
+        let healthy = healthy
+            .or_insert_with(|| Healthy::new(&site, hardware, files))
+            .as_ref()?;
         let (part, kind) = part_of(&site, finding)?;
         let key = (hardware, kind, share.to_bits());
         if !results.contains_key(&key) && results.len() < MOST_SIMULATIONS {
@@ -122,7 +124,9 @@ impl Healthy {
         });
         let (reduce, exchange, ranks) = (reduce?, exchange?, self.ranks);
         let clause = if left.contains(&None) {
-            format!("simulated on {ranks} GPUs, no all-reduce or all-to-all on all of them can finish")
+            format!(
+                "simulated on {ranks} GPUs, no all-reduce or all-to-all on all of them can finish"
+            )
         } else {
             format!(
                 "simulated on {ranks} GPUs, this costs an all-reduce {} and an all-to-all {}",

@@ -64,7 +64,10 @@ impl Site {
         let homes: HashMap<_, _> = members.collect();
         let trunks = outputs::<Vec<Trunk>>(report, "fabric.switches", "trunks");
         let nodes = outputs::<Vec<Node>>(report, "cluster.nodes", "selected");
-        let nodes = nodes.into_iter().flatten().map(|own| (own.name.clone(), own));
+        let nodes = nodes
+            .into_iter()
+            .flatten()
+            .map(|own| (own.name.clone(), own));
         let inventories = outputs::<Vec<Inventory>>(report, "rdma.check", "inventory");
         let inventories = inventories.into_iter().flatten();
         (!homes.is_empty()).then(|| Self {
@@ -96,8 +99,12 @@ impl Site {
     /// The nodes of one type with every link healthy. Each NIC is named by its rail's number.
     pub(super) fn healthy(&self, hardware: Option<&str>, files: &Files) -> Option<Cluster> {
         let nodes = self.nodes.iter();
-        let nodes: Vec<_> = nodes.filter(|own| own.hardware.as_deref() == hardware).collect();
-        let inventories = nodes.iter().filter_map(|own| self.inventories.get(&own.name));
+        let nodes: Vec<_> = nodes
+            .filter(|own| own.hardware.as_deref() == hardware)
+            .collect();
+        let inventories = nodes
+            .iter()
+            .filter_map(|own| self.inventories.get(&own.name));
         let nics = inventories.clone().flat_map(|own| &own.rails);
         let rails = nics.clone().map(|nic| nic.rail + 1).max()?;
         let expected = inventories.clone().filter_map(|own| own.expected_gbps);
@@ -131,7 +138,9 @@ impl Site {
     fn leaves_of(&self, inventory: &Inventory, rails: usize) -> Vec<Option<&String>> {
         let mut leaves = vec![self.homes.get(&inventory.node); rails];
         for nic in &inventory.rails {
-            let own = self.homes.get(&format!("{}/{}", inventory.node, nic.device));
+            let own = self
+                .homes
+                .get(&format!("{}/{}", inventory.node, nic.device));
             leaves[nic.rail] = own.or(leaves[nic.rail]);
         }
         leaves
@@ -145,10 +154,17 @@ fn with_gaps_filled(nodes: &[(&str, Vec<Option<&String>>)]) -> Leaves {
     let mut all = Leaves::new();
     for (node, own) in nodes {
         let shares_a_leaf = |other: &&&Vec<Option<&String>>| {
-            own.iter().zip(other.iter()).any(|(a, b)| a.is_some() && a == b)
+            own.iter()
+                .zip(other.iter())
+                .any(|(a, b)| a.is_some() && a == b)
         };
         for (rail, leaf) in own.iter().enumerate() {
-            let neighbours = || patterns.iter().filter(shares_a_leaf).find_map(|other| other[rail]);
+            let neighbours = || {
+                patterns
+                    .iter()
+                    .filter(shares_a_leaf)
+                    .find_map(|other| other[rail])
+            };
             if let Some(leaf) = leaf.or_else(neighbours) {
                 let members = all.entry(leaf.clone()).or_default();
                 members.push(format!("{node}/{rail}"));
