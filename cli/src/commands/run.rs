@@ -142,7 +142,9 @@ fn start(args: &Args, loaded: &Loaded, config: &Config, global: &Global) -> Resu
     let exit = carry_out(loaded, &invocation, global, || {
         begin(&store, loaded, &invocation)
     })?;
-    check_folders::warn_of_unused_faults(loaded.site.model().map(AsRef::as_ref));
+    if !matches!(exit, Exit::Interrupted | Exit::Terminated | Exit::HungUp) {
+        check_folders::warn_of_unused_faults(loaded.site.model().map(AsRef::as_ref));
+    }
     Ok(exit)
 }
 

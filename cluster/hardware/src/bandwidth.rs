@@ -9,7 +9,7 @@ const SEND_EFFICIENCY: f64 = 0.85;
 /// The number of GPUs at which `gpu_links.sharp` is stated. Fewer gain little from NVLink SHARP:
 /// four H100s reach 368 GB/s in an all-reduce, and 361 in an all-gather.
 const SHARP_RANKS: u32 = 8;
-/// What one of NCCL's channels sends to a peer on another host at the least, in GB/s. Eighty
+/// The least that one of NCCL's channels sends to a peer on another host, in GB/s. Eighty
 /// healthy H100s on 400 Gb/s NICs reach 15 in a send-receive.
 const ONE_CHANNEL: f64 = 12.0;
 
@@ -24,7 +24,7 @@ pub struct Shape {
     pub hosts: u32,
     /// How data moved between them.
     pub route: Route,
-    /// Whether NCCL was held to its ring algorithm.
+    /// Whether NCCL was restricted to its ring algorithm.
     pub ring_only: bool,
     /// Whether NCCL was allowed NVLink SHARP.
     pub nvls: bool,
@@ -54,7 +54,7 @@ pub struct Bandwidth {
 }
 
 impl Shape {
-    /// Whether a value of `NCCL_ALGO`, such as `Ring` or `tree;allreduce:ring`, holds an
+    /// Whether a value of `NCCL_ALGO`, such as `Ring` or `tree;allreduce:ring`, restricts an
     /// all-reduce to the ring algorithm.
     pub fn allows_only_rings(algorithms: &str) -> bool {
         let algorithms = algorithms.to_ascii_lowercase().replace(' ', "");
@@ -114,7 +114,7 @@ impl Hardware {
         })
     }
 
-    /// What healthy hardware may be held to by NCCL itself, in a collective whose speed depends on
+    /// The lowest result that healthy hardware may give, in a collective whose speed depends on
     /// how many channels and NICs NCCL gives each peer. `None` where the links alone set the pace.
     pub fn least_healthy(&self, shape: &Shape) -> Option<f64> {
         let own_nic = SEND_EFFICIENCY * self.nics.total() / f64::from(self.gpus.count.get());
@@ -166,8 +166,8 @@ impl Hardware {
     fn expected_of_nics(&self, shape: &Shape, domains: u32) -> f64 {
         let rate = self.rate_in_use(shape, domains);
         // Between two domains a tree crosses the network once each way, as the ceiling assumes.
-        // Among more it gains little on a ring, and GPUs older than NVLS do not profit from it.
-        // That gain has been published for whole nodes only.
+        // With more domains a tree is hardly faster than a ring, nor is it on GPUs without NVLS.
+        // Published results show that gain only for runs that use all GPUs of each node.
         let whole_nodes = shape.ranks / shape.hosts >= u32::from(self.gpus.count.get());
         let tree =
             domains == 2 && whole_nodes && !shape.ring_only && self.gpu_links.sharp.is_some();

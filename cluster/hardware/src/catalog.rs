@@ -12,7 +12,7 @@ const EXTENSIONS: [&str; 3] = ["yaml", "yml", "toml"];
 /// SageMaker HyperPod puts this before the name of an EC2 instance type.
 const HYPERPOD_PREFIX: &str = "ml.";
 
-/// Why a type of node could not be had.
+/// Why a type of node could not be read.
 #[derive(Debug, thiserror::Error)]
 pub enum LookupError {
     /// No file describes it.

@@ -12,7 +12,7 @@ use crate::{Model, Node};
 const BRANCHES_WITH_OVERRIDE: Range<u32> = 570..595;
 
 impl Model {
-    /// The text of a file on `node`, or the system's words for why it cannot be read.
+    /// The text of a file on `node`, or the error message if it cannot be read.
     pub fn read_file(&self, node: &Node, path: &str) -> Result<String, &'static str> {
         let nvidia = node.hardware.gpus.vendor == Vendor::Nvidia;
         match path {

@@ -5,7 +5,7 @@ use crate::description::FaultKind;
 /// A planted fault. Nodes, NICs and leaves are known by their positions.
 #[derive(Debug)]
 pub(crate) enum Fault {
-    /// A fault that a node has or has not. Without a node, all have it.
+    /// A fault of a whole node, with no device and no factor. Without a node, every node has it.
     Plain {
         kind: FaultKind,
         node: Option<usize>,

@@ -51,7 +51,7 @@ impl Model {
                 Err(found) => mistakes.extend(found.0),
             }
         }
-        // Without all of the nodes, every fault that names one would be reported too.
+        // If a group of nodes has a mistake, each fault on its nodes would be reported as one too.
         if mistakes.is_empty() {
             for (index, fault) in description.faults.iter().enumerate() {
                 let entry = Entry::new(&document, "faults", index);

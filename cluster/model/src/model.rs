@@ -8,10 +8,11 @@ use crate::fault::{Fault, Part};
 use crate::links::Links;
 use crate::node::Node;
 
-/// What is left of a NIC's rate behind half of the PCIe lanes, which have some room to spare.
+/// The share of its rate that a NIC keeps on half of its PCIe lanes. It is more than half, because
+/// a full link is a little faster than the NIC.
 pub(crate) const NARROW_SHARE: f64 = 0.55;
 
-/// What is left of a ring's rate when a NIC is down: two GPUs share its neighbour.
+/// The share of its rate that a ring keeps when a NIC is down, since two GPUs then share one NIC.
 const REROUTED_SHARE: f64 = 0.5;
 
 /// A described cluster.
@@ -30,7 +31,7 @@ pub struct Model {
     pub(crate) degraded: Vec<Degraded>,
 }
 
-/// Why work does not start on a node. It is for whatever plays the scheduler and the kubelet.
+/// Why work does not start on a node. Only the stand-ins for the scheduler and the kubelet see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     /// The scheduler never places it.

@@ -178,7 +178,7 @@ fn without_tests(folder: &Path) -> impl Iterator<Item = String> {
         })
 }
 
-/// In order of name. Empty if it is no folder.
+/// The entries of `folder`, in order of name. There are none if it is not a folder.
 fn files_in(folder: &Path) -> Vec<PathBuf> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let mut files: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();

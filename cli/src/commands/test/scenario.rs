@@ -41,7 +41,7 @@ pub(super) struct Scenario {
     /// The status of some steps, by path.
     #[serde(default)]
     steps: IndexMap<String, Status>,
-    /// Every finding that there must be. With this key, one that matches none of them fails the test.
+    /// The findings that the run must have. If this key is given, any other finding fails the test.
     findings: Option<Vec<Blame>>,
     /// Texts that the report must hold.
     #[serde(default)]
@@ -62,7 +62,7 @@ impl Default for Cluster {
     }
 }
 
-/// A finding, by as many of its keys as matter.
+/// An expected finding. Keys that are left out match anything.
 #[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Blame {
@@ -96,7 +96,7 @@ impl Blame {
 }
 
 impl Scenario {
-    /// Each way in which `report`, which reads as `text`, is not what was expected.
+    /// How `report` differs from what was expected. `text` is the report as it is printed.
     pub(super) fn differences(&self, report: &Report, text: &str) -> Vec<String> {
         let mut found = Vec::new();
         if report.status != self.status {

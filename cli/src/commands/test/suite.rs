@@ -92,7 +92,7 @@ impl Suite {
                 )
                 .into());
         }
-        // Every mistake shows before any scenario runs.
+        // Load every scenario now, so that a mistake is reported before any of them runs.
         for (name, scenario) in &suite.file.scenarios {
             let loaded = suite.load(name, scenario, global)?;
             loaded.workflow.require(&loaded.inputs)?;
@@ -255,7 +255,7 @@ impl Suite {
                         .to_owned(),
                 )
             })?;
-        // A mistake in one of the two files just written is the scenario's.
+        // The user never sees the two files just written, so a mistake in them points at the scenario.
         let relocate = |mistake: Diagnostic| match mistake
             .place
             .as_ref()

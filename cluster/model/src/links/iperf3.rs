@@ -6,7 +6,7 @@ use super::{Devices, Tool};
 use crate::Reply;
 use crate::degraded::BuiltIn;
 
-/// What one TCP stream reaches, held back by one CPU core.
+/// The rate of one TCP stream, which is limited by one CPU core.
 const STREAM_GBPS: f64 = 18.0;
 
 /// The rate of the ordinary network.

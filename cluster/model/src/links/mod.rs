@@ -132,13 +132,13 @@ impl<'a> Tool<'a> {
         (!self.model.loses(node)).then_some(End { node, devices })
     }
 
-    /// What `degraded` faults multiply a metric by that two NICs measure together.
+    /// The factor by which `degraded` faults change a metric that is measured between two NICs.
     fn degradation(&self, metric: BuiltIn, ends: [End<'a>; 2]) -> f64 {
         let nics = ends.map(|end| (end.node, Some(Part::Nic(end.devices.nic))));
         self.model.worst_degradation(metric, nics)
     }
 
-    /// A factor around 1 that differs from one measurement to the next, and not between runs.
+    /// A factor around 1. It differs from one measurement to the next, but is the same in every run.
     fn noise(&self) -> f64 {
         let mut hasher = DefaultHasher::new();
         (
@@ -185,7 +185,7 @@ impl Model {
         gbps(from).min(gbps(to))
     }
 
-    /// What `fault` leaves of the rate at `end`, if it lies on the path.
+    /// The share of the rate at `end` that `fault` leaves. `None` if the fault is not on the path.
     fn share(&self, fault: &Fault, end: End, crosses_leaves: bool) -> Option<f64> {
         let Devices { nic, gpu } = end.devices;
         let covers = |named: Option<usize>| named.is_none_or(|named| named == nic);

@@ -1,4 +1,4 @@
-//! Which leaf switch each NIC hangs on, and the ways in which a cluster tells.
+//! Which leaf switch each NIC is cabled to, and how labels and `ibnetdiscover` show that.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -13,13 +13,13 @@ use crate::{Call, Model, Node, Reply};
 /// The label by which NVIDIA's topograph names a node's leaf.
 const LEAF_LABEL: &str = "network.topology.nvidia.com/leaf";
 
-/// With a device's name after it, the label that names that NIC's leaf.
+/// The start of the label that names one NIC's leaf. The device's name follows it.
 const NIC_LEAF_LABEL: &str = "flow/leaf.";
 
 const FIRST_SWITCH_GUID: u64 = 0xfc6a_1c03_0000_0000;
 
 impl Model {
-    /// Cables the node that is to be added next, and gives the labels that tell of it.
+    /// Cables the node that is to be added next, and gives the labels that name its leaves.
     pub(crate) fn cable(&mut self, node: &Node) -> Vec<(String, String)> {
         if node.index.is_multiple_of(self.nodes_per_leaf) {
             let block = &self.nodes[node.index.saturating_sub(self.nodes_per_leaf)..];
@@ -33,7 +33,7 @@ impl Model {
         let leaf = |nic| format!("leaf-{}", self.leaf_of(node, nic));
         match self.layout {
             Layout::Leaf => vec![(LEAF_LABEL.to_owned(), leaf(0))],
-            // Here it takes `ibnetdiscover`, as on most such fabrics.
+            // No label names the leaves here. As on most such fabrics, only `ibnetdiscover` shows them.
             Layout::Rail if nics.fabric == Fabric::Ib => Vec::new(),
             Layout::Rail => (nics.names().enumerate())
                 .map(|(nic, name)| (format!("{NIC_LEAF_LABEL}{name}"), leaf(nic)))

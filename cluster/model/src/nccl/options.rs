@@ -138,7 +138,7 @@ impl Options {
     }
 }
 
-/// Parts `--iters=5` and `-n5` from their values.
+/// Splits `--iters=5` and `-n5` into the flag and its value.
 fn split_flag(word: &str) -> (&str, Option<&str>) {
     let parts = if word.starts_with("--") {
         word.split_once('=')

@@ -17,7 +17,7 @@ pub(super) fn print_header(job: &Job, out: &mut Output) {
         0 | 1 => format!("{}(bytes)", options.step_bytes),
         factor => format!("{factor}(factor)"),
     };
-    // A stored log outlives the report that calls it a rehearsal.
+    // The log may be read without its report, so it says itself that it is simulated.
     out.print("# SIMULATED by the hardware model of flow: nothing here was measured");
     out.print(format!(
         "# Collective test starting: {}_perf",

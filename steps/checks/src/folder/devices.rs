@@ -162,9 +162,9 @@ impl Devices {
     }
 }
 
-/// 3 for `gpu3`, `GPU 3` and `3`.
+/// 3 for `gpu3`, `GPU 3`, `3` and `3.0`.
 pub(super) fn gpu_index(written: &str) -> Option<u32> {
-    let lower = written.to_ascii_lowercase();
+    let lower = written.trim_end_matches(".0").to_ascii_lowercase();
     lower
         .strip_prefix("gpu")
         .unwrap_or(&lower)

@@ -221,10 +221,10 @@ impl Judged {
         let devices = missing.iter().filter_map(|slot| Some(&slot.device?.name));
         let (part, problem) = match missing[..] {
             [] => {
-                return rule
-                    .too_few_nics(subject)
-                    .into_iter()
-                    .for_each(|found| self.add(subject, found));
+                if let Some(finding) = rule.too_few_nics(subject) {
+                    self.add(subject, finding);
+                }
+                return;
             }
             [_] if per == Per::Node => (Part::node(), no_value(String::new())),
             [slot] if slot.device.is_none() => {

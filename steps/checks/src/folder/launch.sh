@@ -1,7 +1,8 @@
 # shellcheck shell=sh
 # Writes a check's files to a fresh folder and runs its script. The arguments are: what a rehearsal
 # prints (unused here), the NICs, the number of GPUs, the interpreter, then each file's name and text.
-FLOW_NICS=${2:-$(cd /sys/class/infiniband 2>/dev/null && ls | tr '\n' ' ')} FLOW_GPUS=$3 _shell=$4
+FLOW_NICS=${2:-$(cd /sys/class/infiniband 2>/dev/null && for nic in *; do [ ! -e "$nic" ] || printf '%s ' "$nic"; done)}
+FLOW_GPUS=$3 _shell=$4
 FLOW_FILES=$(mktemp -d) || exit
 export FLOW_NICS FLOW_GPUS FLOW_FILES
 trap 'rm -rf "$FLOW_FILES"' EXIT

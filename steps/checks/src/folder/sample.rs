@@ -90,7 +90,7 @@ impl CheckFolder {
             let beside = outputs.iter().find(|output| stem(output) == stem(path));
             let named = sample.output.as_ref().map(|name| path.with_file_name(name));
             let output = named
-                .or(beside.map(|path| path.to_path_buf()))
+                .or(beside.map(|path| PathBuf::clone(path)))
                 .ok_or_else(|| {
                     let hint = format!("save it as {}", path.with_extension("txt").display());
                     document

@@ -10,7 +10,7 @@ use super::devices::{Devices, gpu_index};
 use super::file::Per;
 use super::judge::{Judged, Subject};
 use super::params::Settings;
-use super::read::Printed;
+use super::read::{Printed, Unreadable};
 
 /// A higher index than this is no GPU's, but a mistake in the script.
 const MOST_GPUS: u32 = 256;
@@ -45,37 +45,42 @@ impl CheckFolder {
         nodes: impl IntoIterator<Item = Saved<'a>>,
         settings: &Settings,
     ) -> Judged {
-        let subject = |saved: Saved<'a>| {
+        let read = |saved: Saved<'a>| {
             let printed = self.printed(&saved.output, settings.time_limit(self));
-            let named = |per| {
-                printed
-                    .iter()
-                    .flat_map(move |printed| self.devices_in(printed, per))
-            };
-            let indexes = named(Per::Gpu).filter_map(gpu_index);
-            let highest = indexes.filter(|index| *index < MOST_GPUS).max();
+            (saved, printed)
+        };
+        let nodes: Vec<_> = nodes.into_iter().map(read).collect();
+        // Without a type, a node should have as many GPUs as any of the others shows.
+        let outputs = nodes.iter().flat_map(|(_, printed)| printed);
+        let named = outputs.flat_map(|printed| self.devices_in(printed, Per::Gpu));
+        let indexes = named.filter_map(gpu_index);
+        let shown = indexes
+            .filter(|index| *index < MOST_GPUS)
+            .max()
+            .unwrap_or(0)
+            + 1;
+        let subject = |(saved, printed): (Saved<'a>, Result<Printed, Unreadable>)| {
             let of_type = saved
                 .hardware
                 .map(|hardware| hardware.gpus.count.get().into());
-            let gpus = saved.gpus.or(of_type).unwrap_or(highest.unwrap_or(0) + 1);
             let nics = saved.nics.unwrap_or_else(|| {
-                let distinct: BTreeSet<&str> = named(Per::Nic).collect();
+                let named = printed
+                    .iter()
+                    .flat_map(|printed| self.devices_in(printed, Per::Nic));
+                let distinct: BTreeSet<&str> = named.collect();
                 distinct.into_iter().map(str::to_owned).collect()
             });
             Subject {
                 node: saved.node,
                 kind: None,
                 hardware: saved.hardware,
-                devices: Devices::named(gpus, nics),
+                devices: Devices::named(saved.gpus.or(of_type).unwrap_or(shown), nics),
                 printed,
                 evidence: None,
             }
         };
-        Judged::new(
-            self,
-            settings,
-            &nodes.into_iter().map(subject).collect::<Vec<_>>(),
-        )
+        let subjects: Vec<_> = nodes.into_iter().map(subject).collect();
+        Judged::new(self, settings, &subjects)
     }
 
     /// The devices of one kind that the output names.

@@ -51,8 +51,8 @@ struct RunCheck {
 
 #[derive(Deserialize, JsonSchema)]
 struct Params {
-    /// The nodes. By default, the `outputs.selected` of an earlier `cluster.nodes` that can take
-    /// this check's load.
+    /// The nodes. By default, those in `outputs.selected` of an earlier `cluster.nodes`. A check
+    /// that asks for GPUs leaves out the nodes that have a bad one.
     nodes: Vec<Node>,
     #[serde(flatten)]
     settings: Settings,

@@ -75,6 +75,7 @@ fn json_is_read_however_it_is_printed() {
     for second in [
         r#"{"metric": "rate", "device": 1, "value": 1.2e3}"#,
         r#"{"value": "1200", "gpu": "1", "metric": "rate", "iterations": 5}"#,
+        r#"{"metric": "rate", "device": 1.0, "value": 1200.0}"#,
         r#"{"metric": "rate", "device": "GPU 1", "value": "1200 GB/s"}"#,
         r#"{"metric": "rate", "device": 1, "value": 1200, "unit": "GB/s"}"#,
         r#"measuring... {"metric": "rate", "device": 1, "value": 1200}"#,
@@ -120,6 +121,13 @@ fn output_that_proves_nothing_is_an_error_that_names_the_cause() {
 fn a_script_that_counts_gpus_from_one_gets_no_gpu_blamed() {
     let text = r#"{"metric": "rate", "device": 1, "value": 1} {"metric": "rate", "device": 2, "value": 50}"#;
     assert_error(&judge(&check(PER_GPU), text), "unknown_device", "`2`");
+}
+
+#[test]
+fn saved_output_that_lacks_a_gpu_which_another_node_has_is_an_error() {
+    let both = format!("{GPU0}\n{}", GPU0.replace("gpu0", "gpu1"));
+    let judged = check(PER_GPU).judge_saved(&[("a", &both), ("b", GPU0)], None);
+    assert_error(&judged, "missing_value", "gpu1");
 }
 
 #[test]

@@ -26,7 +26,7 @@ pub(super) struct Share {
     of: String,
 }
 
-/// Each key replaces the check's own.
+/// Thresholds for this metric.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Thresholds {
