@@ -3,7 +3,9 @@ flow: 1
 name: gb200-eks
 description: Prove that GB200 nodes on EKS all-reduce over EFA and over NVLink.
 
-# These are absolute floors. The floor derived from the hardware applies on top of them.
+# This playbook includes no parts, so that it shows every step of an NCCL test in one place.
+
+# The floor that follows from the hardware applies as well as these.
 inputs:
   net_min: { type: number, threshold: true, default: 40, description: Lowest bus bandwidth over EFA in GB/s }
   nvls_min: { type: number, threshold: true, default: 500, description: Lowest bus bandwidth over NVLink in GB/s }
@@ -22,28 +24,20 @@ steps:
     steps:
       nvreg:
         uses: gpu.nvreg
-        with:
-          nodes: ${{ steps.nodes.outputs.selected }}
       launch:
-        after: nvreg
+        after: nvreg # one node without the driver flag would put the whole job on TCP
         uses: k8s.trainjob
         with:
-          nodes: ${{ steps.nodes.outputs.selected }}
-          # One node without the flag would put the whole job on TCP.
-          leave_out: ${{ steps.nvreg.outputs.bad | default([]) }}
+          leave_out: ${{ steps.nvreg.outputs.bad | default([]) }} # the report lists them as untested
           variant: net
           defer_verdict: true
       verify:
-        after: launch # what did run is judged, even if a node had to be left out
+        after: launch # the jobs that did run are judged, even if another could not start
         uses: nccl.verify
         with:
           job: '${{ steps.launch.outputs.job | default({"launches": []}) }}'
           transport: net
           min_busbw: ${{ inputs.net_min }}
-    outputs:
-      suspects: >- # the nodes of a run that was slow, wrong or hung
-        ${{ steps.launch.outputs.nodes
-          if steps.verify.status in ["fail", "error"] or steps.launch.outputs.cut_short | default(false) else [] }}
 
   nvls:
     pool: gpus
@@ -54,44 +48,35 @@ steps:
       launch:
         uses: k8s.trainjob
         with:
-          nodes: ${{ steps.nodes.outputs.selected }}
           variant: nvls
           claim: ${{ steps.domain.outputs.claim_template }}
           defer_verdict: true
       verify:
-        after: launch # what did run is judged, even if a node had to be left out
+        after: launch
         uses: nccl.verify
         with:
           job: '${{ steps.launch.outputs.job | default({"launches": []}) }}'
           transport: nvls
           min_busbw: ${{ inputs.nvls_min }}
-    outputs:
-      suspects: >- # the nodes of a run that was slow, wrong or hung
-        ${{ steps.launch.outputs.nodes
-          if steps.verify.status in ["fail", "error"] or steps.launch.outputs.cut_short | default(false) else [] }}
 
-  # One slow node slows the whole run. Runs on ever smaller parts find it, if there are three or more.
+  # One slow node slows a whole job. Jobs on fewer and fewer nodes find it, if there are three or more.
   split:
     after: net
-    when: steps.net.outputs.suspects | default([]) | length >= 3
+    when: roster.suspected.net | default([]) | length >= 3
     pool: gpus
     steps:
       switches:
         uses: fabric.switches
-        with:
-          nodes: &suspects ${{ steps.net.outputs.suspects }}
       search:
+        needs: switches
         uses: nccl.split
         with:
-          nodes: *suspects
-          switches: ${{ steps.switches.outputs.leaves }}
           run: { workload: trainjob }
 
   split-nvls:
     after: nvls
-    when: steps.nvls.outputs.suspects | default([]) | length >= 3
+    when: roster.suspected.nvls | default([]) | length >= 3
     pool: gpus
     uses: nccl.split
     with:
-      nodes: ${{ steps.nvls.outputs.suspects }}
       run: { variant: nvls, workload: trainjob }

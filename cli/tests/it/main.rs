@@ -27,6 +27,7 @@ mod playbooks;
 mod plugin;
 mod reported;
 mod resume;
+mod roster;
 mod runs;
 mod sandbox;
 mod sim;
