@@ -17,7 +17,7 @@ pub struct Diagnostic {
     pub hint: Option<String>,
 }
 
-/// A stretch of a file.
+/// A range of text in a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {
     /// The file.

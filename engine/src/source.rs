@@ -66,7 +66,7 @@ impl Source {
         &self.name
     }
 
-    /// The text that spans index.
+    /// The text, which spans point into.
     pub fn text(&self) -> &str {
         &self.text
     }

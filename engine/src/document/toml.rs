@@ -12,7 +12,7 @@ pub(super) fn parse(source: &Arc<Source>, found: &mut Diagnostics) -> Result<Nod
     let (table, errors) = DeTable::parse_recoverable(source.text());
     for error in errors {
         let span = error.span().unwrap_or_default();
-        // Past a duplicate key the tree is still sound; past bad syntax it is guesswork.
+        // Checking can go on after a duplicate key. After bad syntax, the tree cannot be trusted.
         if error.message() != "duplicate key" {
             return Err(
                 Diagnostic::new(format!("invalid TOML: {}", error.message())).at(source, span),

@@ -1,6 +1,6 @@
 //! The filters (`x | length`), tests (`x is defined`) and functions (`range(4)`).
 //!
-//! They bear Jinja's names but never guess: `"n/a" | float` is an error, not 0.
+//! They have Jinja's names, but never guess: `"n/a" | float` is an error, not 0.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -14,8 +14,8 @@ use super::{Arithmetic, Comparison};
 
 const LONGEST_RANGE: usize = 100_000;
 
-/// Bounds the items of a list times the size of what each is held against. Nothing can interrupt
-/// an expression, so it must be quick.
+/// The most work for one filter: the number of items, times the size of what each is compared with.
+/// Nothing can interrupt an expression, so it must be quick.
 const MOST_WORK: usize = 50_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +47,7 @@ type Outcome = Result<Value, String>;
 pub(super) struct Filter {
     role: Role,
     name: &'static str,
-    /// How many it takes beside its input.
+    /// How many arguments it takes beside its input.
     pub(super) arguments: RangeInclusive<usize>,
     pub(super) gives: Gives,
     /// Whether a missing input reaches it as null, and is no error.

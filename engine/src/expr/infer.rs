@@ -106,7 +106,7 @@ impl Expr {
         }
     }
 
-    /// A secret is recognised by its text, so a changed one could no longer be kept out of the logs.
+    /// Refuses to filter or slice a secret. Masking recognises its text, and would miss a changed one.
     fn guard_secrets(&self, types: &dyn Types, found: &mut Vec<Mismatch>) {
         let changes = matches!(&self.op, Op::Slice(_))
             || matches!(&self.op, Op::Apply(filter, _) if matches!(filter.gives, Gives::Text | Gives::List | Gives::Integer | Gives::Number));

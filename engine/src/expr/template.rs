@@ -187,7 +187,7 @@ impl Templated {
         Some(&self.texts[at].1)
     }
 
-    /// Reports what misses `wanted`, and gives the value's own type.
+    /// Reports what does not fit the type `wanted`, and gives the value's own type.
     pub(crate) fn check(
         &self,
         wanted: &Type,
@@ -297,7 +297,8 @@ impl Part {
     }
 }
 
-/// A null from another step would read as "no limit" to a step that takes it as one.
+/// The value of an expression that stands alone. A null output of another step is refused, since a
+/// step that got it as a threshold would take it for "no threshold".
 fn whole_value(expr: &Expr, values: &dyn Values) -> Result<Value, EvalError> {
     let value = expr.eval(values)?.into_owned();
     let from_a_step = || {
@@ -345,7 +346,8 @@ fn collect(
     }
 }
 
-/// Finds a stretch of `text` in the file. Escapes and folded lines leave only the whole value.
+/// Turns a range of `text` into its place in the file. If the file spells the text with escapes or
+/// folded lines, the place is that of the whole value.
 fn locator(node: &Node, text: &str, source: &Source) -> impl Fn(Span) -> Span + use<> {
     let whole = node.span.clone();
     let start = source
@@ -465,7 +467,8 @@ impl Condition {
         self.expr.require(&own, &Type::Bool, found);
     }
 
-    /// If it is false, the step whose `key` this is ends `otherwise`, with the values that it read.
+    /// Tests the condition that a step has under `key`. If it is false, gives a problem of the status
+    /// `otherwise` that shows the values which it read.
     pub(crate) fn gate(
         &self,
         key: &str,

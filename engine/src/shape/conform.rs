@@ -1,4 +1,4 @@
-//! Finds every way in which a value misses its type.
+//! Finds every way in which a value does not fit its type.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use super::{Bounds, Record, Type, plain};
 use crate::document::{Entry, Kind, Node, Span};
 use crate::{Diagnostic, Duration, Source, suggestion};
 
-/// One way in which a value misses its type.
+/// One way in which a value does not fit its type.
 #[derive(Debug)]
 pub(crate) struct Mismatch {
     pub(crate) span: Span,
@@ -35,7 +35,7 @@ impl Mismatch {
         }
     }
 
-    /// The message, led by where in the value it is.
+    /// The message, preceded by the path to the wrong part of the value.
     pub(crate) fn located(&self) -> String {
         if self.path.is_empty() {
             self.message.clone()

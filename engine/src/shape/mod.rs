@@ -117,7 +117,7 @@ impl Type {
         }))
     }
 
-    /// Any one of `types`, as plainly as it can be said.
+    /// The simplest type that allows a value of any of `types`.
     pub(crate) fn either(types: impl IntoIterator<Item = Self>) -> Self {
         const MOST: usize = 32;
         let mut distinct: Vec<Self> = Vec::new();
@@ -165,8 +165,8 @@ impl Type {
         }
     }
 
-    /// Whether some value of this type would suit `wanted`. What only a value can settle passes
-    /// here, and is checked when the value is known.
+    /// Whether some value of this type would suit `wanted`. If that depends on the value, this
+    /// says yes, and the value is checked once it is known.
     pub(crate) fn could_be(&self, wanted: &Self) -> bool {
         // Two optional types share null, which says nothing of whether they agree.
         let optional = self.alternatives().len() > 1;

@@ -81,7 +81,7 @@ pub(super) fn connect(group: &mut Group, found: &mut Vec<Mismatch>) {
     group.graph = graph;
 }
 
-/// Leaves out the steps on or behind a cycle.
+/// An order in which the steps could run. It lacks those that are in a cycle, or wait for one.
 fn order(graph: &Graph) -> Vec<usize> {
     let mut waiting: Vec<usize> = graph
         .node_indices()

@@ -273,7 +273,7 @@ impl Workflow {
     }
 
     fn read_file(&self, source: &Arc<Source>) -> Result<Map<String, Value>, Diagnostics> {
-        // What a failed generator leaves must not put the defaults in place of stricter limits.
+        // A script that failed leaves an empty file. The defaults must not then replace stricter limits.
         if source.text().trim().is_empty() {
             let mistake = Diagnostic::new(format!("{} is empty", source.name()));
             return Err(mistake

@@ -7,7 +7,7 @@ use crate::expr::EvalError;
 
 const MOST_ITEMS: usize = 100_000;
 
-/// Nested `for_each` multiplies; this bounds the product.
+/// The most steps that a workflow may have, once every `for_each` is expanded.
 pub(crate) const MOST_STEPS: usize = 1_000_000;
 
 /// A list's items, or every combination of a map of lists, with the last key changing fastest.

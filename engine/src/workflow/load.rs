@@ -162,7 +162,8 @@ impl Loader<'_> {
         self.calling.len() == 1
     }
 
-    /// An `Err` is the caller's mistake; the file's own go to `found`.
+    /// Loads the workflow that a step calls. An `Err` is a mistake in that step, such as a missing
+    /// file. Mistakes in the file itself go to `found`.
     pub(super) fn load(&mut self, origin: &Origin) -> Result<Option<Rc<Workflow>>, Diagnostic> {
         if let Some(loaded) = self.loaded.get(origin) {
             return Ok(loaded.clone());

@@ -210,7 +210,7 @@ impl Body {
 }
 
 impl Expectation {
-    /// How a group ends that was to run and has an `expect`, if every step inside it is skipped.
+    /// The problem of a group with an `expect` that ran, but in which every step was skipped.
     pub(crate) fn never_evaluated() -> Problem {
         Problem::unsupported(
             "expect_not_evaluated",

@@ -89,7 +89,7 @@ impl Selection {
         self.paths.is_none() || self.named.iter().any(holds_it)
     }
 
-    /// A step that was named and then skipped was asked for, and not measured.
+    /// The problem if a step that `--only` names was skipped: it was asked for, and not measured.
     pub(crate) fn unmet(&self, steps: &[StepReport]) -> Option<Problem> {
         let ran = |named: &&String| {
             let mut taken = steps.iter().filter(|step| step.status != Status::Skipped);

@@ -41,6 +41,8 @@ pub(super) struct Section {
 /// A file that has been included, and how.
 struct Included {
     identity: Origin,
+    /// The entry that names it.
+    entry: Span,
     declared: Declared,
     bindings: Vec<Rc<Bindings>>,
     conditions: Vec<Node>,
@@ -232,7 +234,15 @@ impl<'a, 'r> Splicer<'a, 'r> {
             .iter()
             .find(|one| self.repeats(one, &identity))
         {
-            return Some(earlier.declared.clone());
+            let declared = earlier.declared.clone();
+            // Two files may share a part. One list that names it twice means to run it twice.
+            if !declared.steps.is_empty() && self.sources.are_in_one_file(&earlier.entry, &file.span) {
+                let place = self.sources.line_of(&earlier.entry);
+                let message = format!("{} is already included, at {place}", source.name());
+                let hint = "to run its steps again, give them new names with `rename_steps`";
+                self.refuse(&file.span, message, Some(hint.to_owned()));
+            }
+            return Some(declared);
         }
         if let Some(message) = self.obstacle(&identity) {
             self.refuse(&file.span, message, None);
@@ -241,6 +251,7 @@ impl<'a, 'r> Splicer<'a, 'r> {
         let (_, declared) = self.file(&origin, &source)?;
         self.included.push(Included {
             identity,
+            entry: file.span.clone(),
             declared: declared.clone(),
             bindings: self.bindings.clone(),
             conditions: self.conditions.clone(),

@@ -78,6 +78,10 @@ impl Sources {
         &self.0[self.0.partition_point(|file| file.start <= span.start) - 1]
     }
 
+    pub(super) fn are_in_one_file(&self, one: &Span, other: &Span) -> bool {
+        self.file_at(one).start == self.file_at(other).start
+    }
+
     /// The file that holds `span`.
     pub(in crate::workflow) fn origin_of(&self, span: &Span) -> &Origin {
         &self.file_at(span).origin

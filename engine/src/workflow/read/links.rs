@@ -37,7 +37,7 @@ impl Reader<'_, '_> {
             inside.push(next);
         }
         if held.iter().any(|held| inside.contains(held)) {
-            let hint = "a group around it holds this pool, or another group nests the two pools the other way round";
+            let hint = "a group around it holds this pool, or another group takes the same two pools in the opposite order";
             self.refuse(
                 span,
                 format!("waiting for the pool `{name}` here could last for ever"),

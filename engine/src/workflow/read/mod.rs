@@ -114,7 +114,7 @@ struct Reader<'a, 'r> {
     found: Vec<Mismatch>,
 }
 
-/// A group, and what its step that is being read hands down to anything inside it.
+/// A group's step names, and the keys of its current step that also apply to the steps inside that.
 #[derive(Default)]
 struct Scope {
     names: HashMap<String, usize>,

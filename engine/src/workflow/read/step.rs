@@ -179,6 +179,11 @@ impl Reader<'_, '_> {
 
     fn used(&mut self, uses: &Node, mut with: Node, links: &mut Vec<Link>) -> Body {
         let Some(name) = uses.text() else {
+            // Any other wrong type has been reported with the step's keys.
+            if uses.kind == Kind::Null {
+                let hint = "name a step type, a check, a playbook or a file";
+                self.refuse(&uses.span, "`uses` is empty", Some(hint));
+            }
             return Body::Broken;
         };
         if let Some(action) = self.loader.registry.step(name).cloned() {
