@@ -43,13 +43,6 @@ impl PlannedStep {
         self.keys.get("with").unwrap_or(&Value::Null)
     }
 
-    /// Whether `uses` names a file, and not a step type.
-    pub fn calls_a_workflow(&self) -> bool {
-        self.uses
-            .as_deref()
-            .is_some_and(crate::workflow::names_a_file)
-    }
-
     /// Whether it is `outer`, or one of that step's items or inner steps.
     pub fn is_within(&self, outer: &Self) -> bool {
         self.path
