@@ -11,13 +11,11 @@ use flow_engine::{Diagnostic, Exit, Files, Problem, Source};
 use indexmap::IndexMap;
 use serde_json::json;
 
-use self::starters::Starter;
+use self::starters::{SCHEMA, Starter, own_schema_line};
 use super::test::{Suite, tests_of};
 use crate::failure::Failure;
 use crate::global::Global;
 use crate::{embedded, loading};
-
-const SCHEMA: &str = "flow.schema.json";
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("starter"))]
@@ -158,12 +156,4 @@ fn with_companions(name: &'static str) -> IndexMap<&'static str, Arc<Source>> {
         wanted.insert(*path, Arc::clone(source));
     }
     wanted
-}
-
-/// Points an editor at the schema that is written beside the copy.
-fn own_schema_line(text: &str) -> String {
-    let text = text.replace("../schemas/workflow.json", &format!("./{SCHEMA}"));
-    text.split_inclusive('\n')
-        .filter(|line| !line.contains("../schemas/"))
-        .collect()
 }

@@ -7,6 +7,9 @@ use flow_engine::{Diagnostic, Files};
 
 use crate::embedded;
 
+/// The schema for editors, which is written beside a copy of a playbook.
+pub(super) const SCHEMA: &str = "flow.schema.json";
+
 /// The service of a runtime that serves wherever there is none for the cluster's own.
 const ANY_SERVICE: &str = "any";
 
@@ -80,7 +83,7 @@ pub(super) fn runtime(name: &str) -> Result<Starter, Diagnostic> {
 
 fn text_of(path: &str) -> String {
     let source = Files::from(embedded::FILES).embedded(path);
-    source.map_or_else(String::new, |source| super::own_schema_line(source.text()))
+    source.map_or_else(String::new, |source| own_schema_line(source.text()))
 }
 
 /// The name becomes part of a path.
@@ -93,4 +96,12 @@ fn check_name(flag: &str, name: &str) -> Result<(), Diagnostic> {
         Diagnostic::new(format!("{flag}: `{name}` cannot be used as a name"))
             .with_hint("start with a letter or a digit, and use only those, `-`, `_` and `.`"),
     )
+}
+
+/// Points an editor at the schema that is written beside the copy.
+pub(super) fn own_schema_line(text: &str) -> String {
+    let text = text.replace("../schemas/workflow.json", &format!("./{SCHEMA}"));
+    text.split_inclusive('\n')
+        .filter(|line| !line.contains("../schemas/"))
+        .collect()
 }
