@@ -82,7 +82,7 @@ fn all_finds_the_dead_nic_of_a_node_with_a_bad_gpu_in_one_visit() {
 
 #[test]
 fn every_input_of_the_gpu_check_reaches_it_in_each_playbook() {
-    let sets = ["gpus=7", "nvlinks=3", "min_driver=1.1", "min_amd_driver=2.2", "xid_window=3h", "skip=xid", "image=a", "smi_image=b"];
+    let sets = ["gpus=7", "nvlinks=3", "min_driver=1.1", "min_amd_driver=2.2", "xid_window=3h", "skip=ecc", "image=a", "smi_image=b"];
     let with = |playbook: &str, limits: &str, step: &str| {
         let limits = format!("{limits}={{pcie_width: 8}}");
         let mut arguments = vec!["plan", playbook, "-o", "json", "--set", &limits];
