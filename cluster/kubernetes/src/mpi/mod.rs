@@ -216,7 +216,8 @@ pub(super) async fn run(
         }
         // A job that went wrong may still hold the quota that the step's other jobs wait for.
         let is_in_the_way = ended.is_err() && progress.another_is_queued() && !context.keeps();
-        if job.kubernetes.vacate || is_in_the_way {
+        let may_run_again = ended.as_ref().is_err_and(|end| !end.findings.is_empty());
+        if job.kubernetes.vacate || is_in_the_way || may_run_again {
             submit::withdraw(session, &rendered).await;
         }
         break ended;

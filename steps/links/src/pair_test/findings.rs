@@ -113,7 +113,7 @@ impl PairTestRun<'_> {
         let (nodes, symptom) = (self.nodes_on(leaf), self.symptom(fault, verdict));
         let finding = if let Some(name) = self.switch_name(leaf) {
             let summary = format!(
-                "the uplinks of {name} hold back traffic between good NICs ({symptom}); it serves {}",
+                "the uplinks of {name} hold back traffic between good NICs ({symptom}); this affects {}",
                 count(nodes.len(), "node")
             );
             let fix = format!(

@@ -1,18 +1,18 @@
 //! Runs a benchmark's jobs, and turns their ends into a step's outcome.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 
-use flow_cluster::{Cluster, MpiJob, Node, Program};
+use flow_cluster::{Cluster, Node};
 use flow_engine::text::{count, some_of};
 use flow_engine::{
-    Component, Finding, NodeVerdicts, Outcome, Plan, PlanContext, PlannedOutputs, Problem, Status,
+    Component, Finding, Load, NodeVerdicts, Outcome, Plan, PlanContext, PlannedOutputs, Problem, Status,
     StepContext,
 };
 use futures::future::join_all;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::attempts::{Attempts, planned_launch, run_on_those_that_start, stuck_nodes};
 use super::benchmark_jobs::Jobs;
 use super::benchmark_params::Benchmark;
 use crate::{Criteria, Job, Launch};
@@ -56,8 +56,16 @@ impl Benchmark<'_> {
         let ends = jobs
             .launched
             .iter()
-            .map(|job| run_job(cluster, job, context));
-        for (job, result) in jobs.launched.iter().zip(join_all(ends).await) {
+            .map(|job| run_on_those_that_start(cluster, job, jobs.launched.len(), context));
+        let mut started = Vec::new();
+        for Attempts { nodes, false_starts, result } in join_all(ends).await {
+            for problem in false_starts {
+                for node in stuck_nodes(&problem) {
+                    context.untested_node(node, &problem.reason);
+                    verdicts.hold_back([node], Load::Job);
+                }
+                problems.push(problem);
+            }
             let one_node_may_be_the_cause = match result {
                 Ok(launch) if self.defer_verdict => {
                     context.unjudged_nodes(&launch.nodes);
@@ -79,9 +87,9 @@ impl Benchmark<'_> {
                 }
             };
             if one_node_may_be_the_cause {
-                let nodes = job.nodes.iter().map(|node| &node.name);
-                verdicts.suspect(self.route().topic(), nodes);
+                verdicts.suspect(self.route().topic(), nodes.iter().map(|node| &node.name));
             }
+            started.extend(nodes);
         }
         problems.sort_by_key(|problem| std::cmp::Reverse(problem.status));
         problems.dedup();
@@ -93,7 +101,7 @@ impl Benchmark<'_> {
             .find(|code| *code != 0);
         let outputs = Outputs {
             cut_short,
-            ..Outputs::of(launches, &jobs)
+            ..Outputs::of(launches, started)
         };
         let parts = [
             Some(format!(
@@ -117,17 +125,13 @@ impl Benchmark<'_> {
 }
 
 impl Outputs {
-    fn of(launches: Vec<Launch>, jobs: &Jobs) -> Self {
+    fn of(launches: Vec<Launch>, nodes: Vec<Node>) -> Self {
         let sum = |of: fn(&Launch) -> u32| launches.iter().map(of).fold(0, u32::saturating_add);
         Self {
             workers: sum(|launch| launch.hosts),
             gpus: sum(|launch| launch.ranks),
             job: Job { launches },
-            nodes: jobs
-                .launched
-                .iter()
-                .flat_map(|job| job.nodes.clone())
-                .collect(),
+            nodes,
             cut_short: false,
         }
     }
@@ -154,10 +158,11 @@ impl Jobs {
             log: job.log_name().into(),
             ..planned_launch(job)
         });
+        let nodes = self.launched.iter().flat_map(|job| job.nodes.clone());
         Ok(Plan {
             actions,
             manifests,
-            outputs: PlannedOutputs::Placeholder(Outputs::of(launches.collect(), self)),
+            outputs: PlannedOutputs::Placeholder(Outputs::of(launches.collect(), nodes.collect())),
         })
     }
 
@@ -168,47 +173,6 @@ impl Jobs {
             .map(|(node, reason)| format!("{node} ({})", reason.replace('_', " ")));
         (!self.left_out.is_empty()).then(|| format!("leaving out {}", some_of(nodes, 6)))
     }
-}
-
-/// Runs a job to its end, whatever its exit code.
-pub(super) async fn run_job(
-    cluster: &dyn Cluster,
-    job: &MpiJob,
-    context: &StepContext,
-) -> Result<Launch, Problem> {
-    let end = cluster.run_mpi(job, context).await?;
-    Ok(Launch {
-        log: end.log,
-        exit_code: Some(end.exit_code),
-        hostnames: end.hostnames,
-        algorithm: end.env.get("NCCL_ALGO").cloned(),
-        ..planned_launch(job)
-    })
-}
-
-/// What is known of a launch before it starts.
-fn planned_launch(job: &MpiJob) -> Launch {
-    let cliques: BTreeSet<_> = job
-        .nodes
-        .iter()
-        .filter_map(|node| node.clique.as_ref())
-        .collect();
-    let mut launch = Launch {
-        nodes: job.nodes.iter().map(|node| node.name.clone()).collect(),
-        ranks: job.ranks(),
-        hosts: job.hosts(),
-        algorithm: job.env.get("NCCL_ALGO").cloned(),
-        hardware: job.node().hardware.clone(),
-        accelerator: job.node().accelerator.clone(),
-        clique: (job.node().clique.clone())
-            .filter(|_| job.variant.as_deref() == Some(MpiJob::NVLS)),
-        nvlink_domains: u32::try_from(cliques.len()).ok().filter(|count| *count > 0),
-        ..Launch::default()
-    };
-    if let Program::Benchmark(collective) = job.program {
-        launch.collective = collective;
-    }
-    launch
 }
 
 /// How a job's problem is reported when the verdict is another job's.

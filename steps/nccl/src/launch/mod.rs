@@ -1,5 +1,6 @@
 //! The steps that start nccl-tests on a cluster.
 
+mod attempts;
 mod benchmark;
 mod benchmark_jobs;
 mod benchmark_params;

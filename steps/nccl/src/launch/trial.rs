@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::benchmark::run_job;
+use super::attempts::run_job;
 use super::benchmark_params::Benchmark;
 use crate::{Collective, Launch, Wanted};
 

@@ -1,9 +1,10 @@
 //! One look at a job's pods: how far it is, or why it will get no further.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use flow_cluster::Workload;
-use flow_engine::Problem;
+use flow_engine::{Component, Problem};
 use flow_engine::text::{count, shorten};
 use flow_kube_client::{Kind, Object};
 
@@ -105,7 +106,8 @@ impl Supervisor<'_, '_> {
             self.start_troubles(&pods, pods_are_due, all_running)
         };
         for trouble in troubles.into_iter().chain(self.trainjob_trouble()) {
-            self.patience.bear(trouble)?;
+            let borne = self.patience.bear(trouble);
+            borne.map_err(|problem| self.name_stuck_nodes(problem, &workers))?;
         }
         Ok(
             launched.map_or(Progress::Waiting, |launcher| Progress::Launched {
@@ -113,6 +115,27 @@ impl Supervisor<'_, '_> {
                 all_running,
             }),
         )
+    }
+
+    /// Names the nodes on which a worker cannot start, if it can on most. The step may then run
+    /// the job without them. Under `--keep` this job stays on its nodes, so none are named.
+    fn name_stuck_nodes(&self, problem: Problem, workers: &[&Object]) -> Problem {
+        let summary = match problem.reason.as_str() {
+            "unschedulable" => "the job's worker cannot be scheduled on this node",
+            "image_pull" => "this node cannot pull the job's image",
+            _ => return problem,
+        };
+        let can_start = |pod: &&&Object| trouble::of_pod(pod, CONTAINER).is_none();
+        let ready: HashSet<&str> = workers.iter().filter(can_start).map(|pod| pod.node()).collect();
+        let nodes = &self.watched.job.nodes;
+        let stuck: Vec<_> = (nodes.iter())
+            .filter(|node| !ready.contains(node.name.as_str()))
+            .map(|node| (node.name.clone(), summary.to_owned()))
+            .collect();
+        if 2 * stuck.len() >= nodes.len() || self.context.keeps() {
+            return problem;
+        }
+        problem.blaming(Component::Node, stuck)
     }
 
     /// Records where the workers are, and refuses a job that does not cover each chosen node once.
