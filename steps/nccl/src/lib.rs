@@ -16,7 +16,7 @@ mod verify;
 
 pub use flow_hardware::Collective;
 pub use job::{Job, Launch};
-pub use judge::{Criteria, Criteria as Limits, Wanted, judge, judge_against};
+pub use judge::{Criteria, Wanted, judge, judge_against};
 pub use launch::{CUT_SHORT, Trial, register};
 pub use report::{Concern, Evidence, Report, Run, Transport};
 pub use verify::Verify;

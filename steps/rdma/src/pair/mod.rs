@@ -4,7 +4,7 @@
 //! is `None`.
 
 pub mod fi_pingpong;
-pub mod ibnetdiscover;
+mod ibnetdiscover;
 pub mod iperf3;
 pub mod perftest;
 pub mod pingpong;
@@ -26,7 +26,7 @@ pub fn inspect(text: &str) -> Option<Reading> {
         let run = iperf3::parse(text);
         Some(reading("iperf3", &run, run.trouble(), run.gbps.is_some()))
     } else if ibnetdiscover::recognises(text) {
-        Some(ibnetdiscover::parse(text).reading())
+        Some(ibnetdiscover::reading(text))
     } else if perftest::recognises(text) {
         let measured = |run: &perftest::Run| run.gbps.or(run.latency_usec).is_some();
         let mut run = perftest::parse(text);

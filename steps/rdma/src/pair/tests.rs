@@ -171,11 +171,14 @@ Switch	65 "S-0c"		# "MF0;spine:MQM9700/U1" enhanced port 0 lid 8 lmc 0
 Ca	1 "H-01"		# "gpu-1 mlx5_0"
 [1](01) 	"S-0a"[1]		# lid 7 lmc 0 "Quantum-2" lid 5 4xNDR
 "#;
-    let fabric = ibnetdiscover::parse(text);
+    let fabric = flow_cabling::ibnetdiscover::parse(text);
     let cables: Vec<_> = fabric
-        .cables
+        .host_cables
         .iter()
-        .map(|cable| (cable.guid, cable.switch.as_str(), cable.host_and_device()))
+        .map(|cable| {
+            let nic = Some(cable.host.as_str()).zip(cable.device.as_deref());
+            (cable.guid.unwrap(), cable.switch.as_str(), nic)
+        })
         .collect();
     assert_eq!(
         cables,
