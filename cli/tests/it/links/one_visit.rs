@@ -11,8 +11,8 @@ inputs:
   links: { type: boolean, default: true }
 steps:
   nodes: { uses: cluster.nodes }
-  gpu: { after: nodes, uses: gpu.check, with: { nodes: "${{ steps.nodes.outputs.selected }}" } }
-  nics: { after: gpu, uses: rdma.check, with: { nodes: "${{ steps.nodes.outputs.selected }}" } }
+  gpu: { after: nodes, uses: gpu.check }
+  nics: { after: gpu, uses: rdma.check }
   switches: { after: nics, uses: fabric.switches }
   ping: { after: switches, uses: fabric.ping, if: inputs.links }
   tcp: { after: ping, uses: fabric.tcp, if: inputs.links }

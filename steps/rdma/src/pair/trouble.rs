@@ -1,5 +1,8 @@
 //! Why a test of a pair gave no result, as far as one end can tell.
 
+use std::sync::LazyLock;
+
+use aho_corasick::AhoCorasick;
 use flow_engine::text::shorten;
 use flow_engine::{Component, Finding, Status};
 use serde::Serialize;
@@ -9,12 +12,12 @@ use serde::Serialize;
 pub struct Trouble {
     /// What kind it is.
     pub cause: Cause,
-    /// The tool's words.
+    /// The tool's error message.
     #[serde(rename = "error")]
     pub line: String,
 }
 
-/// The kinds of failure, the most telling first.
+/// The kinds of failure, starting with the one that explains most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
@@ -136,8 +139,16 @@ impl Trouble {
         }
     }
 
-    /// The most telling failure in `text`. Errors are not buffered, so their place says nothing.
+    /// The failure in `text` that explains most. Its position in the text means nothing, because
+    /// these tools buffer their results but not their errors.
     pub(super) fn find(text: &str) -> Option<Self> {
+        // Nearly every output has no error, and one pass over it shows that.
+        static ANY_MESSAGE: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
+            AhoCorasick::new(MESSAGES.iter().flat_map(|(_, messages)| *messages)).ok()
+        });
+        if ANY_MESSAGE.as_ref().is_some_and(|any| !any.is_match(text)) {
+            return None;
+        }
         MESSAGES.iter().find_map(|(cause, messages)| {
             let message = messages.iter().find(|message| text.contains(**message))?;
             let line = text.lines().find(|line| line.contains(message))?;
