@@ -162,7 +162,10 @@ fn a_node_that_starts_no_pod_does_not_stop_the_others_job() {
     for kind in ["unschedulable", "image_pull", "node_lost"] {
         let fault = format!("{{ kind: {kind}, node: n-1 }}");
         let ran = visit(4, &[&fault], &[]);
-        assert_eq!((ran.code, &ran.json()["cleanup"]), (Some(4), &json!("clean")));
+        assert_eq!(
+            (ran.code, &ran.json()["cleanup"]),
+            (Some(4), &json!("clean"))
+        );
         assert_eq!(
             ran.step("roster")["outputs"]["good_list"],
             "n-0,n-2,n-3",

@@ -40,7 +40,9 @@ pub(super) async fn run_on_those_that_start(
                 job.nodes.retain(|node| !stuck.contains(&node.name));
                 // The index names the job's objects, which must differ from all earlier ones.
                 job.index += jobs;
-                context.note(format!("starting the job with fewer nodes, because {problem}"));
+                context.note(format!(
+                    "starting the job with fewer nodes, because {problem}"
+                ));
                 false_starts.push(problem);
             }
             result => {

@@ -5,8 +5,8 @@ use std::fs::File;
 use flow_cluster::{Cluster, Node};
 use flow_engine::text::{count, some_of};
 use flow_engine::{
-    Component, Finding, Load, NodeVerdicts, Outcome, Plan, PlanContext, PlannedOutputs, Problem, Status,
-    StepContext,
+    Component, Finding, Load, NodeVerdicts, Outcome, Plan, PlanContext, PlannedOutputs, Problem,
+    Status, StepContext,
 };
 use futures::future::join_all;
 use schemars::JsonSchema;
@@ -58,7 +58,12 @@ impl Benchmark<'_> {
             .iter()
             .map(|job| run_on_those_that_start(cluster, job, jobs.launched.len(), context));
         let mut started = Vec::new();
-        for Attempts { nodes, false_starts, result } in join_all(ends).await {
+        for Attempts {
+            nodes,
+            false_starts,
+            result,
+        } in join_all(ends).await
+        {
             for problem in false_starts {
                 for node in stuck_nodes(&problem) {
                     context.untested_node(node, &problem.reason);

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use flow_cluster::Workload;
-use flow_engine::{Component, Problem};
 use flow_engine::text::{count, shorten};
+use flow_engine::{Component, Problem};
 use flow_kube_client::{Kind, Object};
 
 use super::{Progress, Supervisor};
@@ -126,7 +126,11 @@ impl Supervisor<'_, '_> {
             _ => return problem,
         };
         let can_start = |pod: &&&Object| trouble::of_pod(pod, CONTAINER).is_none();
-        let ready: HashSet<&str> = workers.iter().filter(can_start).map(|pod| pod.node()).collect();
+        let ready: HashSet<&str> = workers
+            .iter()
+            .filter(can_start)
+            .map(|pod| pod.node())
+            .collect();
         let nodes = &self.watched.job.nodes;
         let stuck: Vec<_> = (nodes.iter())
             .filter(|node| !ready.contains(node.name.as_str()))
