@@ -10,6 +10,7 @@ include:
   - parts/nodes.yaml
   - { file: parts/gpu.yaml, rename: { limits: gpu_limits } }
   - parts/nics.yaml
+  - parts/checks.yaml # your own checks, from the input `checks`
   - parts/switches.yaml
   - parts/ping.yaml
   - parts/bandwidth.yaml # tcp, rdma

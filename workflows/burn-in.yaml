@@ -76,6 +76,7 @@ include:
           loopback: false
           image: ${{ inputs.image }}
 
+  - parts/checks.yaml # your own checks, from the input `checks`
   - parts/roster.yaml
 
 outputs: ${{ roster.lists }}

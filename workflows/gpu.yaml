@@ -6,6 +6,7 @@ description: Check every NVIDIA or AMD GPU's presence, driver, memory, clocks an
 include:
   - parts/nodes.yaml
   - parts/gpu.yaml
+  - parts/checks.yaml # your own checks, from the input `checks`
 
 outputs:
   good: ${{ roster.good }}

@@ -1,4 +1,3 @@
-# yaml-language-server: $schema=../../schemas/workflow.json
 flow: 1
 description: Run the site's own checks, and any other check folders that the input `checks` names.
 

@@ -169,13 +169,26 @@ fn each_mistake_points_into_the_file_that_has_it() {
             "b.yaml:2:17",
             "longer than zero",
         ),
-        ("include: [a.yaml, c.yaml, c.yaml]", "b.yaml:1:27", "already included, at b.yaml:1"),
-        ("steps:\n  b: { uses: null }", "b.yaml:2:8", "`uses` is empty"),
+        (
+            "include: [a.yaml, c.yaml, c.yaml]",
+            "b.yaml:1:27",
+            "already included, at b.yaml:1",
+        ),
+        (
+            "steps:\n  b: { uses: null }",
+            "b.yaml:2:8",
+            "`uses` is empty",
+        ),
         ("hardware: 1", "b.yaml:1:1", "this is not a workflow"),
     ] {
-        refused(&[both, ("a.yaml", &a), ("b.yaml", second), ("c.yaml", &part("c", "one"))])
-            .says(place)
-            .says(message);
+        refused(&[
+            both,
+            ("a.yaml", &a),
+            ("b.yaml", second),
+            ("c.yaml", &part("c", "one")),
+        ])
+        .says(place)
+        .says(message);
     }
     refused(&[("w.yaml", "flow: 1\nsteps: { a: { uses: gpuu } }")]).says("did you mean `gpu`?");
 }

@@ -10,13 +10,21 @@ const SLOW_NIC: &str = "{kind: slow_nic, node: n-2, device: mlx5_3, factor: 0.5}
 /// Rehearses on five nodes, `n-0` to `n-4`.
 fn rehearse(sandbox: &Sandbox, hardware: &str, faults: &str, arguments: &[&str]) -> Ran {
     let nodes = format!("[{{name: n, count: 5, type: {hardware}}}]");
-    sandbox.write("c.yaml", format!("cluster: 1\nnodes: {nodes}\nfaults: [{faults}]"));
+    sandbox.write(
+        "c.yaml",
+        format!("cluster: 1\nnodes: {nodes}\nfaults: [{faults}]"),
+    );
     sandbox.flow(&[&["run"], arguments, &["--rehearse", "c.yaml", "-o", "json"]].concat())
 }
 
 fn own(body: &str, faults: &str, flags: &[&str]) -> Ran {
     let arguments = [&["w.yaml"], flags].concat();
-    rehearse(&Sandbox::with_workflow(body), "hgx-h100-ib", faults, &arguments)
+    rehearse(
+        &Sandbox::with_workflow(body),
+        "hgx-h100-ib",
+        faults,
+        &arguments,
+    )
 }
 
 fn shipped(faults: &str, arguments: &[&str]) -> Ran {
@@ -25,7 +33,12 @@ fn shipped(faults: &str, arguments: &[&str]) -> Ran {
 
 #[test]
 fn a_step_that_chooses_the_nodes_is_supplied_once_and_only_where_none_is() {
-    let ran = own("\nsteps: { gpu: { uses: gpu.check } }\noutputs: ${{ roster.lists }}", BAD_GPU, &[]).exited(1);
+    let ran = own(
+        "\nsteps: { gpu: { uses: gpu.check } }\noutputs: ${{ roster.lists }}",
+        BAD_GPU,
+        &[],
+    )
+    .exited(1);
     assert_eq!(ran.statuses(), "nodes=pass gpu=fail");
     assert_eq!(ran.json()["outputs"]["good_list"], "n-0,n-2,n-3,n-4");
 
@@ -34,16 +47,29 @@ fn a_step_that_chooses_the_nodes_is_supplied_once_and_only_where_none_is() {
         "w.yaml",
         "flow: 1\nsteps:\n  group: { steps: { call: { uses: ./inner.yaml } } }\n  pick: { uses: cluster.nodes }",
     );
-    let ran = rehearse(&sandbox, "hgx-h100-ib", "", &["w.yaml", "--only", "group/call/gpu"]).exited(0);
-    assert_eq!(ran.statuses(), "group=pass group/call=pass group/call/gpu=pass pick=pass");
+    let ran = rehearse(
+        &sandbox,
+        "hgx-h100-ib",
+        "",
+        &["w.yaml", "--only", "group/call/gpu"],
+    )
+    .exited(0);
+    assert_eq!(
+        ran.statuses(),
+        "group=pass group/call=pass group/call/gpu=pass pick=pass"
+    );
 }
 
 #[test]
 fn a_step_must_say_which_of_two_choices_of_nodes_it_takes() {
     let body = |needs| {
-        format!("\nsteps:\n  a: {{ uses: cluster.nodes }}\n  b: {{ uses: cluster.nodes }}\n  gpu: {{ uses: gpu.check{needs} }}")
+        format!(
+            "\nsteps:\n  a: {{ uses: cluster.nodes }}\n  b: {{ uses: cluster.nodes }}\n  gpu: {{ uses: gpu.check{needs} }}"
+        )
     };
-    own(&body(""), "", &[]).exited(2).says("could take its nodes from any of `a`, `b`");
+    own(&body(""), "", &[])
+        .exited(2)
+        .says("could take its nodes from any of `a`, `b`");
     own(&body(", needs: b"), "", &[]).exited(0);
 }
 
@@ -52,17 +78,30 @@ fn a_node_that_failed_one_called_playbook_gets_no_load_in_the_next() {
     let body = "\nsteps:\n  first: { uses: gpu }\n  second: { after: first, uses: nccl }";
     let ran = own(body, BAD_GPU, &[]).exited(1);
     let verify = ran.step("second/all-reduce/verify");
-    assert_eq!((&verify["status"], &verify["outputs"]["hosts"]), (&json!("pass"), &json!(4)));
+    assert_eq!(
+        (&verify["status"], &verify["outputs"]["hosts"]),
+        (&json!("pass"), &json!(4))
+    );
     assert_eq!(ran.json()["roster"]["bad"], json!(["n-1"]));
 }
 
 #[test]
 fn only_brings_the_steps_that_provide_for_the_one_it_names() {
     let ran = shipped("", &["all", "--only", "ping"]).exited(0);
-    for (step, status) in [("nodes", "pass"), ("gpu", "skipped"), ("nics", "pass"), ("switches", "pass"), ("ping", "pass")] {
+    for (step, status) in [
+        ("nodes", "pass"),
+        ("gpu", "skipped"),
+        ("nics", "pass"),
+        ("switches", "pass"),
+        ("ping", "pass"),
+    ] {
         assert_eq!(ran.step(step)["status"], status, "{step}");
     }
-    let ran = shipped(BAD_GPU, &["burn-in", "--only", "roster", "--set", "duration=1m"]).exited(1);
+    let ran = shipped(
+        BAD_GPU,
+        &["burn-in", "--only", "roster", "--set", "duration=1m"],
+    )
+    .exited(1);
     assert_eq!(ran.step("roster")["outputs"]["bad"], json!(["n-1"]));
 }
 
@@ -82,7 +121,16 @@ fn all_finds_the_dead_nic_of_a_node_with_a_bad_gpu_in_one_visit() {
 
 #[test]
 fn every_input_of_the_gpu_check_reaches_it_in_each_playbook() {
-    let sets = ["gpus=7", "nvlinks=3", "min_driver=1.1", "min_amd_driver=2.2", "xid_window=3h", "skip=ecc", "image=a", "smi_image=b"];
+    let sets = [
+        "gpus=7",
+        "nvlinks=3",
+        "min_driver=1.1",
+        "min_amd_driver=2.2",
+        "xid_window=3h",
+        "skip=ecc",
+        "image=a",
+        "smi_image=b",
+    ];
     let with = |playbook: &str, limits: &str, step: &str| {
         let limits = format!("{limits}={{pcie_width: 8}}");
         let mut arguments = vec!["plan", playbook, "-o", "json", "--set", &limits];
@@ -120,16 +168,39 @@ fn copies_of_earlier_playbooks_give_the_right_verdicts() {
     assert_eq!(frozen().count(), 7);
     for (name, path) in frozen() {
         let (hardware, faults, bad, set) = match name.as_str() {
-            "all" => ("hgx-h100-ib", format!("{BAD_GPU}, {SLOW_NIC}"), "n-1,n-2", "duration=1s"),
+            "all" => (
+                "hgx-h100-ib",
+                format!("{BAD_GPU}, {SLOW_NIC}"),
+                "n-1,n-2",
+                "duration=1s",
+            ),
             "burn-in" => ("hgx-h100-ib", BAD_GPU.to_owned(), "n-1", "duration=1m"),
-            "nccl" => ("hgx-h100-ib", "{kind: wrong_results, node: n-3}".to_owned(), "n-3", "net_min=1"),
-            _ => ("p6e-gb200.36xlarge", "{kind: nvreg_unset, node: n-4}".to_owned(), "n-4", "net_min=1"),
+            "nccl" => (
+                "hgx-h100-ib",
+                "{kind: wrong_results, node: n-3}".to_owned(),
+                "n-3",
+                "net_min=1",
+            ),
+            _ => (
+                "p6e-gb200.36xlarge",
+                "{kind: nvreg_unset, node: n-4}".to_owned(),
+                "n-4",
+                "net_min=1",
+            ),
         };
         let run = |faults| rehearse(&Sandbox::new(), hardware, faults, &[&path, "--set", set]);
         let healthy = run("").exited(0).json();
-        assert_eq!(healthy["roster"]["good"].as_array().unwrap().len(), 5, "{path}");
+        assert_eq!(
+            healthy["roster"]["good"].as_array().unwrap().len(),
+            5,
+            "{path}"
+        );
         let report = run(&faults).exited(1).json();
-        assert_eq!(report["roster"]["bad"], json!(bad.split(',').collect::<Vec<_>>()), "{path}");
+        assert_eq!(
+            report["roster"]["bad"],
+            json!(bad.split(',').collect::<Vec<_>>()),
+            "{path}"
+        );
         if let Some(listed) = report["outputs"].get("bad_list") {
             assert_eq!(listed, bad, "{path}");
         }
@@ -139,15 +210,26 @@ fn copies_of_earlier_playbooks_give_the_right_verdicts() {
 #[test]
 fn every_input_and_step_of_an_earlier_playbook_is_still_there() {
     let sandbox = Sandbox::new();
-    let json = |command, workflow: &str| sandbox.flow(&[command, workflow, "-o", "json"]).exited(0).json();
+    let json = |command, workflow: &str| {
+        sandbox
+            .flow(&[command, workflow, "-o", "json"])
+            .exited(0)
+            .json()
+    };
     for (name, path) in frozen() {
         let now = json("schema", &name);
         for (input, then) in json("schema", &path)["inputs"].as_object().unwrap() {
-            assert_eq!(now["inputs"][input]["type"], then["type"], "{name}: {input}");
+            assert_eq!(
+                now["inputs"][input]["type"], then["type"],
+                "{name}: {input}"
+            );
         }
         let now = json("graph", &name);
         for step in json("graph", &path)["steps"].as_array().unwrap() {
-            assert!(now["steps"].as_array().unwrap().contains(step), "{name}: {step}");
+            assert!(
+                now["steps"].as_array().unwrap().contains(step),
+                "{name}: {step}"
+            );
         }
     }
 }

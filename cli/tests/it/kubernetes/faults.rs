@@ -1,6 +1,6 @@
 //! Each fault gives its exit code, and a message that names its cause.
 
-use super::{GB200, because, cluster, edited, rehearse, rehearse_in};
+use super::{GB200, because, cluster, rehearse, rehearse_in};
 
 #[test]
 fn each_fault_is_named() {
@@ -131,7 +131,7 @@ fn a_weak_nic_that_an_all_reduce_hides_fails_the_all_gather() {
 #[test]
 fn waiting_for_a_busy_node_is_bounded_by_the_queue_timeout_alone() {
     let busy = cluster("p5.48xlarge", 2, "{kind: busy, node: gpu-1}");
-    let sandbox = edited("h100-eks", "timeout: 30m", "timeout: 5m");
+    let sandbox = super::with_edited_all_reduce("h100-eks", "timeout: 30m", "timeout: 5m");
     let ran = rehearse_in(&sandbox, &busy, &["w.yaml", "--include-busy"]).exited(0);
     assert!(ran.json()["cluster_time_s"].as_f64().unwrap() > 1800.0);
 

@@ -44,6 +44,14 @@ fn edited(playbook: &str, old: &str, new: &str) -> Sandbox {
     Sandbox::with_file("w.yaml", text.replace(old, new))
 }
 
+/// Holds `w.yaml`, which includes `playbook`, and its all-reduce with one piece of text replaced.
+fn with_edited_all_reduce(playbook: &str, old: &str, new: &str) -> Sandbox {
+    let part = edited("parts/nccl-all-reduce", old, new).read("w.yaml");
+    let sandbox = Sandbox::with_workflow(&format!("\ninclude: [{playbook}]"));
+    sandbox.write("parts/nccl-all-reduce.yaml", part);
+    sandbox
+}
+
 /// Asserts why a step ended, and that its message holds `text`.
 #[track_caller]
 fn because(ran: &Ran, path: &str, reason: &str, text: &str) {

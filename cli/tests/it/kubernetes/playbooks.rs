@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{GB200, because, cluster, edited, rehearse, rehearse_in, untested};
+use super::{GB200, because, cluster, rehearse, rehearse_in, untested};
 use crate::sandbox::Sandbox;
 
 #[test]
@@ -100,13 +100,12 @@ fn gb200_nodes_without_a_clique_do_not_skip_the_nvlink_leg() {
 #[test]
 fn the_other_collectives_run_with_their_sizes() {
     for collective in ["reduce_scatter", "alltoall"] {
-        let with = format!(
-            "collective: {collective}\n          min_bytes: 1G\n          max_bytes: 8G\n          defer_verdict"
-        );
+        let with =
+            format!("collective: {collective}\n          min_bytes: 1G\n          defer_verdict");
         let ran = rehearse_in(
-            &edited("h100-gke", "defer_verdict", &with),
+            &super::with_edited_all_reduce("h100-gke", "defer_verdict", &with),
             &cluster("a3-megagpu-8g", 2, ""),
-            &["w.yaml"],
+            &["w.yaml", "--set", "max_bytes=8G"],
         )
         .exited(0);
         let outputs = &ran.step("net/verify")["outputs"];

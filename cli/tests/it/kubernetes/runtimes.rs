@@ -97,9 +97,10 @@ fn gb200_on_any_service_requests_the_rdma_devices_and_the_imex_claim() {
     let runtimes = planned(&Sandbox::new(), &["gb200"], "TrainingRuntime");
     let resources = |leg: usize| &workers(&runtimes[leg])["containers"][0]["resources"];
     let limits = json!({"nvidia.com/gpu": 4, "rdma/ib": 1});
-    assert_eq!(resources(0), &json!({"limits": limits}));
+    let (nvlink, network) = (0, 1);
+    assert_eq!(resources(network), &json!({"limits": limits}));
     assert_eq!(
-        resources(1),
+        resources(nvlink),
         &json!({"limits": limits, "claims": [{"name": "imex"}]})
     );
 }

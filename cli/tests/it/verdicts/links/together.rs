@@ -12,7 +12,7 @@ fn a_failed_node_gets_no_load_when_the_ping_cannot_start() {
         ("networking", "nic_down, device: mlx5_1"),
     ] {
         let nodes = cluster(4, &format!("faults: [{{ node: n-1, kind: {fault} }}]"));
-        let ran = rehearse(playbook, &nodes, &["server=n-1"]).exited(1);
+        let ran = rehearse(playbook, &nodes, &["server=elsewhere"]).exited(1);
         for step in ["ping", "tcp", "rdma"] {
             assert_eq!(
                 ran.step(step)["reason"],
@@ -67,7 +67,7 @@ fn one_node_without_the_driver_flag_holds_back_no_other() {
 }
 
 #[test]
-fn a_node_that_spoils_only_nvlink_is_bad_and_its_clique_unproven() {
+fn a_node_that_spoils_only_nvlink_is_bad_and_the_split_clears_its_clique() {
     for kind in ["slow_nvlink, factor: 0.6", "imex_down"] {
         let nodes = format!(
             "cluster: 1\nnodes: [{{ name: n, count: 6, type: nvl72-gb200-ib, nodes_per_clique: 3 }}]\n\
@@ -78,8 +78,13 @@ fn a_node_that_spoils_only_nvlink_is_bad_and_its_clique_unproven() {
         let outputs = &ran.json()["outputs"];
         assert_eq!(
             (&outputs["good_list"], &outputs["bad_list"]),
-            (&json!("n-0,n-1,n-2"), &json!("n-3")),
+            (&json!("n-0,n-1,n-2,n-4,n-5"), &json!("n-3")),
             "{kind}"
+        );
+        // They are good because they passed a job of their own, without the bad node.
+        assert_eq!(
+            ran.step("split-nvls")["outputs"]["good"],
+            json!(["n-4", "n-5"])
         );
     }
 }
