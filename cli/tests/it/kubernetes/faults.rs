@@ -1,6 +1,6 @@
 //! Each fault gives its exit code, and a message that names its cause.
 
-use super::{GB200, because, cluster, rehearse, rehearse_in};
+use super::{GB200, because, cluster, edited, rehearse, rehearse_in};
 
 #[test]
 fn each_fault_is_named() {
