@@ -295,16 +295,16 @@ fn degraded_makes_the_metrics_of_built_in_steps_worse() {
         let fault = format!(
             "{{ kind: degraded, metric: {metric}, node: n-1, factor: 0.5, {key}{device} }}"
         );
-        let report = rehearse(&sandbox, "slurm", &fault, &[playbook]).json();
-        let value = |node: &str| {
+        let value = |faults: &str| {
+            let report = rehearse(&sandbox, "slurm", faults, &[playbook]).json();
             let mut all = measurements(&report, metric).into_iter();
             let found = all
-                .find(|one| one["node"] == node && one["device"].as_str().unwrap_or("") == device);
-            found.unwrap_or_else(|| panic!("no {metric} on {node}"))["value"]
+                .find(|one| one["node"] == "n-1" && one["device"].as_str().unwrap_or("") == device);
+            found.unwrap_or_else(|| panic!("no {metric}"))["value"]
                 .as_f64()
                 .unwrap()
         };
-        let ratio = value("n-1") / value("n-0");
+        let ratio = value(&fault) / value("");
         assert!((ratio / factor - 1.0).abs() < 0.05, "{metric}: {ratio}");
     }
     let fault = "{ kind: degraded, metric: nvlink_rate, node: n-1, device: gpu3, factor: 0.5 }";
