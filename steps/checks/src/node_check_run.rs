@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flow_cluster::{Node, Site, Task, TaskOutput, Work};
+use flow_cluster::{Node, Site, Task, TaskOutput, Work, chosen_nodes};
 use flow_engine::{
     Finding, Load, Measurement, NodeVerdicts, Outcome, Problem, Status, StepContext,
 };
-use serde_json::Value;
 
 use crate::summary::{self, NodeCount};
 use crate::{Assessment, NodeLists, Part};
@@ -25,8 +24,8 @@ pub struct NodeCheckRun<'a> {
     measurements: Vec<Measurement>,
     /// The nodes on which every check could be tried.
     read: BTreeSet<&'a str>,
-    /// The load that a node may no longer take if this step ends in an error on it.
-    guarded_load: Option<Load>,
+    /// The nodes that this step keeps from a load, although they have not failed.
+    holds: NodeVerdicts,
     /// Why a task could not be started on any node.
     refusal: Option<Problem>,
 }
@@ -76,17 +75,9 @@ impl<'a> NodeCheckRun<'a> {
             findings: Vec::new(),
             measurements: Vec::new(),
             read: BTreeSet::new(),
-            guarded_load: None,
+            holds: NodeVerdicts::default(),
             refusal,
         }
-    }
-
-    /// Makes this the step that clears nodes for `load`. A node on which it ends in an error is not
-    /// bad, but nobody knows its state, so it gets no such load and joins no job.
-    #[must_use]
-    pub fn guarding(mut self, load: Load) -> Self {
-        self.guarded_load = Some(load);
-        self
     }
 
     /// Runs a task, and returns the answers. A node that does not answer gets a finding, and
@@ -169,16 +160,22 @@ impl<'a> NodeCheckRun<'a> {
         }
     }
 
+    /// Keeps the nodes that have had an error so far from `load`, and from jobs. They are not bad,
+    /// but their parts could not be read, so nobody knows whether they can take it.
+    pub fn hold_back_errored(&mut self, load: Load) {
+        self.holds.hold_back(errored(&self.findings), load);
+    }
+
     /// How many of the run's chosen nodes this step was not given, because earlier steps failed
     /// them or held them back. It is 0 if the workflow picked this step's nodes in some other way.
     pub fn held_back(&self) -> usize {
         // A step that runs once for each node must not go through the whole fleet every time.
-        let chosen = (self.nodes.len() > 1).then(|| self.context.provided("nodes"));
-        let Some(Some(Value::Array(chosen))) = chosen else {
+        if self.nodes.len() <= 1 {
             return 0;
-        };
+        }
+        let chosen = chosen_nodes(self.context);
         let given: BTreeSet<&str> = self.nodes.iter().map(|node| node.name.as_str()).collect();
-        let names = chosen.iter().filter_map(|node| node["name"].as_str());
+        let names = chosen.iter().map(|node| node.name.as_str());
         let others: Vec<&str> = names.filter(|name| !given.contains(name)).collect();
         let is_held_back = |name: &&str| !self.context.roster().can_take(name, Load::Job);
         if others.iter().all(is_held_back) {
@@ -197,7 +194,7 @@ impl<'a> NodeCheckRun<'a> {
         outputs: impl FnOnce(NodeLists) -> O,
     ) -> Outcome<O> {
         let verdicts = self.verdicts();
-        let errored: BTreeSet<&str> = self.errored().collect();
+        let errored: BTreeSet<&str> = errored(&self.findings).collect();
         let goes_on = |node: &str| {
             verdicts.can_take(node, Load::Job)
                 && !errored.contains(node)
@@ -230,15 +227,15 @@ impl<'a> NodeCheckRun<'a> {
         }
         let missed = (self.measurements.iter()).filter(|figure| figure.status > Status::Pass);
         verdicts.doubt(missed.filter_map(|figure| figure.node.as_ref()));
-        if let Some(load) = self.guarded_load {
-            verdicts.hold_back(self.errored(), load);
-        }
+        verdicts.add(&self.holds);
         verdicts
     }
+}
 
-    /// The nodes that have a finding with the status `error`.
-    fn errored(&self) -> impl Iterator<Item = &str> {
-        let errors = (self.findings.iter()).filter(|finding| finding.status == Status::Error);
-        errors.filter_map(|finding| finding.node.as_deref())
-    }
+/// The nodes that have a finding with the status `error`.
+fn errored(findings: &[Finding]) -> impl Iterator<Item = &str> {
+    let errors = findings
+        .iter()
+        .filter(|found| found.status == Status::Error);
+    errors.filter_map(|finding| finding.node.as_deref())
 }

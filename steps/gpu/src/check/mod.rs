@@ -198,7 +198,7 @@ impl NodeCheck for GpuCheck {
     }
 
     async fn run(&self, site: &Site, context: &StepContext) -> Result<Outcome<Outputs>, Problem> {
-        let mut run = NodeCheckRun::new(&self.nodes, context).guarding(Load::Gpus);
+        let mut run = NodeCheckRun::new(&self.nodes, context);
         let work = collect::work(site, self, context.files());
         let answers = run.ask(site, &collect::task(self), &work).await;
         drop(work);
@@ -216,6 +216,7 @@ impl NodeCheck for GpuCheck {
                 self.judge(&node, &expected, &mut run, &mut outputs);
             }
         }
+        run.hold_back_errored(Load::Gpus);
         for facts in &outputs.nodes {
             facts.record_versions(context);
         }

@@ -11,7 +11,7 @@ use crate::{Inventory, LinkLayer, PairedGpu, Pairing, Rail};
 impl NodeRails<'_> {
     /// Lists every rail, dead ones too, and pairs each with the nearest GPU.
     pub(crate) fn inventory(&self, node: &str) -> Inventory {
-        let layout = GpuLayout::of(self.seen);
+        let layout = GpuLayout::of(self.host);
         let ports: Vec<&Port> = self.ports().collect();
         let mut rails: Vec<Rail> = self
             .numbered()
@@ -38,7 +38,7 @@ impl NodeRails<'_> {
             node: node.to_owned(),
             pairing,
             flat: layout.flat,
-            peermem: self.seen.peermem,
+            peermem: self.host.peermem,
             expected_rails: Some(self.expected.count),
             expected_gbps: self.expected.efa_gbps.or(self.expected.class.gbps),
             rails,
@@ -63,7 +63,7 @@ impl NodeRails<'_> {
             bus_id: port.bus_id.clone(),
             guid: port.guid.clone(),
             numa: self
-                .seen
+                .host
                 .device_of(port)
                 .and_then(flow_checks::pci::Device::numa),
             gpu: None,
@@ -73,7 +73,7 @@ impl NodeRails<'_> {
     /// If a GPU is missing, its NIC is paired with another GPU, and the link tests would pass
     /// without showing the gap.
     pub(super) fn missing_gpus(&self, peers: &PeerValues) -> Option<Finding> {
-        let (found, usual) = (self.seen.bus.gpus().len(), peers.gpus);
+        let (found, usual) = (self.host.bus.gpus().len(), peers.gpus);
         let summary = format!("its PCI bus shows {found} of {usual} GPUs, so a NIC lacks its own");
         let problem = Problem::fail("gpu_missing", summary)
             .with_fix("run the playbook `gpu`, which names the one that is gone");
@@ -83,7 +83,7 @@ impl NodeRails<'_> {
     /// Warns of NICs that are further from their GPUs than the node's others. If a GPU is missing,
     /// one NIC has to be, so nothing is said.
     pub(super) fn far_nics(&self, inventory: &Inventory) -> Vec<Finding> {
-        let gpus = self.seen.bus.gpus().len();
+        let gpus = self.host.bus.gpus().len();
         let usual = majority(
             inventory
                 .rails

@@ -43,28 +43,28 @@ pub(super) struct Distance {
 
 /// One node's GPUs, and the bus between them and its NICs.
 pub(super) struct GpuLayout<'a> {
-    seen: &'a NodePorts,
+    host: &'a NodePorts,
     pub(super) gpus: Vec<&'a Device>,
     pub(super) flat: bool,
 }
 
 impl<'a> GpuLayout<'a> {
-    pub(super) fn of(seen: &'a NodePorts) -> Self {
-        let gpus = seen.bus.gpus();
+    pub(super) fn of(host: &'a NodePorts) -> Self {
+        let gpus = host.bus.gpus();
         // A hypervisor puts each device on a root of its own, or gives each one port of a root.
         let unbridged = gpus.iter().all(|gpu| gpu.path().count() <= 2);
         let one_root = gpus
             .iter()
             .all(|gpu| gpu.path().count() == 3 && gpu.path().next() == gpus[0].path().next());
         Self {
-            seen,
+            host,
             flat: !gpus.is_empty() && (unbridged || one_root),
             gpus,
         }
     }
 
     pub(super) fn distance(&self, port: &Port, gpu: usize) -> Distance {
-        let Some((nic, gpu)) = self.seen.device_of(port).zip(self.gpus.get(gpu)) else {
+        let Some((nic, gpu)) = self.host.device_of(port).zip(self.gpus.get(gpu)) else {
             return Distance {
                 crosses_numa: false,
                 hops: (!self.flat && !self.gpus.is_empty()).then_some(usize::MAX),

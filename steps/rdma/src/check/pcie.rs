@@ -47,7 +47,7 @@ impl PeerPaths {
 
 /// The slowest link between a port's NIC and the CPU, with the address of the device that has it.
 fn path<'a>(node: &NodeRails<'a>, port: &Port) -> Option<(&'a str, Link)> {
-    node.seen.bus.slowest_link(node.seen.device_of(port)?)
+    node.host.bus.slowest_link(node.host.device_of(port)?)
 }
 
 /// There are three signs of a bad path: the NIC has lost lanes, the path is slower than the port,
@@ -59,7 +59,7 @@ pub(super) fn judge(
     peers: &PeerPaths,
     assessment: &mut Assessment,
 ) -> Option<Finding> {
-    let device = node.seen.device_of(port)?;
+    let device = node.host.device_of(port)?;
     let (owner, link) = path(node, port)?;
     let (now, best) = (device.link(), device.best_link());
     let lanes = |link: Option<Link>| link.map(|link| f64::from(link.width));

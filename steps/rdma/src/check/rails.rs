@@ -82,11 +82,11 @@ impl ExpectedRails {
             (None, None) => None,
         };
         let stated_layer = inputs.layer.or(layer_of_type);
-        let family_of = |seen: &&'a NodePorts| {
+        let family_of = |host: &&'a NodePorts| {
             let may_be_rail = |port: &&Port| {
                 inputs.allows(port) && (stated_layer.is_none() || port.link_layer == stated_layer)
             };
-            let ports: Vec<&Port> = seen.ports.iter().filter(may_be_rail).collect();
+            let ports: Vec<&Port> = host.ports.iter().filter(may_be_rail).collect();
             let family = PortFamily::of(&ports, declared.as_ref().map(|(count, _)| *count))?;
             let working = ports.iter().filter(|port| family.class.is_met_by(port));
             let carried: f64 = working.map(|port| port.gbps.unwrap_or(1.0)).sum();
@@ -113,7 +113,7 @@ impl ExpectedRails {
         };
         let healthy = group
             .iter()
-            .flat_map(|seen| &seen.ports)
+            .flat_map(|host| &host.ports)
             .filter(|port| class.is_met_by(port));
         // If a rate is given, the ports that meet it may not be those with the most bandwidth.
         let model = majority(healthy.filter_map(|port| port.model.as_deref()))
@@ -157,8 +157,8 @@ impl ExpectedRails {
         self.devices.is_empty() && self.class.is_met_by(port)
     }
 
-    fn working_ports(&self, seen: &NodePorts) -> usize {
-        seen.ports
+    fn working_ports(&self, host: &NodePorts) -> usize {
+        host.ports
             .iter()
             .filter(|port| self.class.is_met_by(port))
             .count()
@@ -166,9 +166,9 @@ impl ExpectedRails {
 
     /// The ports nearest to the GPUs. A port that is down is chosen over a healthy one only if it
     /// is nearer.
-    fn nearest<'a>(&self, seen: &'a NodePorts) -> Vec<&'a Port> {
-        let layout = GpuLayout::of(seen);
-        let ports: Vec<&Port> = seen.ports.iter().filter(|port| self.admits(port)).collect();
+    fn nearest<'a>(&self, host: &'a NodePorts) -> Vec<&'a Port> {
+        let layout = GpuLayout::of(host);
+        let ports: Vec<&Port> = host.ports.iter().filter(|port| self.admits(port)).collect();
         let is_second = |port: &Port| {
             port.number > 1
                 || port
@@ -193,7 +193,7 @@ impl ExpectedRails {
     /// from a healthy node of the group. Its other NICs then keep their rail numbers, and a spare
     /// port is never counted in place of the dead one.
     pub(crate) fn rails<'a>(&self, group: &[&'a NodePorts]) -> Vec<Vec<Slot<'a>>> {
-        let own: Vec<Vec<&Port>> = group.iter().map(|seen| self.nearest(seen)).collect();
+        let own: Vec<Vec<&Port>> = group.iter().map(|host| self.nearest(host)).collect();
         let looks_healthy = |ports: &[&Port]| {
             ports.len() == self.count && ports.iter().all(|port| self.class.is_met_by(port))
         };
@@ -203,23 +203,23 @@ impl ExpectedRails {
                 .zip(&own)
                 .filter(|(_, ports)| looks_healthy(ports))
         };
-        let rank = |seen: &NodePorts, ports: &[&Port]| {
+        let rank = |host: &NodePorts, ports: &[&Port]| {
             (
-                self.working_ports(seen),
+                self.working_ports(host),
                 ports
                     .iter()
                     .map(|port| (port.bus_id.clone(), port.name()))
                     .collect::<Vec<_>>(),
             )
         };
-        let usual = majority(healthy_nodes().map(|(seen, ports)| rank(seen, ports)));
-        let model = healthy_nodes().find(|(seen, ports)| Some(rank(seen, ports)) == usual);
-        let rails = |(seen, ports): (&&'a NodePorts, &Vec<&'a Port>)| {
+        let usual = majority(healthy_nodes().map(|(host, ports)| rank(host, ports)));
+        let model = healthy_nodes().find(|(host, ports)| Some(rank(host, ports)) == usual);
+        let rails = |(host, ports): (&&'a NodePorts, &Vec<&'a Port>)| {
             let reference = model.filter(|(model, _)| {
-                !looks_healthy(ports) || self.working_ports(seen) < self.working_ports(model)
+                !looks_healthy(ports) || self.working_ports(host) < self.working_ports(model)
             });
             reference
-                .and_then(|(_, model)| align(seen, model))
+                .and_then(|(_, model)| align(host, model))
                 .unwrap_or_else(|| ports.iter().copied().map(Slot::Filled).collect())
         };
         group.iter().zip(&own).map(rails).collect()
@@ -228,10 +228,10 @@ impl ExpectedRails {
 
 /// Matches a node's ports to the rails of a healthy node, by PCI address. Virtual machines each
 /// have their own addresses, so they are matched by name. `None` if fewer than half match.
-fn align<'a>(seen: &'a NodePorts, model: &[&'a Port]) -> Option<Vec<Slot<'a>>> {
+fn align<'a>(host: &'a NodePorts, model: &[&'a Port]) -> Option<Vec<Slot<'a>>> {
     let by = |same: fn(&Port, &Port) -> bool| {
         let slot = |usual: &&'a Port| {
-            seen.ports
+            host.ports
                 .iter()
                 .find(|port| same(port, usual) && port.number == usual.number)
                 .map_or(Slot::Empty(usual), Slot::Filled)
@@ -254,7 +254,7 @@ fn align<'a>(seen: &'a NodePorts, model: &[&'a Port]) -> Option<Vec<Slot<'a>>> {
 /// commonest count is rounded to fit the GPUs. One node with a larger full set overrules the rest.
 fn shown_count(group: &[&NodePorts], family: PortFamily) -> Option<(usize, String)> {
     let counts = |counts: &dyn Fn(&Port) -> bool| -> Vec<usize> {
-        let of_node = |seen: &&NodePorts| seen.ports.iter().filter(|port| counts(port)).count();
+        let of_node = |host: &&NodePorts| host.ports.iter().filter(|port| counts(port)).count();
         group
             .iter()
             .map(of_node)
@@ -265,7 +265,7 @@ fn shown_count(group: &[&NodePorts], family: PortFamily) -> Option<(usize, Strin
     let usual = majority(up).or_else(|| majority(counts(&|port| family.has(port))))?;
     let working = counts(&|port| family.class.is_met_by(port) && family.has(port));
     let most = working.into_iter().max().unwrap_or(1);
-    let gpus = group.iter().map(|seen| seen.bus.gpus().len()).max();
+    let gpus = group.iter().map(|host| host.bus.gpus().len()).max();
     let (fitted, largest_set) = match gpus.unwrap_or(0) {
         gpus if !gpus.is_power_of_two() => (usual, most),
         gpus => (

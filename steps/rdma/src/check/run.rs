@@ -38,7 +38,7 @@ impl<'a> NicCheckRun<'a> {
         Self {
             params,
             context,
-            run: NodeCheckRun::new(&params.nodes, context).guarding(Load::Network),
+            run: NodeCheckRun::new(&params.nodes, context),
             outputs: Outputs::default(),
             flat_nodes: Vec::new(),
         }
@@ -49,22 +49,27 @@ impl<'a> NicCheckRun<'a> {
         let work = Work::everywhere(&self.params.nodes, &collect::commands(self.params));
         let answers = self.run.ask(site, &collect::task(self.params), &work).await;
         drop(work);
-        (peers(answers).into_iter()).try_for_each(|group| self.judge_group(group))
+        for group in peers(answers) {
+            self.judge_group(group)?;
+        }
+        // A later error, of the loopback test, leaves the NICs known and holds no node back.
+        self.run.hold_back_errored(Load::Network);
+        Ok(())
     }
 
     fn judge_group(&mut self, group: Vec<Answer<'a>>) -> Result<(), Problem> {
         let hardware = hardware_of(group[0].node, self.context.files())?;
-        let (answers, seen): (Vec<Answer>, Vec<NodePorts>) = group
+        let (answers, hosts): (Vec<Answer>, Vec<NodePorts>) = group
             .into_iter()
             .filter_map(|answer| self.read(answer))
             .unzip();
         let models = match hardware {
-            Some(_) => vec![(0..seen.len()).collect()],
-            None => server_models::group(&seen, &self.params.rail_inputs()),
+            Some(_) => vec![(0..hosts.len()).collect()],
+            None => server_models::group(&hosts, &self.params.rail_inputs()),
         };
         for model in models {
             let answers: Vec<&Answer> = model.iter().map(|at| &answers[*at]).collect();
-            let group: Vec<&NodePorts> = model.iter().map(|at| &seen[*at]).collect();
+            let group: Vec<&NodePorts> = model.iter().map(|at| &hosts[*at]).collect();
             self.judge_similar(&answers, &group, hardware.as_ref());
         }
         Ok(())
@@ -103,8 +108,8 @@ impl<'a> NicCheckRun<'a> {
         let nodes: Vec<NodeRails> = group
             .iter()
             .zip(&rails)
-            .map(|(seen, slots)| NodeRails {
-                seen,
+            .map(|(host, slots)| NodeRails {
+                host,
                 slots,
                 expected: &expected,
             })
@@ -117,7 +122,7 @@ impl<'a> NicCheckRun<'a> {
 
     fn read(&mut self, answer: Answer<'a>) -> Option<(Answer<'a>, NodePorts)> {
         match NodePorts::read(&answer) {
-            Ok(seen) => Some((answer, seen)),
+            Ok(host) => Some((answer, host)),
             Err(command) => {
                 self.run.unread(answer.node);
                 let problem = Problem::error(
@@ -141,7 +146,7 @@ impl<'a> NicCheckRun<'a> {
         let before = params
             .since
             .as_ref()
-            .map_or(Some(&rails.seen.before), |since| since.get(name));
+            .map_or(Some(&rails.host.before), |since| since.get(name));
         let mut all = rails.judge(peers);
         rails.judge_counters(before, params.max_errors.unwrap_or(10), &mut all);
 
@@ -156,7 +161,7 @@ impl<'a> NicCheckRun<'a> {
         wanted.add_wanted(all, |check| params.includes(check));
         self.run.assessed(answer, wanted);
 
-        let gpus = node_inventory::gpus(&GpuLayout::of(rails.seen));
+        let gpus = node_inventory::gpus(&GpuLayout::of(rails.host));
         if inventory.flat && may_use_gpus && loopback::is_possible(&inventory, &gpus) {
             self.flat_nodes.push(FlatNode {
                 node: answer.node,
@@ -173,7 +178,7 @@ impl<'a> NicCheckRun<'a> {
             node: name.clone(),
             rails: inventory.live().count(),
             expected_rails: rails.expected.count,
-            other_ports: [rails.spares(|_| true), rails.seen.management.clone()].concat(),
+            other_ports: [rails.spares(|_| true), rails.host.management.clone()].concat(),
             firmware: majority(rails.ports().filter_map(|port| port.firmware.as_ref())).cloned(),
             kernel: answer.line(collect::KERNEL),
         };
@@ -191,7 +196,7 @@ impl<'a> NicCheckRun<'a> {
             .extend(absent.map(|number| format!("{name}/rail-{number}")));
         self.outputs
             .counters
-            .insert(name.clone(), counters::snapshot(&rails.seen.ports));
+            .insert(name.clone(), counters::snapshot(&rails.host.ports));
         self.outputs.nodes.push(facts);
         self.outputs.inventory.push(inventory);
     }

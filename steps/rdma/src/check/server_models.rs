@@ -31,7 +31,7 @@ struct ServerModel<'a> {
 pub(super) fn group(nodes: &[NodePorts], inputs: &RailInputs) -> Vec<Vec<usize>> {
     let models: Vec<ServerModel> = nodes
         .iter()
-        .map(|seen| ServerModel::of(seen, inputs))
+        .map(|host| ServerModel::of(host, inputs))
         .collect();
     let mut order: Vec<usize> = (0..models.len()).collect();
     order.sort_by(|a, b| {
@@ -59,8 +59,8 @@ pub(super) fn group(nodes: &[NodePorts], inputs: &RailInputs) -> Vec<Vec<usize>>
 }
 
 impl<'a> ServerModel<'a> {
-    fn of(seen: &'a NodePorts, inputs: &RailInputs) -> Self {
-        let ports: Vec<&Port> = seen
+    fn of(host: &'a NodePorts, inputs: &RailInputs) -> Self {
+        let ports: Vec<&Port> = host
             .ports
             .iter()
             .filter(|port| inputs.allows(port))
@@ -72,13 +72,13 @@ impl<'a> ServerModel<'a> {
         };
         let works = |port: &&Port| family.is_some_and(|family| family.class.is_met_by(port));
         let working: Vec<&Port> = members().filter(works).collect();
-        let layout = GpuLayout::of(seen);
+        let layout = GpuLayout::of(host);
         let gpus = layout.gpus.iter().filter(|_| !layout.flat);
         Self {
             looks_healthy: working.len() == members().count()
                 && working.len().count_ones() <= 1
                 && layout.gpus.len().is_power_of_two(),
-            has_no_rdma: seen.ports.is_empty() && inputs.layer.is_none(),
+            has_no_rdma: host.ports.is_empty() && inputs.layer.is_none(),
             gpus: gpus.map(|gpu| gpu.address.as_str()).collect(),
             ports,
             family,

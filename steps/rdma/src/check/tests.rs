@@ -61,7 +61,7 @@ fn judge(fleet: &[NodePorts]) -> (Inventory, Vec<Finding>) {
     let group: Vec<&NodePorts> = fleet.iter().collect();
     let expected = ExpectedRails::of(&group, None, &RailInputs::default()).unwrap();
     let rails = NodeRails {
-        seen: group[0],
+        host: group[0],
         slots: &expected.rails(&group)[0],
         expected: &expected,
     };
@@ -164,11 +164,11 @@ fn a_rail_that_is_down_on_every_node_is_no_majority() {
 
 /// A node with the first `count` NICs of `HEALTHY`, at this rate and of this model.
 fn changed(count: usize, gbps: f64, model: &str) -> NodePorts {
-    let mut seen = node(&HEALTHY[..count], false);
-    for port in &mut seen.ports {
+    let mut host = node(&HEALTHY[..count], false);
+    for port in &mut host.ports {
         (port.gbps, port.model) = (Some(gbps), Some(model.to_owned()));
     }
-    seen
+    host
 }
 
 #[test]
@@ -213,11 +213,11 @@ fn nodes_with_another_model_of_nic_are_judged_apart() {
 #[test]
 fn a_node_that_shows_only_its_storage_port_is_no_other_model() {
     let with_storage = |rails: usize, state| {
-        let mut seen = node(
+        let mut host = node(
             &[&HEALTHY[..rails], &[("mlx5_9", 5, state)]].concat(),
             false,
         );
-        for port in &mut seen.ports {
+        for port in &mut host.ports {
             let model = if port.device == "mlx5_9" {
                 "MT4123"
             } else {
@@ -225,7 +225,7 @@ fn a_node_that_shows_only_its_storage_port_is_no_other_model() {
             };
             port.model = Some(model.to_owned());
         }
-        seen
+        host
     };
     let fleet = [with_storage(0, UP), with_storage(4, DOWN)];
     assert_eq!(
@@ -237,19 +237,19 @@ fn a_node_that_shows_only_its_storage_port_is_no_other_model() {
 
 #[test]
 fn an_ethernet_device_without_a_gid_carries_no_rdma() {
-    let seen = NodePorts::of(
+    let host = NodePorts::of(
         "an0/ports/1/state:4: ACTIVE\nan0/ports/1/link_layer:Ethernet\n",
         "",
     );
-    assert!(ExpectedRails::of(&[&seen], None, &RailInputs::default()).is_none());
+    assert!(ExpectedRails::of(&[&host], None, &RailInputs::default()).is_none());
 }
 
 #[test]
 fn a_real_shell_measures_every_pair_and_the_fastest_win() {
-    let seen = node(&HEALTHY, true);
-    let (mut inventory, _) = judge(std::slice::from_ref(&seen));
+    let host = node(&HEALTHY, true);
+    let (mut inventory, _) = judge(std::slice::from_ref(&host));
     assert_eq!(inventory.pairing, Pairing::NumaAffinity);
-    let gpus = node_inventory::gpus(&GpuLayout::of(&seen));
+    let gpus = node_inventory::gpus(&GpuLayout::of(&host));
     let tools = tempfile::tempdir().unwrap();
     let perftest = "rails $* in *mlx5_2*=0000:33*|*mlx5_10*=0000:23*|*mlx5_0*=0000:13*|*mlx5_1\\ *=0000:03*) echo 390.5 ;; *) echo 180.5 ;; esac; echo freeing";
     for (name, body) in [("ib_write_bw", perftest), ("sleep", ":")] {
@@ -317,12 +317,12 @@ fn a_real_shell_reads_sysfs() {
         )
         .unwrap()
     };
-    let seen = NodePorts::of(&[PORTS_COMMAND, COUNTERS_COMMAND].map(run).concat(), "");
-    let (inventory, findings) = judge(std::slice::from_ref(&seen));
+    let host = NodePorts::of(&[PORTS_COMMAND, COUNTERS_COMMAND].map(run).concat(), "");
+    let (inventory, findings) = judge(std::slice::from_ref(&host));
     let rail = &inventory.rails[0];
     assert_eq!(
         (rail.gbps, rail.gid_index, &rail.gpu, findings),
         (Some(2.5), Some(5), &None, Vec::new())
     );
-    assert_eq!(seen.ports[0].counters["link_downed"], 2);
+    assert_eq!(host.ports[0].counters["link_downed"], 2);
 }

@@ -20,7 +20,7 @@ const FIND_NIC: &str = "look for it with `lspci` and in the kernel log; power th
 
 /// One node's rails, and what they should be.
 pub(crate) struct NodeRails<'a> {
-    pub(crate) seen: &'a NodePorts,
+    pub(crate) host: &'a NodePorts,
     pub(crate) slots: &'a [Slot<'a>],
     pub(crate) expected: &'a ExpectedRails,
 }
@@ -37,7 +37,7 @@ pub(crate) struct PeerValues {
 impl PeerValues {
     pub(crate) fn of(nodes: &[NodeRails], hardware: Option<&Hardware>) -> Self {
         let ports = nodes.iter().flat_map(NodeRails::ports);
-        let shown = nodes.iter().map(|node| node.seen.bus.gpus().len()).max();
+        let shown = nodes.iter().map(|node| node.host.bus.gpus().len()).max();
         let of_type = hardware.map_or(0, |hardware| hardware.gpus.count.get().into());
         Self {
             pcie: PeerPaths::of(nodes),
@@ -147,13 +147,13 @@ impl<'a> NodeRails<'a> {
             self.expected.basis
         );
         let listed = self
-            .seen
+            .host
             .ports
             .iter()
             .map(|port| format!("{} {}", port.name(), port.states()));
         let evidence = format!(
             "RDMA ports: {}",
-            if self.seen.ports.is_empty() {
+            if self.host.ports.is_empty() {
                 "none".to_owned()
             } else {
                 some_of(listed, 12)
@@ -165,7 +165,7 @@ impl<'a> NodeRails<'a> {
             };
             // The kernel numbers NICs as it finds them, so the lost one's name may have passed to the next.
             let name = Some(usual.device.clone())
-                .filter(|name| self.seen.ports.iter().all(|port| port.device != *name));
+                .filter(|name| self.host.ports.iter().all(|port| port.device != *name));
             let part = Part::new(Component::Nic, name)
                 .with("bus_id", usual.bus_id.as_deref())
                 .with("share", Some(0.0));
@@ -192,7 +192,7 @@ impl<'a> NodeRails<'a> {
     /// If every node has 4 of 8 identical ports up, and nothing says how many rails there should be,
     /// the other 4 are taken for spares. They could be dead rails, so this warns.
     fn doubtful_spares(&self) -> Option<Finding> {
-        if self.expected.declared || self.expected.count >= self.seen.bus.gpus().len() {
+        if self.expected.declared || self.expected.count >= self.host.bus.gpus().len() {
             return None;
         }
         let spares = self.spares(|port| self.expected.admits(port) && !port.is_active());
@@ -215,7 +215,7 @@ impl<'a> NodeRails<'a> {
     /// Warns if `rails` is so low that working NICs next to GPUs go untested.
     fn left_out(&self) -> Option<Finding> {
         let spares = self.spares(|port| self.expected.could_use(port));
-        let is_short = self.expected.declared && self.expected.count < self.seen.bus.gpus().len();
+        let is_short = self.expected.declared && self.expected.count < self.host.bus.gpus().len();
         (is_short && !spares.is_empty()).then(|| {
             let message = format!(
                 "with {} ({}), these working ports of the same kind go untested: {}",
@@ -232,7 +232,7 @@ impl<'a> NodeRails<'a> {
     /// The names of the ports that are not rails, and for which `counts` is true.
     pub(super) fn spares(&self, counts: impl Fn(&Port) -> bool) -> Vec<String> {
         let is_rail = |port: &Port| self.ports().any(|rail| std::ptr::eq(rail, port));
-        let ports = self.seen.ports.iter();
+        let ports = self.host.ports.iter();
         ports
             .filter(|port| counts(port) && !is_rail(port))
             .map(Port::name)
