@@ -251,7 +251,7 @@ fn a_real_shell_measures_every_pair_and_the_fastest_win() {
     assert_eq!(inventory.pairing, Pairing::NumaAffinity);
     let gpus = node_inventory::gpus(&GpuLayout::of(&host));
     let tools = tempfile::tempdir().unwrap();
-    let perftest = "rails $* in *mlx5_2*=0000:33*|*mlx5_10*=0000:23*|*mlx5_0*=0000:13*|*mlx5_1\\ *=0000:03*) echo 390.5 ;; *) echo 180.5 ;; esac; echo freeing";
+    let perftest = "case $* in *mlx5_2*=0000:33*|*mlx5_10*=0000:23*|*mlx5_0*=0000:13*|*mlx5_1\\ *=0000:03*) echo 390.5 ;; *) echo 180.5 ;; esac; echo freeing";
     for (name, body) in [("ib_write_bw", perftest), ("sleep", ":")] {
         fs::write(tools.path().join(name), format!("#!/bin/sh\n{body}\n")).unwrap();
         fs::set_permissions(tools.path().join(name), fs::Permissions::from_mode(0o755)).unwrap();
