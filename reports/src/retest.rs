@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use flow_engine::text::{shell_line, shell_word};
-use flow_engine::{Component, Finding, Header, Origin, Report, Status};
+use flow_engine::{Component, Finding, Header, Origin, Report, Status, Untested};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::fleet::{Node, nodes_worked_on, selected_nodes};
+use crate::fleet::{Node, selected_nodes};
 
 /// The part of a run's stored invocation that says which cluster it reached.
 #[derive(Default, Deserialize)]
@@ -69,14 +69,7 @@ fn nodes_to_retest(report: &Report, fleet: &[Node]) -> Vec<String> {
     if suspects.is_empty() {
         return Vec::new();
     }
-    // A node that was busy or cordoned is unproven too, but a repair does not make it available.
-    let worked_on = nodes_worked_on(report);
-    let unproven = report
-        .roster
-        .unproven
-        .iter()
-        .filter(|node| worked_on.contains(*node));
-    let mut nodes: BTreeSet<&str> = unproven.map(String::as_str).collect();
+    let mut nodes: BTreeSet<&str> = left_unproven(report).collect();
     nodes.extend(&suspects);
     let in_pairs = tests_pairs(report);
     if in_pairs {
@@ -87,6 +80,18 @@ fn nodes_to_retest(report: &Report, fleet: &[Node]) -> Vec<String> {
         add_clique_mates(&mut nodes, fleet);
     }
     nodes.into_iter().map(str::to_owned).collect()
+}
+
+/// The unproven nodes that a finding names, or that a step failed to measure. Others are unproven
+/// because they were busy or cordoned, or were not to be tested, and a repair does not change that.
+fn left_unproven(report: &Report) -> impl Iterator<Item = &str> {
+    let untested = report.coverage.untested.iter();
+    let unmeasured = untested.filter(|untested| untested.reason == Untested::NOT_MEASURED);
+    let affected: HashSet<&str> = (report.findings.iter().flat_map(named))
+        .chain(unmeasured.map(|untested| &*untested.node))
+        .collect();
+    let unproven = report.roster.unproven.iter().map(String::as_str);
+    unproven.filter(move |node| affected.contains(node))
 }
 
 /// The command that runs the same workflow again on the same cluster, on only the nodes that are bad

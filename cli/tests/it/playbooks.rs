@@ -9,7 +9,9 @@ use crate::sandbox::{Sandbox, repository};
 fn every_playbook_has_a_plan_without_a_cluster() {
     let sandbox = Sandbox::new();
     let steps = |plan: &str| -> Vec<String> {
-        let headings = plan.lines().filter(|line| !line.starts_with([' ', 'S']));
+        let headings = plan
+            .lines()
+            .filter(|line| line.starts_with(char::is_lowercase));
         headings.map(str::to_owned).collect()
     };
     for name in listed("playbooks") {
