@@ -7,6 +7,7 @@
 
 mod batch;
 mod check;
+mod check_folders;
 mod cleanup;
 mod compose;
 mod drift;
@@ -27,6 +28,7 @@ mod playbooks;
 mod plugin;
 mod reported;
 mod resume;
+mod roster;
 mod runs;
 mod sandbox;
 mod sim;
