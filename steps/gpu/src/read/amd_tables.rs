@@ -32,7 +32,7 @@ pub(crate) fn concise(text: &str) -> Option<Vec<Gpu>> {
             index: Some(index),
             ..Gpu::default()
         });
-        gpu.clocks.temperature = row.iter().filter(is_degrees).find_map(|word| whole(word));
+        gpu.clocks.temperature = row.iter().filter(is_degrees).find_map(|word| integer(word));
         if !row.iter().any(|word| word.to_lowercase().ends_with("mhz")) {
             clockless.insert(gpu.index);
         }
@@ -84,7 +84,7 @@ fn is_further_partition(row: &[&str]) -> bool {
     })
 }
 
-fn whole(word: &str) -> Option<u64> {
+fn integer(word: &str) -> Option<u64> {
     number(word.split('.').next()?)
 }
 
@@ -133,7 +133,7 @@ pub(crate) fn overview(text: &str) -> Option<Vec<Gpu>> {
                 bus_id: Some(first.to_owned()),
                 ..Gpu::default()
             });
-            gpu.clocks.temperature = whole(temperature);
+            gpu.clocks.temperature = integer(temperature);
             gpu.ecc.uncorrected_volatile = number(errors);
             note_dead_sensor(gpu);
         } else if let Some(gpu) = gpus.last_mut().filter(|gpu| gpu.index.is_none()) {
@@ -156,7 +156,7 @@ pub(crate) fn monitor(text: &str) -> Option<Vec<Gpu>> {
             continue;
         }
         let is_row = row.len() >= columns.len() && KNOWN.iter().any(|name| columns.contains(name));
-        let cell = |name: &str| whole(row.get(columns.iter().position(|column| *column == name)?)?);
+        let cell = |name: &str| integer(row.get(columns.iter().position(|column| *column == name)?)?);
         let Some(index) = cell("GPU").filter(|_| is_row) else {
             continue;
         };
