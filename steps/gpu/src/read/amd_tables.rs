@@ -156,7 +156,8 @@ pub(crate) fn monitor(text: &str) -> Option<Vec<Gpu>> {
             continue;
         }
         let is_row = row.len() >= columns.len() && KNOWN.iter().any(|name| columns.contains(name));
-        let cell = |name: &str| integer(row.get(columns.iter().position(|column| *column == name)?)?);
+        let cell =
+            |name: &str| integer(row.get(columns.iter().position(|column| *column == name)?)?);
         let Some(index) = cell("GPU").filter(|_| is_row) else {
             continue;
         };
