@@ -121,3 +121,30 @@ fn every_report_shows_the_roster() {
         assert!(sandbox.read(file).contains(wanted), "{file}: {wanted}");
     }
 }
+
+#[test]
+fn a_users_own_check_is_compared_drawn_and_exported() {
+    let steps = "nodes: {uses: cluster.nodes}, gemm: {needs: nodes, uses: site.gemm}";
+    let sandbox = Sandbox::with_file("w.yaml", format!("{{flow: 1, steps: {{{steps}}}}}"));
+    sandbox.write("checks/gemm/run.sh", "true\n");
+    sandbox.write(
+        "checks/gemm/check.yaml",
+        "check: 1
+name: site.gemm
+description: Arithmetic of each GPU.
+task: { host: true }
+metrics:
+  tflops: { per: gpu, unit: TFLOP/s, at_least: 100, healthy: 700 }",
+    );
+    let first = rehearse(&sandbox, "w.yaml -o json", SIX).exited(0);
+    sandbox.write("base.json", first.stdout);
+    let slow = "{kind: degraded, metric: tflops, node: n-2, device: gpu5, factor: 0.8}";
+    let arguments = "w.yaml --baseline base.json --html r.html --prometheus r.prom";
+    rehearse(&sandbox, arguments, &format!("{SIX}, faults: [{slow}]"))
+        .exited(1)
+        .says("1 measurement fell behind the baseline: tflops of gemm on n-2 gpu5 (1650000002005)");
+    let page = sandbox.read("r.html");
+    assert!(page.contains("<b>tflops (TFLOP/s)</b>"));
+    assert_eq!(page.matches("title=\"gpu5 ").count(), 6);
+    assert_eq!(sandbox.read("r.prom").matches("\nflow_measurement{").count(), 48);
+}
