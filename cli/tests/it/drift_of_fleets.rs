@@ -146,5 +146,11 @@ metrics:
     let page = sandbox.read("r.html");
     assert!(page.contains("<b>tflops (TFLOP/s)</b>"));
     assert_eq!(page.matches("title=\"gpu5 ").count(), 6);
-    assert_eq!(sandbox.read("r.prom").matches("\nflow_measurement{").count(), 48);
+    assert_eq!(
+        sandbox
+            .read("r.prom")
+            .matches("\nflow_measurement{")
+            .count(),
+        48
+    );
 }
