@@ -8,12 +8,12 @@ inputs:
   tests: { type: list, default: [tcp, rdma], options: [tcp, rdma], description: Which of the two bandwidth tests to run }
   duration: { type: string, default: null, description: How long each bandwidth test lasts }
   tcp_pass: { type: number, threshold: true, default: null, description: "The lowest TCP bandwidth that passes, in Gb/s" }
-  tcp_warn: { type: number, threshold: true, default: null, description: "The lowest TCP bandwidth that only warns, in Gb/s" }
+  tcp_warn: { type: number, threshold: true, default: null, description: "The lowest TCP bandwidth that only warns, in Gb/s; if only tcp_pass is set, that is the default" }
   latency_pass: { type: number, threshold: true, default: null, description: "The longest TCP round trip that passes, in ms" }
-  latency_warn: { type: number, threshold: true, default: null, description: "The longest TCP round trip that only warns, in ms" }
+  latency_warn: { type: number, threshold: true, default: null, description: "The longest TCP round trip that only warns, in ms; if only latency_pass is set, that is the default" }
   tcp_outlier: { type: number, threshold: true, default: null, description: "A TCP bandwidth warns if it is this share below the fleet's median" }
   rdma_pass: { type: number, threshold: true, default: null, description: "The lowest share of the port's rate that passes" }
-  rdma_warn: { type: number, threshold: true, default: null, description: "The lowest share of the port's rate that only warns" }
+  rdma_warn: { type: number, threshold: true, default: null, description: "The lowest share of the port's rate that only warns; if only rdma_pass is set, that is the default" }
   rdma_pass_gbps: { type: number, threshold: true, default: 0, description: "In place of rdma_pass for one NIC, in Gb/s" }
   rdma_warn_gbps: { type: number, threshold: true, default: 0, description: "In place of rdma_warn for one NIC, in Gb/s" }
   all_pass_gbps: { type: number, threshold: true, default: 0, description: "In place of rdma_pass for all NICs at once, in Gb/s" }

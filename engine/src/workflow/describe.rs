@@ -91,9 +91,11 @@ fn property<'a>(schema: &'a Value, key: &str) -> Option<&'a Value> {
     (schema["properties"].get(key)).or_else(|| variants.find_map(|one| property(one, key)))
 }
 
-/// An optional parameter has no default in its schema. Its description ends with `Default: 3.`
+/// An optional parameter has no default in its schema. Its description ends with a sentence such as
+/// "Default: 3." or "Default: 0.4, since rates vary."
 fn stated_default(field: &Value, input: &Input) -> Option<Value> {
     let (_, stated) = field["description"].as_str()?.rsplit_once("Default:")?;
-    let word = stated.trim().strip_suffix('.')?.trim_matches('`');
+    let sentence = stated.trim().strip_suffix('.')?;
+    let word = sentence.split(", ").next()?.trim_matches('`');
     input.read(word).ok().filter(|_| !word.contains(' '))
 }

@@ -94,14 +94,15 @@ fn a_combination_without_a_runtime_lists_those_that_exist_until_the_user_adds_on
 
 #[test]
 fn gb200_on_any_service_requests_the_rdma_devices_and_the_imex_claim() {
-    let runtimes = planned(&Sandbox::new(), &["gb200"], "TrainingRuntime");
-    let resources = |leg: usize| &workers(&runtimes[leg])["containers"][0]["resources"];
+    let resources = |leg: &str| {
+        let runtimes = planned(&Sandbox::new(), &["gb200", "--only", leg], "TrainingRuntime");
+        workers(&runtimes[0])["containers"][0]["resources"].clone()
+    };
     let limits = json!({"nvidia.com/gpu": 4, "rdma/ib": 1});
-    let (nvlink, network) = (0, 1);
-    assert_eq!(resources(network), &json!({"limits": limits}));
+    assert_eq!(resources("net"), json!({"limits": limits}));
     assert_eq!(
-        resources(nvlink),
-        &json!({"limits": limits, "claims": [{"name": "imex"}]})
+        resources("nvls"),
+        json!({"limits": limits, "claims": [{"name": "imex"}]})
     );
 }
 

@@ -67,8 +67,12 @@ fn one_node_without_the_driver_flag_holds_back_no_other() {
 }
 
 #[test]
-fn a_node_that_spoils_only_nvlink_is_bad_and_the_split_clears_its_clique() {
-    for kind in ["slow_nvlink, factor: 0.6", "imex_down"] {
+fn a_node_that_spoils_only_nvlink_is_bad_and_only_a_split_clears_its_clique() {
+    // A node without IMEX is named at once, so the rest of its clique never runs a job of its own.
+    for (kind, good, split) in [
+        ("slow_nvlink, factor: 0.6", "n-0,n-1,n-2,n-4,n-5", "fail"),
+        ("imex_down", "n-0,n-1,n-2", "skipped"),
+    ] {
         let nodes = format!(
             "cluster: 1\nnodes: [{{ name: n, count: 6, type: nvl72-gb200-ib, nodes_per_clique: 3 }}]\n\
              faults: [{{ node: n-3, kind: {kind} }}]"
@@ -78,14 +82,10 @@ fn a_node_that_spoils_only_nvlink_is_bad_and_the_split_clears_its_clique() {
         let outputs = &ran.json()["outputs"];
         assert_eq!(
             (&outputs["good_list"], &outputs["bad_list"]),
-            (&json!("n-0,n-1,n-2,n-4,n-5"), &json!("n-3")),
+            (&json!(good), &json!("n-3")),
             "{kind}"
         );
-        // They are good because they passed a job of their own, without the bad node.
-        assert_eq!(
-            ran.step("split-nvls")["outputs"]["good"],
-            json!(["n-4", "n-5"])
-        );
+        assert_eq!(ran.step("split-nvls")["status"], split);
     }
 }
 
