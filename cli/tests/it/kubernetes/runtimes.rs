@@ -95,7 +95,11 @@ fn a_combination_without_a_runtime_lists_those_that_exist_until_the_user_adds_on
 #[test]
 fn gb200_on_any_service_requests_the_rdma_devices_and_the_imex_claim() {
     let resources = |leg: &str| {
-        let runtimes = planned(&Sandbox::new(), &["gb200", "--only", leg], "TrainingRuntime");
+        let runtimes = planned(
+            &Sandbox::new(),
+            &["gb200", "--only", leg],
+            "TrainingRuntime",
+        );
         workers(&runtimes[0])["containers"][0]["resources"].clone()
     };
     let limits = json!({"nvidia.com/gpu": 4, "rdma/ib": 1});
