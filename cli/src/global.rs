@@ -104,14 +104,6 @@ impl Global {
         }
     }
 
-    /// The same flags, with another state folder.
-    pub(crate) fn in_state_dir(&self, dir: PathBuf) -> Self {
-        Self {
-            state_dir: Some(dir),
-            ..self.clone()
-        }
-    }
-
     pub(crate) fn store(&self) -> Result<Store, Failure> {
         Ok(Store::new(&self.state_dir()?))
     }

@@ -11,6 +11,9 @@ use flow_engine::{Diagnostic, Duration, Files, Origin, Registry, Source};
 use flow_kube_client::{Api, Object};
 use flow_kubernetes::{Kubernetes, Simulation};
 use flow_model::{Model, Scheduler};
+use flow_rehearsal::SimulatedSlurm;
+use flow_slurm::SlurmCluster;
+use flow_slurm_client::Slurm;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
@@ -207,7 +210,8 @@ fn node_names(flag: &str, lists: &[String]) -> Result<Vec<String>, Diagnostic> {
     Ok(names)
 }
 
-fn model(name: &Path, files: &Files) -> Result<Arc<Model>, Failure> {
+/// Loads the cluster file or the shipped cluster that `--rehearse` names.
+pub(crate) fn model(name: &Path, files: &Files) -> Result<Arc<Model>, Failure> {
     let source = match embedded::locate(name, "clusters", "shipped cluster")? {
         Origin::File(path) => Source::read(&path)?,
         Origin::Embedded(path) => files
@@ -222,12 +226,20 @@ fn backend(target: &Target, filter: &NodeFilter, model: Option<&Arc<Model>>) -> 
     let kubernetes = || Kubernetes::new(target.clone(), filter.include_busy);
     match model {
         Some(model) if model.scheduler() == Scheduler::Slurm => {
-            flow_slurm::rehearsed(target, model)
+            Box::new(SlurmCluster::new(target, simulated_slurm(model, target)))
         }
         Some(model) => Box::new(kubernetes().simulated(DescribedKubernetes(Arc::clone(model)))),
-        None if target.is_slurm() => flow_slurm::cluster(target),
+        None if target.is_slurm() => {
+            Box::new(SlurmCluster::new(target, Slurm::at(target.ssh.as_deref())))
+        }
         None => Box::new(kubernetes()),
     }
+}
+
+/// The Slurm cluster that a rehearsal's file describes. It has the target's partition and reservation.
+pub(crate) fn simulated_slurm(model: &Arc<Model>, target: &Target) -> Slurm {
+    let (partition, reservation) = (target.partition.as_deref(), target.reservation.as_deref());
+    Slurm::through(Arc::new(SimulatedSlurm::new(model, partition, reservation)))
 }
 
 /// The Kubernetes cluster that a rehearsal's file describes.

@@ -32,7 +32,7 @@ mod store;
 pub mod text;
 mod workflow;
 
-pub use self::atomic::write_atomically;
+pub use self::atomic::{write_atomically, write_privately};
 pub use self::diagnostic::{Diagnostic, Diagnostics, Place, suggestion};
 pub use self::drift::{Baseline, Changed, Direction, Drift, Moved, Replaced};
 pub use self::duration::Duration;

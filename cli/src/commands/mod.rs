@@ -18,6 +18,7 @@ mod runs;
 mod schema;
 mod show;
 pub(crate) mod sim;
+mod summary;
 mod test;
 
 use flow_engine::Exit;

@@ -1,11 +1,11 @@
 //! `flow runs`.
 
 use flow_engine::text::count;
-use flow_engine::{Duration, Exit, RunFolder, State, Status, StoreError};
+use flow_engine::{Duration, Exit, RunFolder, State, StoreError};
 use jiff::Timestamp;
-use serde::Serialize;
 use serde_json::json;
 
+use super::summary::Summary;
 use crate::failure::Failure;
 use crate::global::{Global, say};
 use crate::render::{Table, elapsed};
@@ -20,25 +20,6 @@ pub(crate) struct Args {
         reason = "clap's way to say that the value is optional"
     )]
     prune: Option<Option<Duration>>,
-}
-
-/// One row of the list.
-#[derive(Debug, Serialize)]
-pub(crate) struct Summary {
-    pub(crate) run: String,
-    pub(crate) workflow: String,
-    /// In RFC 3339.
-    pub(crate) started_at: String,
-    pub(crate) state: State,
-    /// Null until it has ended.
-    pub(crate) status: Option<Status>,
-    pub(crate) duration_s: Option<f64>,
-    pub(crate) simulated: bool,
-    /// How many things it made and has not removed.
-    pub(crate) leftovers: usize,
-    /// Set if it is a chain of `flow submit`.
-    #[serde(flatten)]
-    pub(crate) chain: Option<super::batch::Details>,
 }
 
 pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {

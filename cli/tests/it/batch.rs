@@ -6,5 +6,6 @@ mod history;
 mod rehearsal;
 mod sacct;
 mod settings;
+mod simulated_slurm;
 mod snapshot;
 mod stored;

@@ -6,19 +6,20 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
 use crate::{
-    Address, ApiError, Backend, Bytes, Call, Changes, Deletion, Json, Kind, Object, Query,
+    Address, ApiError, Backend, Backoff, Bytes, Call, Changes, Deletion, Json, Kind, Object, Query,
 };
 
 /// The longest that one try may take.
-const CALL_DEADLINE: Duration = Duration::from_secs(20);
+pub(crate) const CALL_DEADLINE: Duration = Duration::from_secs(20);
 
 /// How long a server may keep failing before we give up on it.
 const PATIENCE: Duration = Duration::from_mins(1);
 
-/// A Kubernetes API. Every call ends: with an answer, or with an error once patience runs out.
+/// A Kubernetes API. No call waits for ever: if the server keeps failing, the call ends with an
+/// error.
 #[derive(Clone)]
 pub struct Api {
     backend: Arc<dyn Backend>,
@@ -114,7 +115,7 @@ impl Api {
         Ok(kinds)
     }
 
-    /// The name by which the server knows us, if it tells: that came with Kubernetes 1.28.
+    /// Our user name, as the server knows it. Servers before Kubernetes 1.28 do not tell.
     pub async fn user(&self) -> Option<String> {
         let kind = Kind::global(
             "authentication.k8s.io/v1",
@@ -261,7 +262,8 @@ impl Api {
         found(self.call(Call::Create(&kind.of(pod), &eviction)).await).map(drop)
     }
 
-    /// Opens a container's log, once: only the caller knows whether another try makes sense.
+    /// Opens a container's log. It makes one try, because only the caller knows whether another
+    /// makes sense.
     pub async fn log(
         &self,
         pod: &Address,
@@ -285,59 +287,5 @@ fn found<T>(answer: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
     match answer {
         Err(error) if error.is(404) => Ok(None),
         answer => answer.map(Some),
-    }
-}
-
-/// Pauses that grow, until a deadline.
-///
-/// The first try that stalls does not count against the deadline. It lasts longer than many
-/// callers wait in all, and would otherwise never be followed by a second try.
-#[derive(Debug)]
-pub struct Backoff {
-    pause: Duration,
-    deadline: Instant,
-    /// When the latest try began; `None` once a stalled one has been discounted.
-    tried_at: Option<Instant>,
-}
-
-impl Backoff {
-    const FIRST: Duration = Duration::from_millis(50);
-    const LONGEST: Duration = Duration::from_secs(4);
-
-    /// Pauses for `patience` in all, counted from now.
-    pub fn new(patience: Duration) -> Self {
-        let now = Instant::now();
-        Self {
-            pause: Self::FIRST,
-            deadline: now + patience,
-            tried_at: Some(now),
-        }
-    }
-
-    /// Pauses, unless the deadline has passed. Says whether to try again.
-    pub async fn wait(&mut self) -> bool {
-        let now = Instant::now();
-        if let Some(began) = self.tried_at.take_if(|began| now - *began >= CALL_DEADLINE) {
-            self.deadline += now - began;
-        }
-        let left = self.deadline.saturating_duration_since(now);
-        if left.is_zero() {
-            return false;
-        }
-        sleep(self.pause.min(left)).await;
-        self.pause = (self.pause * 2).min(Self::LONGEST);
-        self.tried_at = self.tried_at.map(|_| Instant::now());
-        true
-    }
-
-    /// Pauses after an error, or gives the error back once the deadline has passed.
-    pub async fn after(&mut self, error: ApiError) -> Result<(), ApiError> {
-        tracing::debug!(%error, "the request failed");
-        self.pause = self.pause.max(error.retry_after.unwrap_or_default());
-        if self.wait().await {
-            Ok(())
-        } else {
-            Err(error)
-        }
     }
 }

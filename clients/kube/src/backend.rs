@@ -1,4 +1,4 @@
-//! The seam under [`Api`](crate::Api): one try at one request.
+//! The layer under [`Api`](crate::Api), which makes a single try at a request.
 
 use std::fmt;
 

@@ -22,7 +22,7 @@ pub enum ConnectionError {
     Unusable(String),
 }
 
-/// Enough for a later process to reach the same cluster. Holds no credentials.
+/// All that a later process needs to reach the same cluster. It holds no credentials.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
     /// The kubeconfig files, as absolute paths; none in a pod that uses its service account.

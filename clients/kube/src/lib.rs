@@ -6,6 +6,7 @@
 
 mod api;
 mod backend;
+mod backoff;
 mod connection;
 mod error;
 mod http;
@@ -17,11 +18,13 @@ mod quantity;
 #[cfg(test)]
 mod tests;
 
-pub use api::{Api, Backoff};
+pub use api::Api;
 pub use backend::{Address, Backend, Bytes, Call, Change, Changes, Deletion, Query};
+pub use backoff::Backoff;
 pub use connection::{Connection, ConnectionError, Endpoint};
 pub use error::ApiError;
+pub use json_patch::merge as merge_patch;
 pub use kind::Kind;
 pub use mirror::{Mirror, WATCH_LIFE};
-pub use object::{Json, Object, merge_patch};
+pub use object::{Json, Object};
 pub use quantity::whole_quantity;

@@ -36,7 +36,8 @@ enum Update {
 }
 
 impl Mirror {
-    /// Lists the objects. A watch says nothing of what is already so: look before you wait.
+    /// Lists the objects. A watch reports only later changes, so check the objects before you wait
+    /// for one.
     pub async fn open(api: &Api, query: Query) -> Result<Self, ApiError> {
         let (objects, version) = api.snapshot(&query, |_| true).await?;
         let watcher = Watcher {

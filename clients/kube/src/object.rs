@@ -6,7 +6,7 @@ mod yaml;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 /// Lenient readers for JSON, where an absent field reads as empty.
 pub trait Json {
@@ -91,7 +91,7 @@ impl Object {
         self["metadata"]["namespace"].text()
     }
 
-    /// The id that tells it from an earlier object of the same name.
+    /// The id that distinguishes it from an earlier object of the same name.
     pub fn uid(&self) -> &str {
         self["metadata"]["uid"].text()
     }
@@ -156,22 +156,5 @@ impl Object {
             .iter()
             .map(of)
             .fold(main, u64::max)
-    }
-}
-
-/// Applies a JSON merge patch (RFC 7386): maps merge, `null` removes, anything else replaces.
-pub fn merge_patch(target: &mut Value, patch: &Value) {
-    let Value::Object(changes) = patch else {
-        *target = patch.clone();
-        return;
-    };
-    if !target.is_object() {
-        *target = Value::Object(Map::new());
-    }
-    for (key, value) in changes {
-        match (value, target.as_object_mut()) {
-            (Value::Null, Some(map)) => drop(map.shift_remove(key)),
-            _ => merge_patch(&mut target[key], value),
-        }
     }
 }

@@ -1,6 +1,7 @@
 //! The handle through which every call to Slurm goes.
 
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
@@ -64,17 +65,36 @@ impl Slurm {
         self.transport.host()
     }
 
-    /// Runs a command within its time limit, and hands on each line as it is printed.
+    /// Whether the cluster is a rehearsal's, which exists only inside this process.
+    pub fn is_simulated(&self) -> bool {
+        self.transport.is_simulated()
+    }
+
+    /// The pauses to make while polling this cluster. A simulated cluster gets no jitter, so that
+    /// the same rehearsal always takes the same time.
+    pub fn backoff(&self) -> Backoff {
+        if self.is_simulated() {
+            Backoff::new(0.0)
+        } else {
+            Backoff::default()
+        }
+    }
+
+    /// Runs a command within its time limit, and passes each line to `sink` as it is printed.
     pub async fn stream(&self, command: &Command, sink: Sink<'_>) -> Result<i32, Error> {
         tracing::debug!(host = self.host(), program = command.program, "calling");
-        tokio::time::timeout(command.limit, self.transport.run(command, sink))
-            .await
-            .unwrap_or_else(|_| {
-                Err(Error::TimedOut {
-                    program: command.program.clone(),
-                    limit: command.limit,
-                })
+        let mut running = self.transport.run(command, sink);
+        // A timer needs a runtime. A plan has none, and a simulated cluster answers it at once.
+        if let Poll::Ready(answer) = futures::poll!(&mut running) {
+            return answer;
+        }
+        let timed_out = |_| {
+            Err(Error::TimedOut {
+                program: command.program.clone(),
+                limit: command.limit,
             })
+        };
+        (tokio::time::timeout(command.limit, running).await).unwrap_or_else(timed_out)
     }
 
     /// Runs a command within its time limit. Any exit code is an answer.
@@ -105,7 +125,8 @@ impl Slurm {
         }
     }
 
-    /// One of Slurm's commands, shielded from the variables that filter or restyle its output.
+    /// One of Slurm's commands, without the environment variables that would filter or reformat its
+    /// output.
     pub fn query(&self, program: &str) -> Command {
         Command::new(program)
             .args(
@@ -121,8 +142,9 @@ impl Slurm {
             .env("SLURM_BITSTR_LEN", "0")
     }
 
-    /// Repeats a call that is safe to repeat while it gets no answer, for up to `patience`.
-    pub async fn persist<T, F>(patience: Duration, mut call: impl FnMut() -> F) -> Result<T, Error>
+    /// Tries a call again while it fails with a temporary error, for up to `patience`. The call
+    /// must be safe to repeat.
+    pub async fn retry<T, F>(patience: Duration, mut call: impl FnMut() -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Error>>,
     {

@@ -1,4 +1,4 @@
-//! A command to run on the cluster's login node, and the seam that carries it there.
+//! A command to run on the cluster's login node, and the transport that takes it there.
 
 use std::time::Duration;
 
@@ -146,5 +146,10 @@ pub trait Transport: Send + Sync {
     /// The ssh host, if the login node is not this machine.
     fn host(&self) -> Option<&str> {
         None
+    }
+
+    /// Whether the cluster is a rehearsal's, which exists only inside this process.
+    fn is_simulated(&self) -> bool {
+        false
     }
 }

@@ -54,12 +54,7 @@ pub struct Config {
 
 impl Config {
     fn parse(text: &str) -> Self {
-        let get = |wanted: &str| {
-            let mut settings = text.lines().filter_map(|line| line.split_once('='));
-            settings
-                .find(|(key, _)| key.trim() == wanted)
-                .map_or("", |(_, value)| value.trim())
-        };
+        let get = |name| setting_in(text, name);
         let min_job_age = get("MinJobAge").trim_end_matches("sec").trim().parse().ok();
         Self {
             accounting: !matches!(
@@ -75,7 +70,19 @@ impl Config {
     }
 }
 
+/// The value of a setting in the output of `scontrol show config`. Empty if it is missing.
+fn setting_in<'a>(config: &'a str, name: &str) -> &'a str {
+    let mut settings = config.lines().filter_map(|line| line.split_once('='));
+    (settings.find(|(key, _)| key.trim() == name)).map_or("", |(_, value)| value.trim())
+}
+
 impl Slurm {
+    /// One of the site's settings, such as `MpiDefault`. Empty if Slurm does not list it.
+    pub async fn setting(&self, name: &str) -> Result<String, Error> {
+        let scontrol = self.query("scontrol").args(["show", "config"]);
+        Ok(setting_in(&self.read(&scontrol).await?, name).to_owned())
+    }
+
     /// The site's settings.
     pub async fn config(&self) -> Result<Config, Error> {
         Ok(Config::parse(

@@ -1,10 +1,10 @@
 //! Ends a run's jobs when its `flow` has been gone for too long.
 //!
-//! Slurm cannot do that for a plain user, who may not move a job's deadline or raise its time
-//! limit. A second job that does the cancelling would wait for the very nodes that it is to free,
-//! and code inside the job runs only once that has started. So a small shell process on the login
-//! node waits, and cancels the jobs unless a file there changes in time. The file is in a folder
-//! that login nodes share, since each ssh call may reach another one.
+//! Slurm cannot do that for an ordinary user, who may not move a job's deadline or raise its time
+//! limit. A second job cannot do the cancelling, because it would wait for the very nodes that it
+//! is meant to free. Code inside the job does not run while the job is pending. So a small shell
+//! process waits on the login node, and cancels the jobs unless a file there changes in time. The
+//! file is in a folder that all login nodes share, because each ssh call may reach a different one.
 
 use std::path::Path;
 use std::time::Duration;
@@ -25,7 +25,7 @@ pub struct Lease {
 
 /// What a renewal found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum LeaseState {
     /// No job has been cancelled for lack of a renewal.
     Good,
     /// The lease had run out, and its jobs were cancelled.
@@ -68,7 +68,7 @@ impl Lease {
     }
 
     /// Starts the lease, or starts it again, for `length` from now.
-    pub async fn renew(&self, length: Duration) -> Result<Standing, Error> {
+    pub async fn renew(&self, length: Duration) -> Result<LeaseState, Error> {
         let command = self
             .command("renew")
             .env("LEASE_HOLDER", format!("{:016x}", fastrand::u64(..)))
@@ -76,8 +76,8 @@ impl Lease {
             .env("LEASE_WATCHDOG", include_str!("lease/watch.sh"))
             .limit(period(length).max(SHORTEST_LIMIT));
         Ok(match self.slurm.read(&command).await?.trim() {
-            "expired" => Standing::Expired,
-            _ => Standing::Good,
+            "expired" => LeaseState::Expired,
+            _ => LeaseState::Good,
         })
     }
 
@@ -87,8 +87,8 @@ impl Lease {
         loop {
             tokio::time::sleep(pause).await;
             pause = match self.renew(length).await {
-                Ok(Standing::Good) => period(length),
-                Ok(Standing::Expired) => return,
+                Ok(LeaseState::Good) => period(length),
+                Ok(LeaseState::Expired) => return,
                 Err(error) => {
                     tracing::debug!(%error, "cannot renew the lease");
                     period(length) / 4

@@ -1,4 +1,5 @@
-//! Shows to any other machine that a run's `flow` still lives, by counting in a job's comment.
+//! Lets other machines see that a run's `flow` is still alive. It counts up a number in a job's
+//! comment.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -23,8 +24,8 @@ fn counted_on(comment: &str) -> String {
 }
 
 impl Slurm {
-    /// Pulses until it is dropped, in one of the jobs that carry `run`. However many clones of
-    /// this handle call it, only one of them pulses at a time.
+    /// Counts up the number in one of the jobs of `run`, until this future is dropped. If several
+    /// clones of this handle call it, only one of them counts at a time.
     pub async fn pulse(&self, run: &str) -> Infallible {
         let mut next = self.next_pulse.lock().await;
         loop {
@@ -38,7 +39,7 @@ impl Slurm {
 
     async fn beat(&self, run: &str) -> Result<(), Error> {
         let queue = self.queue().await?;
-        // Slurm changes no job that is on its way out.
+        // Slurm refuses to update a job that is completing.
         let open = queue.iter().filter(|job| {
             job.carries(run) && ["PENDING", "RUNNING", "SUSPENDED"].contains(&job.state.word())
         });

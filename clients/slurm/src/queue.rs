@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{Backoff, DELIMITER, Error, JobId, Slurm, State};
+use crate::{DELIMITER, Error, JobId, Slurm, State};
 
 /// Pending reasons that never clear by themselves.
 const STUCK: [&str; 7] = [
@@ -78,8 +78,9 @@ impl Slurm {
         Ok(parse(&self.read(&squeue).await?).into())
     }
 
-    /// Like [`Self::queue`], but takes any answer that a clone asked for after `seen`, and moves
-    /// `seen` up to it. So many waiting jobs cost about as much as one.
+    /// Like [`Self::queue`], but reuses an answer that a clone of this handle got after `seen`, and
+    /// then moves `seen` up to that time. That way, waiting for many jobs costs about as much as
+    /// waiting for one.
     pub async fn queue_after(&self, seen: &mut Instant) -> Result<Arc<[QueuedJob]>, Error> {
         let mut latest = self.listing.lock().await;
         let listing = match latest.take() {
@@ -111,10 +112,10 @@ impl Slurm {
     /// Like [`Self::cancel_by_token`], for the jobs that carry any of `tokens`.
     pub async fn cancel_by_tokens(&self, tokens: &[String]) -> Result<Vec<u64>, Error> {
         let started = Instant::now();
-        let mut backoff = Backoff::default();
+        let mut backoff = self.backoff();
         let mut cancelled = BTreeSet::new();
         loop {
-            let queue = Self::persist(CANCEL_PATIENCE / 4, || self.queue()).await?;
+            let queue = Self::retry(CANCEL_PATIENCE / 4, || self.queue()).await?;
             let live = queue.iter().filter(|job| {
                 !job.state.has_ended() && tokens.iter().any(|token| job.carries(token))
             });

@@ -13,12 +13,9 @@ use crate::{Command, Error, Sink, Stream, Transport};
 
 /// Quotes `word` so that a POSIX shell reads it back as exactly that one word.
 pub fn quote(word: &str) -> String {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "_-./:,@%+=".contains(c);
-    if !word.is_empty() && word.chars().all(plain) {
-        word.to_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
+    // A NUL is the only thing that shlex can refuse, so with it allowed this cannot fail.
+    let quoted = shlex::Quoter::new().allow_nul(true).quote(word);
+    quoted.unwrap_or_default().into_owned()
 }
 
 /// The login node is reached by ssh.

@@ -9,14 +9,15 @@
 //! 4. write the id down;
 //! 5. [`Slurm::release`].
 //!
-//! Only the job whose id was written down is ever released. A twin stays held and uses nothing.
+//! Only the job whose id was written down is ever released. A duplicate, called a twin here, stays
+//! held and uses no resources.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::queue::carries;
-use crate::{Backoff, Command, Error, QueuedJob, Slurm};
+use crate::{Command, Error, QueuedJob, Slurm};
 
 /// How long a controller or a connection may stay silent before a submission is given up.
 const PATIENCE: Duration = Duration::from_mins(5);
@@ -81,7 +82,7 @@ impl Slurm {
     /// A job whose nodes are only drained or down for now is refused too.
     pub async fn test_only(&self, job: &Sbatch) -> Result<String, Error> {
         let command = self.sbatch(job, &["--test-only"]);
-        Self::persist(PATIENCE / 5, || async {
+        Self::retry(PATIENCE / 5, || async {
             let output = self.run(&command).await?;
             let message = output.complaint();
             if output.code == 0
@@ -109,14 +110,14 @@ impl Slurm {
             Tried::Never => Duration::ZERO,
             Tried::Perhaps(age) => age,
         };
-        let find = || Self::persist(PATIENCE, || self.find(&job.token, age + started.elapsed()));
+        let find = || Self::retry(PATIENCE, || self.find(&job.token, age + started.elapsed()));
         if tried != Tried::Never
             && let Some(id) = find().await?
         {
             return Ok(id);
         }
         let command = self.sbatch(job, &["--parsable", "--hold"]);
-        let mut backoff = Backoff::default();
+        let mut backoff = self.backoff();
         loop {
             let error = match self.read(&command).await {
                 Ok(stdout) if let Some(id) = printed_id(&stdout) => return Ok(id),
@@ -141,7 +142,7 @@ impl Slurm {
     /// Lets a held job run. Repeating it is harmless, even after the job has ended.
     pub async fn release(&self, job: u64) -> Result<(), Error> {
         let command = self.query("scontrol").args(["release", &job.to_string()]);
-        let Err(error) = Self::persist(PATIENCE, || self.read(&command)).await else {
+        let Err(error) = Self::retry(PATIENCE, || self.read(&command)).await else {
             return Ok(());
         };
         let held = |queued: &QueuedJob| {

@@ -1,15 +1,19 @@
-//! Plays a Kubernetes cluster of described nodes.
+//! Simulates a Kubernetes or Slurm cluster of described nodes, in memory.
 //!
-//! The [`StandIns`] (kubelet, Trainer, JobSet, Kueue and the DRA driver) work through any [`Api`].
-//! The lab runs them and their [`Webhooks`] against a real control plane. A rehearsal runs them
-//! against the one in `memory`, which adds what a control plane has: a store, a garbage collector,
-//! a scheduler and a Job controller.
-//! Only objects and raw logs leave this crate, so no step can see which faults were planted.
+//! For Kubernetes, the [`StandIns`] play the kubelet, Trainer, JobSet, Kueue and the DRA driver
+//! through any [`Api`]. The lab runs them and their [`Webhooks`] against a real control plane. A
+//! rehearsal runs them against the API server in `memory`, which also has a garbage collector, a
+//! scheduler and a Job controller.
+//!
+//! For Slurm, [`SimulatedSlurm`] answers the commands that `flow` would run on a login node.
+//!
+//! Only objects and raw text leave this crate, so no step can see which faults were planted.
 
 mod affinity;
 mod control;
 mod inventory;
 mod memory;
+mod slurm;
 mod standins;
 mod task;
 
@@ -20,6 +24,7 @@ use flow_kube_client::{Api, Object};
 use flow_model::Model;
 
 pub use inventory::{busy_pod, networks, node_manifest};
+pub use slurm::{Availability, SimulatedSlurm, SlurmNode};
 pub use standins::{DRIVER_NAMESPACE, Logs, Pace, Recording, StandIns, Starter, Webhooks};
 pub use task::Shell;
 

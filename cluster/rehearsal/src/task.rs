@@ -1,4 +1,5 @@
-//! Plays the script of a task on a described node, for the kubelet's stand-in and for Slurm's.
+//! Plays the script of a task on a described node. Both the simulated kubelet and the simulated
+//! srun use it.
 
 use std::collections::HashSet;
 use std::future::pending;
@@ -93,7 +94,8 @@ impl Shell<'_> {
                 (TRIES * (reply.took + Duration::from_secs(1)), code)
             }
             Some(code) => (reply.took, code),
-            // What waits for ever must still outlast its peers when everything else is sped up.
+            // A command that hangs takes its full time limit, even when everything else is sped up,
+            // so that it still ends after its peers.
             None => {
                 return Some((
                     limit,

@@ -1,33 +1,35 @@
 //! The one allocation that a run holds.
 //!
-//! It is a batch job that only sleeps. `flow` wakes it with a signal now and then, and if a
-//! whole lease passes without one it ends, so the nodes are freed even if `flow` never comes back.
-//! Until it has started, a [`Lease`] on the login node does the same.
+//! It is a batch job that only sleeps. `flow` wakes it with a signal now and then. If a whole lease
+//! passes without a signal the job exits, so the nodes are freed even if `flow` has been killed.
+//! While the job is still pending, a [`Lease`] on the login node does the same.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use flow_cluster::{Node, Target};
-use flow_engine::{Kept, Problem, Remover, StepContext};
-use flow_slurm_client::{Command, Lease, Minutes, QueuedJob, Slurm, hostlist};
+use flow_cluster::{Node, SlurmOptions, Target};
+use flow_engine::{Kept, Problem, Remover};
+use flow_slurm_client::{Command, Lease, Location, Minutes, QueuedJob, Slurm, hostlist};
 use serde::{Deserialize, Serialize};
 
-use super::allocation_manager::Slot;
-use super::{SlurmOptions, giving_way, problem};
+use crate::allocation_manager::Slot;
+use crate::giving_way;
+use crate::problems::problem;
 
-pub(super) const DEFAULT_TIME: Minutes = Minutes(120);
+pub(crate) const DEFAULT_TIME: Minutes = Minutes(120);
 /// How long the controller may stay silent before a step gives up on it.
-pub(super) const PATIENCE: Duration = Duration::from_mins(2);
+pub(crate) const PATIENCE: Duration = Duration::from_mins(2);
 // A job is RUNNING before its shell has set any trap, so both signals are ones that a process
 // ignores by default. They go by number, since scancel does not know every name.
 /// SIGURG.
-pub(super) const RENEW: u8 = 23;
+pub(crate) const RENEW: u8 = 23;
 /// SIGWINCH.
 const KEEP: u8 = 28;
 
-/// A signal cuts `wait` short, which starts the lease again. After [`KEEP`] only the time limit ends it.
-pub(super) fn holding_script(lease: Duration) -> String {
+/// The allocation's script. A signal interrupts its `wait`, which starts the lease again. After
+/// [`KEEP`], only the job's time limit ends it.
+pub(crate) fn holding_script(lease: Duration) -> String {
     let seconds = lease.as_secs().max(1);
     format!(
         "#!/bin/sh\n\
@@ -43,13 +45,13 @@ pub(super) fn holding_script(lease: Duration) -> String {
 
 /// What the journal holds of an allocation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Allocation {
-    /// The login node, unless it is this machine.
-    pub(super) ssh: Option<String>,
+pub(crate) struct Allocation {
+    #[serde(flatten)]
+    pub(crate) location: Location,
     /// The job's comment. It holds the run's id, and finds the job even if sbatch gave no answer.
-    pub(super) token: String,
+    pub(crate) token: String,
     /// Its nodes, as a host list.
-    pub(super) nodes: String,
+    pub(crate) nodes: String,
 }
 
 impl fmt::Display for Allocation {
@@ -59,11 +61,11 @@ impl fmt::Display for Allocation {
 }
 
 impl Allocation {
-    fn names(&self) -> Vec<String> {
+    pub(crate) fn names(&self) -> Vec<String> {
         hostlist::expand(&self.nodes).unwrap_or_default()
     }
 
-    pub(super) fn covers(&self, nodes: &[Node]) -> bool {
+    pub(crate) fn covers(&self, nodes: &[Node]) -> bool {
         let mut held = self.names();
         held.sort_unstable();
         nodes
@@ -72,16 +74,16 @@ impl Allocation {
     }
 
     /// The lease for the time in which it is held or pending.
-    pub(super) fn lease(&self, slurm: &Slurm) -> Lease {
+    pub(crate) fn lease(&self, slurm: &Slurm) -> Lease {
         Lease::new(slurm, &self.token).while_pending()
     }
 
     /// Its job, unless that has ended or was never made.
-    pub(super) async fn live(
+    pub(crate) async fn live(
         &self,
         slurm: &Slurm,
     ) -> Result<Option<QueuedJob>, flow_slurm_client::Error> {
-        let queue = Slurm::persist(PATIENCE, || slurm.queue()).await?;
+        let queue = Slurm::retry(PATIENCE, || slurm.queue()).await?;
         let ours = queue
             .iter()
             .filter(|job| job.carries(&self.token) && !job.state.has_ended());
@@ -91,60 +93,68 @@ impl Allocation {
 
 /// The nodes that this run holds now, in its allocation or in a job of `slurm.sbatch`. They are
 /// busy, but not with anyone else's work.
-pub(super) async fn own_nodes(
-    slurm: &Slurm,
-    context: &StepContext,
-) -> Result<Vec<String>, Problem> {
-    let queue = Slurm::persist(PATIENCE, || slurm.queue())
+pub(crate) async fn own_nodes(slurm: &Slurm, run: &str) -> Result<Vec<String>, Problem> {
+    let queue = Slurm::retry(PATIENCE, || slurm.queue())
         .await
         .map_err(problem)?;
     let ours = queue
         .iter()
-        .filter(|job| job.carries(context.identity().run_id()) && !job.state.has_ended());
+        .filter(|job| job.carries(run) && !job.state.has_ended());
     Ok(ours
         .flat_map(|job| hostlist::expand(&job.nodes).unwrap_or_default())
         .collect())
 }
 
 /// Ends allocations.
-pub(super) struct Canceller(pub(super) Slot);
+pub(crate) struct AllocationCanceller {
+    /// The allocation that this process holds, if any.
+    pub(crate) slot: Slot,
+    /// The cluster that this process runs on, if any.
+    pub(crate) current: Option<Slurm>,
+}
 
-impl Remover for Canceller {
+impl Remover for AllocationCanceller {
     const KIND: &'static str = "slurm.allocation";
     type Resource = Allocation;
 
     async fn remove(&self, allocation: &Allocation) -> Result<(), String> {
-        let slurm = Slurm::at(allocation.ssh.as_deref());
+        let Some(slurm) = allocation.location.connect(self.current.as_ref()) else {
+            return Ok(());
+        };
         let cancelled = slurm.cancel_by_token(&allocation.token).await;
         cancelled.map_err(|error| error.to_string())?;
-        // A lease that stays finds nothing to cancel.
+        // If this fails, the lease runs out by itself and finds nothing to cancel.
         let _ = allocation.lease(&slurm).release().await;
         Ok(())
     }
 
-    /// A resumed run may come to a job of its own before it comes to a step that needs this. If it
-    /// has ended, that step gets another.
+    /// Always says yes: if the allocation has ended, the next step that needs one gets another.
+    /// Before that step, a resumed run may submit a job that the allocation must give way to.
     async fn exists(&self, allocation: &Allocation) -> Result<bool, String> {
-        let slurm = Slurm::at(allocation.ssh.as_deref());
-        tokio::spawn(giving_way::watch(slurm, allocation.clone(), self.0.clone()));
+        if let Some(slurm) = allocation.location.connect(self.current.as_ref()) {
+            tokio::spawn(giving_way::watch(
+                slurm,
+                allocation.clone(),
+                self.slot.clone(),
+            ));
+        }
         Ok(true)
     }
 
     async fn taken(&self, allocation: &Allocation) -> Option<Problem> {
-        let slot = self.0.read().await;
-        let held = slot
-            .as_ref()
-            .filter(|held| held.allocation.token == allocation.token)?;
-        held.cancelled(&Slurm::at(allocation.ssh.as_deref())).await
+        let slot = self.slot.read().await;
+        let held = (slot.as_ref()).filter(|held| held.allocation.token == allocation.token)?;
+        let slurm = allocation.location.connect(self.current.as_ref())?;
+        let shown = slurm.show_job(held.job).await.ok()?.into_iter().next();
+        held.cancelled(&slurm, shown).await
     }
 
     async fn keep(&self, allocation: &Allocation) -> Result<Kept, String> {
-        let slurm = Slurm::at(allocation.ssh.as_deref());
-        match allocation
-            .live(&slurm)
-            .await
-            .map_err(|error| error.to_string())?
-        {
+        // A rehearsed allocation ends with this process, so there is nothing to keep.
+        let Some(slurm) = allocation.location.connect(None) else {
+            return Ok(Kept::No);
+        };
+        match (allocation.live(&slurm).await).map_err(|error| error.to_string())? {
             Some(job) if job.state.word() == "RUNNING" => {
                 let kept = slurm.read(&signal(&slurm, job.id.job(), KEEP)).await;
                 kept.map(|_| Kept::Yes).map_err(|error| error.to_string())
@@ -154,7 +164,7 @@ impl Remover for Canceller {
     }
 }
 
-pub(super) fn signal(slurm: &Slurm, job: u64, number: u8) -> Command {
+pub(crate) fn signal(slurm: &Slurm, job: u64, number: u8) -> Command {
     slurm.query("scancel").args([
         "--batch".to_owned(),
         format!("--signal={number}"),
@@ -163,17 +173,17 @@ pub(super) fn signal(slurm: &Slurm, job: u64, number: u8) -> Command {
 }
 
 /// What to ask sbatch for.
-pub(super) struct Request<'a> {
+pub(crate) struct Request<'a> {
     target: &'a Target,
     extra_flags: Vec<String>,
     /// The GPUs of each node.
-    pub(super) nodes: BTreeMap<String, u32>,
-    pub(super) partition: Option<String>,
-    pub(super) time: Option<Minutes>,
+    pub(crate) nodes: BTreeMap<String, u32>,
+    pub(crate) partition: Option<String>,
+    pub(crate) time: Option<Minutes>,
 }
 
 impl<'a> Request<'a> {
-    pub(super) fn new(target: &'a Target, options: &SlurmOptions, nodes: &[Node]) -> Self {
+    pub(crate) fn new(target: &'a Target, options: &SlurmOptions, nodes: &[Node]) -> Self {
         Self {
             target,
             extra_flags: options.sbatch.clone(),
@@ -188,11 +198,11 @@ impl<'a> Request<'a> {
         }
     }
 
-    pub(super) fn nodelist(&self) -> String {
+    pub(crate) fn nodelist(&self) -> String {
         hostlist::compress(&self.nodes.keys().collect::<Vec<_>>())
     }
 
-    pub(super) fn flags(&self, run_id: &str) -> Vec<String> {
+    pub(crate) fn flags(&self, run_id: &str) -> Vec<String> {
         let target = self.target;
         let gpus = self.nodes.values().min().copied().unwrap_or(1);
         let mut flags = vec![
@@ -239,8 +249,8 @@ mod tests {
         let frozen =
             r#"{"ssh":"login","token":"flow-20260102-030405-ab12-1","nodes":"gpu[01-02]"}"#;
         let allocation: Allocation = serde_json::from_str(frozen).unwrap();
-        assert_eq!(Canceller::KIND, "slurm.allocation");
+        assert_eq!(AllocationCanceller::KIND, "slurm.allocation");
         assert_eq!(allocation.names(), ["gpu01", "gpu02"]);
-        assert_eq!(allocation.ssh.as_deref(), Some("login"));
+        assert_eq!(allocation.location.ssh.as_deref(), Some("login"));
     }
 }

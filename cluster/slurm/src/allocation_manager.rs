@@ -1,45 +1,53 @@
 //! Gets the run's allocation, keeps it alive, and replaces it when it no longer serves.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use flow_cluster::{Node, Target};
+use flow_cluster::{Node, SlurmOptions, Target};
 use flow_engine::{Lifetime, Problem, StepContext};
-use flow_slurm_client::{Backoff, Minutes, Sbatch, Script, Slurm, Tried};
+use flow_slurm_client::{Fields, Minutes, Sbatch, Script, Slurm, Tried, hostlist};
 use tokio::sync::{RwLock, RwLockReadGuard};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::allocation::{
-    Allocation, Canceller, DEFAULT_TIME, PATIENCE, RENEW, Request, holding_script, signal,
+use crate::allocation::{
+    Allocation, AllocationCanceller, DEFAULT_TIME, PATIENCE, RENEW, Request, holding_script, signal,
 };
-use super::{SlurmOptions, giving_way, inventory, not_granted, problem};
+use crate::problems::{node_lost, not_granted, problem};
+use crate::{giving_way, inventory};
 
-pub(super) const LONGEST_POLL: Duration = Duration::from_secs(15);
+pub(crate) const LONGEST_POLL: Duration = Duration::from_secs(15);
 const LOST: &str = "allocation_lost";
 
 /// An allocation that has started, and whose lease is being renewed.
 pub(crate) struct Held {
-    pub(super) allocation: Allocation,
-    pub(super) job: u64,
+    pub(crate) allocation: Allocation,
+    pub(crate) job: u64,
     renewal: JoinHandle<()>,
 }
 
 impl Held {
     /// The error for a run whose allocation someone else has cancelled. One that ended by its time
-    /// limit, by preemption or with a node is simply replaced.
-    pub(super) async fn cancelled(&self, slurm: &Slurm) -> Option<Problem> {
-        let (mut backoff, deadline) = (Backoff::up_to(LONGEST_POLL), Instant::now() + PATIENCE);
-        loop {
-            let records = slurm.show_job(self.job).await.ok()?;
-            match records.first()?.get("JobState")? {
-                "CANCELLED" => break,
-                // It does not show yet why it has ended.
-                "COMPLETING" if Instant::now() < deadline => backoff.pause().await,
-                _ => return None,
-            }
+    /// limit, by preemption or with a node is simply replaced. `shown` is what scontrol has just
+    /// said of the job.
+    pub(crate) async fn cancelled(
+        &self,
+        slurm: &Slurm,
+        mut shown: Option<Fields>,
+    ) -> Option<Problem> {
+        let (mut backoff, deadline) = (
+            slurm.backoff().up_to(LONGEST_POLL),
+            Instant::now() + PATIENCE,
+        );
+        // A job that is still completing does not show yet why it has ended.
+        while shown.as_ref()?.get("JobState")? == "COMPLETING" && Instant::now() < deadline {
+            backoff.pause().await;
+            shown = slurm.show_job(self.job).await.ok()?.into_iter().next();
+        }
+        if shown?.get("JobState")? != "CANCELLED" {
+            return None;
         }
         let message = format!(
             "someone cancelled the run's allocation, Slurm job {}",
@@ -62,8 +70,48 @@ impl Drop for Held {
 /// replaced or given back beneath one.
 pub(crate) type Slot = Arc<RwLock<Option<Held>>>;
 
+/// Which of its nodes a step needs in order to start.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Need {
+    /// A job's ranks need each other.
+    AllNodes,
+    /// A task runs on whichever of its nodes are left.
+    AnyNode,
+}
+
+impl Need {
+    /// Gives an error if too many of `nodes` are lost.
+    fn check(self, nodes: &[Node], is_lost: impl Fn(&str) -> bool) -> Result<(), Problem> {
+        let is_lost = |node: &&Node| is_lost(&node.name);
+        match nodes.iter().find(is_lost) {
+            Some(node) if self == Self::AllNodes || nodes.iter().all(|node| is_lost(&node)) => {
+                Err(node_lost(&node.name))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A step's right to use the allocation, which is not replaced or given back until this is dropped.
+pub(crate) struct Grant<'a> {
+    held: RwLockReadGuard<'a, Held>,
+    /// The nodes that the allocation has now. Slurm takes a node away when it fails.
+    nodes: HashSet<String>,
+}
+
+impl Grant<'_> {
+    /// The id of the allocation's job.
+    pub(crate) fn job(&self) -> u64 {
+        self.held.job
+    }
+
+    pub(crate) fn has_lost(&self, node: &str) -> bool {
+        !self.nodes.contains(node)
+    }
+}
+
 /// Gets the run's allocation when a step first needs it, and shares it among all steps.
-pub(super) struct AllocationManager {
+pub(crate) struct AllocationManager {
     slurm: Slurm,
     target: Target,
     /// The nodes that the run has chosen, with their GPUs.
@@ -72,37 +120,57 @@ pub(super) struct AllocationManager {
 }
 
 impl AllocationManager {
-    pub(super) fn new(slurm: &Slurm, target: &Target, slot: &Slot) -> Self {
+    pub(crate) fn new(slurm: &Slurm, target: &Target) -> Self {
         Self {
             slurm: slurm.clone(),
             target: target.clone(),
             selected: RefCell::default(),
-            held: slot.clone(),
+            held: Slot::default(),
         }
     }
 
-    pub(super) fn select(&self, nodes: &[Node]) {
+    pub(crate) fn slot(&self) -> Slot {
+        self.held.clone()
+    }
+
+    pub(crate) fn select(&self, nodes: &[Node]) {
         let nodes = nodes.iter().map(|node| (node.name.clone(), node.gpus));
         self.selected.borrow_mut().extend(nodes);
     }
 
-    /// A running allocation that holds `nodes`. The one before is replaced if it has ended by
-    /// itself, lacks one of them or has used half of its time.
-    pub(super) async fn hold(
+    /// Gives a step a running allocation for `nodes`. The current one is replaced if it has ended by
+    /// itself, was made without one of them, or has used half of its time.
+    pub(crate) async fn hold(
         &self,
         nodes: &[Node],
+        need: Need,
         options: &SlurmOptions,
         context: &StepContext,
-    ) -> Result<RwLockReadGuard<'_, Held>, Problem> {
+    ) -> Result<Grant<'_>, Problem> {
         let _queued = context.queued();
         context.waiting_for("the run's Slurm allocation");
         self.select(nodes);
         let mut unfit = None;
         if let Ok(held) = RwLockReadGuard::try_map(self.held.read().await, Option::as_ref) {
-            if self.serves(&held, nodes, options).await? {
-                return Ok(held);
+            let shown = Slurm::retry(PATIENCE, || self.slurm.show_job(held.job)).await;
+            let shown = shown.map_err(problem)?.into_iter().next();
+            if let Some(job) = shown.as_ref().filter(|job| has_time_for(job, options))
+                && held.allocation.covers(nodes)
+            {
+                let listed = job
+                    .get("NodeList")
+                    .and_then(|list| hostlist::expand(list).ok());
+                let present = listed.unwrap_or_else(|| held.allocation.names());
+                let grant = Grant {
+                    nodes: present.into_iter().collect(),
+                    held,
+                };
+                if need == Need::AllNodes {
+                    need.check(nodes, |node| grant.has_lost(node))?;
+                }
+                return Ok(grant);
             }
-            if let Some(problem) = held.cancelled(&self.slurm).await {
+            if let Some(problem) = held.cancelled(&self.slurm, shown).await {
                 return Err(problem);
             }
             unfit = Some(held.job);
@@ -111,42 +179,23 @@ impl AllocationManager {
         // Another step may have got a new one meanwhile.
         let held = match slot.take() {
             Some(held) if Some(held.job) != unfit && held.allocation.covers(nodes) => held,
-            Some(_) => self.allocate(nodes, options, context).await?,
+            Some(_) => self.allocate(nodes, need, options, context).await?,
             None => match self.adopt(nodes, context).await? {
                 Some(held) => held,
-                None => self.allocate(nodes, options, context).await?,
+                None => self.allocate(nodes, need, options, context).await?,
             },
         };
+        let nodes = held.allocation.names().into_iter().collect();
         *slot = Some(held);
-        Ok(RwLockReadGuard::map(slot.downgrade(), |slot| {
+        let held = RwLockReadGuard::map(slot.downgrade(), |slot| {
             slot.as_ref().expect("it was just filled")
-        }))
-    }
-
-    async fn serves(
-        &self,
-        held: &Held,
-        nodes: &[Node],
-        options: &SlurmOptions,
-    ) -> Result<bool, Problem> {
-        let records = Slurm::persist(PATIENCE, || self.slurm.show_job(held.job))
-            .await
-            .map_err(problem)?;
-        let Some(job) = records.first() else {
-            return Ok(false);
-        };
-        let minutes = |key| job.get(key)?.parse::<Minutes>().ok();
-        let runs_out = minutes("RunTime")
-            .zip(minutes("TimeLimit"))
-            .is_some_and(|(used, limit)| {
-                2 * used.0 > limit.0 + 1 || used.0 + options.needs.as_secs() / 60 > limit.0
-            });
-        Ok(job.get("JobState") == Some("RUNNING") && !runs_out && held.allocation.covers(nodes))
+        });
+        Ok(Grant { held, nodes })
     }
 
     /// Takes over what an earlier process, or a step that was stopped while it waited, has left.
     async fn adopt(&self, nodes: &[Node], context: &StepContext) -> Result<Option<Held>, Problem> {
-        let last = context.recall::<Canceller>().pop();
+        let last = context.recall::<AllocationCanceller>().pop();
         let Some(allocation) = last.filter(|allocation| allocation.covers(nodes)) else {
             return Ok(None);
         };
@@ -154,7 +203,7 @@ impl AllocationManager {
         let Some(job) = job.filter(|job| job.state.word() != "COMPLETING") else {
             return Ok(None);
         };
-        // Its lease may be nearly over. One that has yet to start takes no signal.
+        // Its lease may be nearly over. A job that is still pending cannot be signalled.
         if job.state.word() == "RUNNING" {
             let _ = self
                 .slurm
@@ -172,28 +221,23 @@ impl AllocationManager {
     async fn allocate(
         &self,
         nodes: &[Node],
+        need: Need,
         options: &SlurmOptions,
         context: &StepContext,
     ) -> Result<Held, Problem> {
         let slurm = &self.slurm;
-        let earlier = context.recall::<Canceller>();
+        let earlier = context.recall::<AllocationCanceller>();
         if let Some(last) = earlier.last() {
             slurm.cancel_by_token(&last.token).await.map_err(problem)?;
         }
         let mut request = Request::new(&self.target, options, nodes);
         request.nodes.extend(self.selected.borrow().clone());
-        let listed = Slurm::persist(PATIENCE, || slurm.nodes())
+        let listed = Slurm::retry(PATIENCE, || slurm.nodes())
             .await
             .map_err(problem)?;
         // A chosen node that has since gone down would keep the others waiting for ever.
         let lost = inventory::lost(&listed, self.target.reservation.is_some());
-        if let Some(node) = nodes.iter().find(|node| lost.contains(node.name.as_str())) {
-            return Err(Problem::error(
-                "node_lost",
-                format!("{} is down or drained now", node.name),
-            )
-            .with_fix("`sinfo -R` gives the reason"));
-        }
+        need.check(nodes, |node| lost.contains(node))?;
         request
             .nodes
             .retain(|name, _| !lost.contains(name.as_str()));
@@ -208,7 +252,7 @@ impl AllocationManager {
 
         let run_id = context.identity().run_id();
         let allocation = Allocation {
-            ssh: self.target.ssh.clone(),
+            location: slurm.location(),
             token: format!("flow-{run_id}-{}", earlier.len() + 1),
             nodes: request.nodelist(),
         };
@@ -220,7 +264,7 @@ impl AllocationManager {
         };
         slurm.test_only(&sbatch).await.map_err(problem)?;
         // Journal first: sbatch can fail after the controller has taken the job.
-        context.own::<Canceller>(&allocation, Lifetime::Run)?;
+        context.own::<AllocationCanceller>(&allocation, Lifetime::Run)?;
         tokio::spawn(giving_way::watch(
             slurm.clone(),
             allocation.clone(),
@@ -243,7 +287,7 @@ impl AllocationManager {
         started: impl Future<Output = Result<Held, Problem>>,
     ) -> Result<Held, Problem> {
         let (lease, length) = (allocation.lease(&self.slurm), self.target.lease());
-        // Without this lease it holds no node for longer: its own begins when it starts.
+        // If this fails, no node is held for longer: once the job starts, its script keeps the lease.
         let _ = lease.renew(length).await;
         let held = tokio::select! {
             held = started => held?,
@@ -278,7 +322,7 @@ impl AllocationManager {
             let renew = async {
                 loop {
                     tokio::time::sleep(period).await;
-                    // Two more tries fit in the lease.
+                    // If this fails, there are two more tries before the lease runs out.
                     let _ = slurm.run(&signal(&slurm, job, RENEW).limit(period)).await;
                 }
             };
@@ -299,10 +343,12 @@ impl AllocationManager {
         slurm.release(job).await.map_err(problem)?;
         let started = Instant::now();
         // A longer pause could let the lease run out before its first renewal.
-        let mut backoff = Backoff::up_to(LONGEST_POLL.min(self.target.lease() / 3));
+        let mut backoff = slurm
+            .backoff()
+            .up_to(LONGEST_POLL.min(self.target.lease() / 3));
         loop {
             backoff.pause().await;
-            let queue = Slurm::persist(PATIENCE, || slurm.queue())
+            let queue = Slurm::retry(PATIENCE, || slurm.queue())
                 .await
                 .map_err(problem)?;
             let lost = |state: &str| {
@@ -335,4 +381,13 @@ impl AllocationManager {
             context.waiting_for(format!("Slurm job {job} to start ({why})"));
         }
     }
+}
+
+/// Whether the job that scontrol shows is running, with half of its time left and enough for a step.
+fn has_time_for(job: &Fields, options: &SlurmOptions) -> bool {
+    let minutes = |key| job.get(key)?.parse::<Minutes>().ok();
+    let runs_out = (minutes("RunTime").zip(minutes("TimeLimit"))).is_some_and(|(used, limit)| {
+        2 * used.0 > limit.0 + 1 || used.0 + options.needs.as_secs() / 60 > limit.0
+    });
+    job.get("JobState") == Some("RUNNING") && !runs_out
 }

@@ -6,20 +6,21 @@ use flow_cluster::{Answer, CordonedBy, Cordons};
 use flow_engine::Problem;
 use flow_slurm_client::Slurm;
 
-use super::allocation::PATIENCE;
-use super::problem;
-use super::real::Real;
+use crate::allocation::PATIENCE;
+use crate::problems::problem;
 
-/// Starts the reason of every node that `flow` drained. A stored format.
+/// Starts the reason of every node that `flow` drained. It is a stored format.
 const MARK: &str = "flow: ";
 
-impl Cordons for Real {
+pub(crate) struct Drains(pub(crate) Slurm);
+
+impl Cordons for Drains {
     fn states(&self) -> Answer<'_, BTreeMap<String, CordonedBy>> {
         Box::pin(async {
-            let nodes = Slurm::persist(PATIENCE, || self.slurm.nodes())
+            let nodes = Slurm::retry(PATIENCE, || self.0.nodes())
                 .await
                 .map_err(problem)?;
-            let hold = |node: flow_slurm_client::Node| match node.reason {
+            let state = |node: flow_slurm_client::Node| match node.reason {
                 // A node that has gone down since is no longer ours to resume.
                 Some(reason)
                     if reason.starts_with(MARK)
@@ -31,13 +32,13 @@ impl Cordons for Real {
                 Some(_) => (node.name, CordonedBy::SomeoneElse),
                 None => (node.name, CordonedBy::Nobody),
             };
-            Ok(nodes.into_iter().map(hold).collect())
+            Ok(nodes.into_iter().map(state).collect())
         })
     }
 
     fn cordon<'a>(&'a self, node: &'a str, reason: &'a str) -> Answer<'a, ()> {
         Box::pin(update(
-            &self.slurm,
+            &self.0,
             node,
             [
                 "state=drain".to_owned(),
@@ -47,7 +48,7 @@ impl Cordons for Real {
     }
 
     fn uncordon<'a>(&'a self, node: &'a str) -> Answer<'a, ()> {
-        Box::pin(update(&self.slurm, node, ["state=resume".to_owned()]))
+        Box::pin(update(&self.0, node, ["state=resume".to_owned()]))
     }
 }
 

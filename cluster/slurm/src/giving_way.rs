@@ -2,21 +2,21 @@
 //!
 //! A `slurm.sbatch` step, or a command that calls sbatch or srun, may need the nodes that the
 //! allocation holds. It is not given back before every such step, because on a busy cluster the
-//! next check would then wait in the queue again. It goes once a job really waits.
+//! next check would then wait in the queue again. It is given back once a job really waits.
 
 use std::time::Duration;
 
-use flow_slurm_client::{Backoff, Error, QueuedJob, Slurm};
+use flow_slurm_client::{Error, QueuedJob, Slurm};
 
-use super::allocation::Allocation;
-use super::allocation_manager::{LONGEST_POLL, Slot};
+use crate::allocation::Allocation;
+use crate::allocation_manager::{LONGEST_POLL, Slot};
 
 /// How far the clocks here and on the cluster may differ.
 const CLOCK_SLACK: Duration = Duration::from_mins(5);
 
 /// Watches until the allocation has ended, and ends it if it is idle while another job waits.
-pub(super) async fn watch(slurm: Slurm, allocation: Allocation, slot: Slot) {
-    let mut backoff = Backoff::up_to(LONGEST_POLL);
+pub(crate) async fn watch(slurm: Slurm, allocation: Allocation, slot: Slot) {
+    let mut backoff = slurm.backoff().up_to(LONGEST_POLL);
     let mut waited_before = Vec::new();
     loop {
         backoff.pause().await;
@@ -80,7 +80,8 @@ async fn waiting_behind(slurm: &Slurm, allocation: &Allocation) -> Result<Option
     Ok(Some(waiting))
 }
 
-/// In seconds since 1970, less the slack. The run's id, in the token, starts with that time in UTC.
+/// When the run began, in seconds since 1970, less [`CLOCK_SLACK`]. It is read from the token, in
+/// which the run's id starts with that time in UTC.
 fn run_began(allocation: &Allocation) -> i64 {
     let began =
         jiff::fmt::strtime::BrokenDownTime::parse_prefix("flow-%Y%m%d-%H%M%S", &allocation.token)
@@ -105,7 +106,7 @@ mod tests {
     #[test]
     fn a_job_from_before_the_run_is_not_the_runs() {
         let allocation = Allocation {
-            ssh: None,
+            location: Slurm::local().location(),
             token: "flow-19700102-000000-ab12-1".to_owned(),
             nodes: String::new(),
         };

@@ -4,18 +4,21 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use flow_cluster::{Candidate, Node, Target, Unusable};
 use flow_engine::text::some_of;
-use flow_engine::{Files, Problem, StepContext, suggestion};
+use flow_engine::{Files, Problem, suggestion};
 use flow_slurm_client::{Fields, Node as Listed, Slurm, hostlist};
 
-use super::allocation::{PATIENCE, own_nodes};
-use super::{SERVICE, problem};
+use crate::SERVICE;
+use crate::allocation::{PATIENCE, own_nodes};
+use crate::problems::problem;
 
-pub(super) async fn candidates(
+/// Lists the nodes that have GPUs. Those that jobs of `run` hold do not count as busy.
+pub(crate) async fn candidates(
     slurm: &Slurm,
     target: &Target,
-    context: &StepContext,
+    files: &Files,
+    run: Option<&str>,
 ) -> Result<Vec<Candidate>, Problem> {
-    let mut listed = Slurm::persist(PATIENCE, || slurm.nodes())
+    let mut listed = Slurm::retry(PATIENCE, || slurm.nodes())
         .await
         .map_err(problem)?;
     if let Some(partition) = &target.partition {
@@ -29,13 +32,16 @@ pub(super) async fn candidates(
     let mut seen = HashSet::new();
     listed.retain(|node| node.gpus > 0 && node.state != "future" && seen.insert(node.name.clone()));
 
-    let in_use = Slurm::persist(PATIENCE, || slurm.gpus_in_use())
+    let in_use = Slurm::retry(PATIENCE, || slurm.gpus_in_use())
         .await
         .map_err(problem)?;
-    let ours: HashSet<String> = own_nodes(slurm, context).await?.into_iter().collect();
+    let ours: HashSet<String> = match run {
+        Some(run) => own_nodes(slurm, run).await?.into_iter().collect(),
+        None => HashSet::new(),
+    };
     let blocks = blocks(slurm).await;
     let mut types = Types {
-        files: context.files(),
+        files,
         known: HashMap::new(),
     };
     let candidate = |listed: Listed| {
@@ -58,7 +64,7 @@ pub(super) async fn candidates(
             labels: listed
                 .features
                 .iter()
-                .map(|feature| (feature.clone(), String::new()))
+                .map(|feature| label(feature))
                 .collect(),
             node: Node {
                 clique: blocks.get(&listed.name).filter(|_| joined).cloned(),
@@ -74,6 +80,12 @@ pub(super) async fn candidates(
     Ok(listed.into_iter().map(candidate).collect())
 }
 
+/// A feature as a label that `--selector` can match: `ib` has no value, and `pool=b` has one.
+fn label(feature: &str) -> (String, String) {
+    let (key, value) = feature.split_once('=').unwrap_or((feature, ""));
+    (key.to_owned(), value.to_owned())
+}
+
 /// Whether a GPU type of Slurm's, such as `nvidia_gb200`, is one whose NVLink joins nodes.
 fn is_grace_blackwell(kind: &str) -> bool {
     let kind = kind.to_lowercase();
@@ -84,7 +96,7 @@ fn is_grace_blackwell(kind: &str) -> bool {
     })
 }
 
-/// What a node's state says, whatever runs on it. A state that we do not know takes no work.
+/// Why a node's state keeps it from being tested, if it does. An unknown state counts as not ready.
 fn unusable(node: &Listed, in_reservation: bool) -> Option<Unusable> {
     match node.state.trim_end_matches('+') {
         _ if !node.responding => Some(Unusable::NotReady),
@@ -97,8 +109,8 @@ fn unusable(node: &Listed, in_reservation: bool) -> Option<Unusable> {
     }
 }
 
-/// The nodes that no waiting would bring back.
-pub(super) fn lost(listed: &[Listed], in_reservation: bool) -> HashSet<&str> {
+/// The nodes that are down or drained. Unlike busy nodes, they do not come back by themselves.
+pub(crate) fn lost(listed: &[Listed], in_reservation: bool) -> HashSet<&str> {
     let is_lost =
         |node: &&Listed| unusable(node, in_reservation).is_some_and(|why| why != Unusable::Busy);
     listed
@@ -123,7 +135,7 @@ fn check_partition(listed: &[Listed], name: &str) -> Result<(), Problem> {
 
 /// A row of the partition to use: the one that is `named`, else the default, else the first that
 /// holds all of `nodes`.
-pub(super) fn partition<'a>(
+pub(crate) fn partition<'a>(
     listed: &'a [Listed],
     nodes: &BTreeMap<String, u32>,
     named: Option<&str>,
@@ -150,7 +162,7 @@ pub(super) fn partition<'a>(
 
 async fn reserved_nodes(slurm: &Slurm, reservation: &str) -> Result<HashSet<String>, Problem> {
     let command = slurm.query("scontrol").args(["-o", "show", "reservation"]);
-    let text = Slurm::persist(PATIENCE, || slurm.read(&command))
+    let text = Slurm::retry(PATIENCE, || slurm.read(&command))
         .await
         .map_err(problem)?;
     let mut records = text.lines().map(Fields::parse);
@@ -169,7 +181,7 @@ async fn reserved_nodes(slurm: &Slurm, reservation: &str) -> Result<HashSet<Stri
 async fn blocks(slurm: &Slurm) -> HashMap<String, String> {
     let command = slurm.query("scontrol").args(["show", "topology"]);
     parse_blocks(
-        &Slurm::persist(PATIENCE, || slurm.read(&command))
+        &Slurm::retry(PATIENCE, || slurm.read(&command))
             .await
             .unwrap_or_default(),
     )

@@ -1,14 +1,13 @@
 //! What `flow plan` shows of work on Slurm.
 
-use flow_cluster::{MpiJob, Node, Script, Target, Task, Work};
+use flow_cluster::{MpiJob, Node, Script, SlurmOptions, Target, Task, Work};
 use flow_engine::text::{shell_line, shell_word};
 use flow_engine::{Plan, PlanContext, Problem};
 
-use super::SlurmOptions;
-use super::allocation::Request;
-use super::srun::{self, Srun};
+use crate::allocation::Request;
+use crate::srun::{self, Srun};
 
-pub(super) fn of_task(
+pub(crate) fn of_task(
     target: &Target,
     task: &Task,
     work: &[Work<'_>],
@@ -32,7 +31,7 @@ pub(super) fn of_task(
     Ok(plan)
 }
 
-pub(super) fn of_job(
+pub(crate) fn of_job(
     target: &Target,
     job: &MpiJob,
     context: &PlanContext<'_>,

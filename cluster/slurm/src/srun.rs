@@ -1,4 +1,4 @@
-//! The steps that `srun` starts, as data. Plans, rehearsals and real runs all read the same.
+//! Builds the `srun` command of a task or a job. A plan shows the same command that a run starts.
 
 use std::path::Path;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use flow_slurm_client::hostlist;
 use indexmap::IndexMap;
 
 /// What the nodes say when they lack the test.
-pub(super) const NOT_INSTALLED: &str = "flow: no such program:";
+pub(crate) const NOT_INSTALLED: &str = "flow: no such program:";
 
 /// Runs `$0`, or its MPI build where an image ships both, and keeps every argument as it is.
 const FIND_AND_RUN: &str = "PATH=$PATH:/opt/nccl-tests/build:/opt/nccl_tests/build:/opt/rccl-tests/build; \
@@ -18,18 +18,19 @@ const FIND_AND_RUN: &str = "PATH=$PATH:/opt/nccl-tests/build:/opt/nccl_tests/bui
     echo \"flow: no such program: $0 on $SLURMD_NODENAME\" >&2; exit 127";
 
 /// One step, without the allocation that it runs in.
-pub(super) struct Srun {
-    pub(super) flags: Vec<String>,
-    /// It goes through srun's own environment: a command line ends up in Slurm's accounting.
-    pub(super) env: IndexMap<String, String>,
-    pub(super) command: Vec<String>,
+pub(crate) struct Srun {
+    pub(crate) flags: Vec<String>,
+    /// Variables for the step. They are set in srun's own environment and not on its command line,
+    /// because that is stored in Slurm's accounting and they may be secret.
+    pub(crate) env: IndexMap<String, String>,
+    pub(crate) command: Vec<String>,
     /// What every process reads.
-    pub(super) input: Option<String>,
+    pub(crate) input: Option<String>,
 }
 
 impl Srun {
     /// The ranks of a job. `mpi` is the plugin, unless the site's default will do.
-    pub(super) fn of_job(
+    pub(crate) fn of_job(
         job: &MpiJob,
         image: Option<&str>,
         mpi: Option<&str>,
@@ -96,14 +97,15 @@ impl Srun {
     }
 
     /// Starts the line that a node prints if it lacks the task's volume; the folder follows.
-    pub(super) const NO_VOLUME: &str = "--- flow no volume ";
+    pub(crate) const NO_VOLUME: &str = "--- flow no volume ";
 
     /// Starts the first line that each node prints for a task; its name follows.
-    pub(super) const NODE_MARK: &str = "--- flow node ";
+    pub(crate) const NODE_MARK: &str = "--- flow node ";
 
-    /// One process on each node, and the longest that any can take. Each shares all that the
-    /// allocation has there, and reads its commands from the input, which has no limit on its size.
-    pub(super) fn of_task(
+    /// The step of a task, and the longest that it can take. It has one process on each node, which
+    /// may use all that the allocation has there. The commands are sent on standard input, because
+    /// that has no limit on its size.
+    pub(crate) fn of_task(
         task: &Task,
         image: Option<&str>,
         work: &[Work<'_>],
@@ -152,7 +154,7 @@ impl Srun {
                 .push(shell_word(&work.node.name));
         }
         let mut input = vec![format!("echo \"{}$SLURMD_NODENAME\"", Self::NODE_MARK)];
-        // Tools such as ibstat lie where only root's PATH looks.
+        // Tools such as ibstat are in folders that only root has in PATH.
         input.push("PATH=$PATH:/usr/sbin:/sbin:/opt/rocm/bin:/opt/amazon/efa/bin".to_owned());
         input.extend(
             task.env
@@ -189,12 +191,12 @@ impl Srun {
 }
 
 /// The nodes' folder behind a volume. Slurm has no claims.
-pub(super) fn volume(volume: Option<&Volume>) -> Result<Option<&str>, Problem> {
+pub(crate) fn volume(volume: Option<&Volume>) -> Result<Option<&str>, Problem> {
     volume.map(Volume::host_folder).transpose()
 }
 
 /// The task's container, if it asks for one.
-pub(super) fn container(
+pub(crate) fn container(
     task: &Task,
     target: &Target,
     files: &Files,
@@ -207,7 +209,7 @@ pub(super) fn container(
 }
 
 /// The job's container, if it asks for one: a file as it is named, any other at the target's mirror.
-pub(super) fn image(
+pub(crate) fn image(
     job: &MpiJob,
     target: &Target,
     files: &Files,
@@ -240,7 +242,7 @@ fn placement(nodes: &[Node], tasks_per_node: u32) -> Vec<String> {
     ]
 }
 
-pub(super) fn nodelist(nodes: &[Node]) -> String {
+pub(crate) fn nodelist(nodes: &[Node]) -> String {
     let names: Vec<&str> = nodes.iter().map(|node| node.name.as_str()).collect();
     hostlist::compress(&names)
 }
@@ -255,7 +257,7 @@ fn environment(job: &MpiJob) -> IndexMap<String, String> {
     own.chain(job.env.clone()).collect()
 }
 
-/// Enroot parts the registry from the image with `#`.
+/// An image's name as Enroot writes it, with `#` between the registry and the image.
 fn enroot_name(image: &str) -> String {
     match image.split_once('/') {
         // Docker Hub is enroot's default, and `docker.io` is not the host that serves it.
@@ -277,7 +279,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_registry_is_parted_from_its_image() {
+    fn only_a_registry_is_separated_from_its_image() {
         for (image, want) in [
             (
                 "nvcr.io/nvidia/pytorch:25.06-py3",

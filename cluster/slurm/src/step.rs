@@ -5,14 +5,14 @@ use std::pin::pin;
 use std::time::Duration;
 
 use flow_engine::{Kept, Lifetime, Problem, Remover, StepContext};
-use flow_slurm_client::{Backoff, Command, Error, Slurm, Stream};
+use flow_slurm_client::{Command, Error, Location, Slurm, Stream};
 use futures::future::{Either, select};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
-use super::allocation::PATIENCE;
-use super::problem;
-use super::srun::Srun;
+use crate::allocation::PATIENCE;
+use crate::problems::problem;
+use crate::srun::Srun;
 
 /// Inherited variables that would resize the step, or send NCCL's evidence elsewhere.
 const NOT_INHERITED: [&str; 11] = [
@@ -28,20 +28,20 @@ const NOT_INHERITED: [&str; 11] = [
     "CUDA_VISIBLE_DEVICES",
     "NCCL_DEBUG",
 ];
-/// Silence and the allocation's own limit end a step long before this.
+/// srun needs no time limit of its own. A step is ended when it falls silent, or with the allocation.
 const NO_LIMIT: Duration = Duration::from_hours(24 * 365);
 
 /// The start of a command that runs a step in `allocation`.
-pub(super) fn srun(allocation: u64) -> Command {
+pub(crate) fn srun(allocation: u64) -> Command {
     let command = Command::new("srun").arg(format!("--jobid={allocation}"));
     NOT_INHERITED.into_iter().fold(command, Command::without)
 }
 
 /// What the journal holds of a step.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Step {
-    /// The login node, unless it is this machine.
-    ssh: Option<String>,
+pub(crate) struct Step {
+    #[serde(flatten)]
+    location: Location,
     job: u64,
     name: String,
 }
@@ -53,53 +53,45 @@ impl fmt::Display for Step {
 }
 
 /// Ends steps. Killing srun, or the ssh in front of it, leaves the ranks on the GPUs.
-pub(super) struct StepCanceller;
+pub(crate) struct StepCanceller {
+    /// The cluster that this process runs on, if any.
+    pub(crate) current: Option<Slurm>,
+}
 
 impl Remover for StepCanceller {
     const KIND: &'static str = "slurm.step";
     type Resource = Step;
 
     async fn remove(&self, step: &Step) -> Result<(), String> {
-        let slurm = Slurm::at(step.ssh.as_deref());
-        let mut backoff = Backoff::default();
-        loop {
-            let ids = Slurm::persist(PATIENCE, || step.ids(&slurm))
-                .await
-                .map_err(|error| error.to_string())?;
-            if ids.is_empty() {
-                return Ok(());
-            }
-            // The next look tells whether this worked.
-            let _ = slurm
-                .run(&slurm.query("scancel").arg("--signal=KILL").args(ids))
-                .await;
-            backoff.pause().await;
+        match step.location.connect(self.current.as_ref()) {
+            Some(slurm) => step.kill(&slurm).await.map_err(|error| error.to_string()),
+            None => Ok(()),
         }
     }
 
-    /// Nobody would read its output any more.
+    /// A step is never kept, because nobody would read its output any more.
     async fn keep(&self, _: &Step) -> Result<Kept, String> {
         Ok(Kept::No)
     }
 }
 
 /// How a step ended.
-pub(super) enum End {
+pub(crate) enum End {
     Exited(i32),
     /// It printed nothing for too long, and is left to [`StepCanceller`].
     Silent,
 }
 
 impl Step {
-    /// `index` tells it from the other steps that one workflow step starts.
-    pub(super) fn new(
+    /// `index` distinguishes it from the other Slurm steps that the same workflow step starts.
+    pub(crate) fn new(
         slurm: &Slurm,
         job: u64,
         index: impl fmt::Display,
         context: &StepContext,
     ) -> Self {
         Self {
-            ssh: slurm.host().map(str::to_owned),
+            location: slurm.location(),
             job,
             name: format!("flow-{}-{index}", context.identity().token()),
         }
@@ -126,23 +118,35 @@ impl Step {
     }
 
     /// Ends it now, and lets a script remove its temporary files first.
-    pub(super) async fn stop(&self, slurm: &Slurm) -> Result<(), Problem> {
+    pub(crate) async fn stop(&self, slurm: &Slurm) -> Result<(), Problem> {
         let ids = self.ids(slurm).await.unwrap_or_default();
         if !ids.is_empty() {
-            // If this fails, the canceller's own signal follows.
+            // If this fails, SIGKILL follows anyway.
             let _ = slurm
                 .run(&slurm.query("scancel").arg("--signal=TERM").args(ids))
                 .await;
             tokio::time::sleep(Duration::from_millis(300)).await;
         }
-        StepCanceller
-            .remove(self)
-            .await
-            .map_err(|why| Problem::error("slurm_unreachable", why))
+        (self.kill(slurm).await).map_err(|why| Problem::error("slurm_unreachable", why.to_string()))
+    }
+
+    /// Kills it, and waits until squeue no longer lists it.
+    async fn kill(&self, slurm: &Slurm) -> Result<(), Error> {
+        let mut backoff = slurm.backoff();
+        loop {
+            let ids = Slurm::retry(PATIENCE, || self.ids(slurm)).await?;
+            if ids.is_empty() {
+                return Ok(());
+            }
+            // The next query shows whether this worked.
+            let scancel = slurm.query("scancel").arg("--signal=KILL").args(ids);
+            let _ = slurm.run(&scancel).await;
+            backoff.pause().await;
+        }
     }
 
     /// Runs `srun`, handing each line to `sink`, until it ends or is silent for `stall`.
-    pub(super) async fn run(
+    pub(crate) async fn run(
         &self,
         slurm: &Slurm,
         srun: Srun,

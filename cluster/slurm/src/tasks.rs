@@ -1,44 +1,40 @@
 //! Runs a task with one process on each node, in as few steps as will do.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use flow_cluster::{Node, Pair, PairOutput, Part, SERVER_GRACE, Task, TaskOutput, Work};
-use flow_engine::text::{count, shorten};
+use flow_engine::text::count;
 use flow_engine::{Problem, StepContext};
 use flow_slurm_client::Slurm;
 use futures::future::try_join_all;
-use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::allocation::PATIENCE;
-use super::problem;
-use super::real::diagnose;
-use super::srun::Srun;
-use super::step::{End, Step};
+use crate::allocation::PATIENCE;
+use crate::allocation_manager::Grant;
+use crate::output::StepOutput;
+use crate::problems::problem;
+use crate::srun::Srun;
+use crate::step::{End, Step};
 
-/// The most nodes in one step. Each is sent the commands of all.
-pub(super) const NODES_A_STEP: usize = 100;
+/// The most nodes in one step. It is limited because each node is sent the commands of all of them.
+const NODES_PER_STEP: usize = 100;
 
 /// How long a step may take to start. A container's image is imported first.
-pub(super) const START: Duration = Duration::from_mins(2);
+const START: Duration = Duration::from_mins(2);
 const CONTAINER_START: Duration = Duration::from_mins(10);
 
-/// The most that is kept of what one node prints.
-const LONGEST_OUTPUT: usize = 4 << 20;
-
 /// A task in an allocation that is held.
-pub(super) struct Tasks<'a> {
-    pub(super) slurm: &'a Slurm,
-    pub(super) job: u64,
-    pub(super) task: &'a Task,
-    pub(super) image: Option<String>,
-    pub(super) context: &'a StepContext,
+pub(crate) struct Tasks<'a> {
+    pub(crate) slurm: &'a Slurm,
+    pub(crate) grant: Grant<'a>,
+    pub(crate) task: &'a Task,
+    pub(crate) image: Option<String>,
+    pub(crate) context: &'a StepContext,
 }
 
 impl Tasks<'_> {
-    pub(super) async fn run(
+    pub(crate) async fn run(
         &self,
         work: &[Work<'_>],
     ) -> Result<Vec<Result<TaskOutput, Problem>>, Problem> {
@@ -48,13 +44,13 @@ impl Tasks<'_> {
             count(work.len(), "node")
         ));
         let steps = work
-            .chunks(NODES_A_STEP)
+            .chunks(NODES_PER_STEP)
             .enumerate()
             .map(|(index, work)| self.run_to_end(index, work, Part::Alone));
-        Ok(try_join_all(steps).await?.concat())
+        Ok(try_join_all(steps).await?.into_iter().flatten().collect())
     }
 
-    pub(super) async fn run_pairs(&self, pairs: &[Pair<'_>]) -> Result<Vec<PairOutput>, Problem> {
+    pub(crate) async fn run_pairs(&self, pairs: &[Pair<'_>]) -> Result<Vec<PairOutput>, Problem> {
         self.context.waiting_for(format!(
             "{} on {}",
             self.task.name,
@@ -64,7 +60,7 @@ impl Tasks<'_> {
             .slurm
             .query("sinfo")
             .args(["--all", "-h", "-N", "-o", "%N %o"]);
-        let listing = Slurm::persist(PATIENCE, || self.slurm.read(&sinfo))
+        let listing = Slurm::retry(PATIENCE, || self.slurm.read(&sinfo))
             .await
             .map_err(problem)?;
         let addresses: HashMap<&str, &str> = listing
@@ -72,13 +68,13 @@ impl Tasks<'_> {
             .filter_map(|line| line.trim().split_once(' '))
             .collect();
         let steps = pairs
-            .chunks(NODES_A_STEP)
+            .chunks(NODES_PER_STEP)
             .enumerate()
-            .map(|(index, pairs)| self.meet(index, pairs, &addresses));
-        Ok(try_join_all(steps).await?.concat())
+            .map(|(index, pairs)| self.run_some_pairs(index, pairs, &addresses));
+        Ok(try_join_all(steps).await?.into_iter().flatten().collect())
     }
 
-    fn start(&self) -> Duration {
+    fn start_limit(&self) -> Duration {
         if self.image.is_some() {
             CONTAINER_START
         } else {
@@ -89,21 +85,35 @@ impl Tasks<'_> {
     fn step(&self, index: usize) -> Step {
         Step::new(
             self.slurm,
-            self.job,
+            self.grant.job(),
             format!("{}-{index}", self.task.name),
             self.context,
         )
     }
 
-    async fn srun(&self, step: &Step, work: &[Work<'_>], heard: &Heard) -> Result<(), Problem> {
-        let (srun, longest) = Srun::of_task(self.task, self.image.as_deref(), work)?;
+    async fn srun(
+        &self,
+        step: &Step,
+        work: &[Work<'_>],
+        step_output: &StepOutput,
+    ) -> Result<(), Problem> {
+        // srun refuses the whole step if it names one node that the allocation has lost.
+        let (lost, work): (Vec<_>, Vec<_>) =
+            (work.iter().cloned()).partition(|work| self.grant.has_lost(&work.node.name));
+        for work in lost {
+            step_output.mark_lost(&work.node.name);
+        }
+        if work.is_empty() {
+            return Ok(());
+        }
+        let (srun, longest) = Srun::of_task(self.task, self.image.as_deref(), &work)?;
         match step
             .run(
                 self.slurm,
                 srun,
-                longest + self.start(),
+                longest + self.start_limit(),
                 self.context,
-                |_, line| heard.take(line),
+                |_, line| step_output.add(line),
             )
             .await?
         {
@@ -118,17 +128,16 @@ impl Tasks<'_> {
         work: &[Work<'_>],
         part: Part,
     ) -> Result<Vec<Result<TaskOutput, Problem>>, Problem> {
-        let heard = Heard::default();
-        if !work.is_empty() {
-            self.srun(&self.step(index), work, &heard).await?;
-        }
+        let step_output = StepOutput::default();
+        self.srun(&self.step(index), work, &step_output).await?;
         Ok(work
             .iter()
-            .map(|work| self.output(&heard, work.node, part))
+            .map(|work| self.output(&step_output, work.node, part))
             .collect())
     }
 
-    async fn meet(
+    /// Starts the servers of some pairs in one step, and then their clients in another.
+    async fn run_some_pairs(
         &self,
         index: usize,
         pairs: &[Pair<'_>],
@@ -136,23 +145,19 @@ impl Tasks<'_> {
     ) -> Result<Vec<PairOutput>, Problem> {
         let servers: Vec<Work<'_>> = pairs
             .iter()
-            .map(|pair| pair.server.serving(&pair.client, 2 * self.start()))
+            .map(|pair| pair.server.serving(&pair.client, 2 * self.start_limit()))
             .collect();
-        let (step, heard) = (self.step(2 * index), Heard::default());
+        let (step, step_output) = (self.step(2 * index), StepOutput::default());
         let serve = async {
-            let served = self.srun(&step, &servers, &heard).await;
-            heard.end();
+            let served = self.srun(&step, &servers, &step_output).await;
+            step_output.mark_ended();
             served
         };
         let call = async {
-            let _ = timeout(
-                self.start(),
-                heard.until(|lines| lines.ended || lines.of_node.len() == pairs.len()),
-            )
-            .await;
+            let _ = timeout(self.start_limit(), step_output.all_started(pairs.len())).await;
             let started: Vec<bool> = servers
                 .iter()
-                .map(|server| heard.of(server.node).is_ok())
+                .map(|server| step_output.has_started(&server.node.name))
                 .collect();
             let clients = pairs
                 .iter()
@@ -166,22 +171,19 @@ impl Tasks<'_> {
             let outputs = self
                 .run_to_end(2 * index + 1, &clients.collect::<Vec<_>>(), Part::Client)
                 .await?;
-            if timeout(SERVER_GRACE, heard.until(|lines| lines.ended))
-                .await
-                .is_err()
-            {
+            if timeout(SERVER_GRACE, step_output.ended()).await.is_err() {
                 step.stop(self.slurm).await?;
             }
             Ok::<_, Problem>((started, outputs))
         };
         let (started, clients) = tokio::select! {
             called = call => called?,
-            // The clients' side ends the wait, also when the servers end first.
+            // Servers that simply end early do not end the wait. Only an error does.
             Err(problem) = serve => return Err(problem),
         };
         let mut clients = clients.into_iter();
         let output = |(work, started): (&Work<'_>, bool)| {
-            let server = self.output(&heard, work.node, Part::Server);
+            let server = self.output(&step_output, work.node, Part::Server);
             match started.then(|| clients.next()).flatten() {
                 Some(client) => PairOutput { server, client },
                 None => PairOutput::without_server(
@@ -195,95 +197,19 @@ impl Tasks<'_> {
         Ok(servers.iter().zip(started).map(output).collect())
     }
 
-    fn output(&self, heard: &Heard, node: &Node, part: Part) -> Result<TaskOutput, Problem> {
-        let printed = heard.of(node)?;
-        if let Some(folder) = printed.strip_prefix(Srun::NO_VOLUME) {
-            let message = format!("{} has no folder {}", node.name, folder.trim());
-            return Err(Problem::error("mount_failed", message)
-                .with_fix("check the volume's path, and that its file system is mounted"));
-        }
-        TaskOutput::store(&printed, part, self.task.evidence(node, part), self.context)
-    }
-}
-
-/// What one `srun --label` has printed so far.
-#[derive(Default)]
-struct Heard {
-    lines: Mutex<Lines>,
-    changed: Notify,
-}
-
-#[derive(Default)]
-struct Lines {
-    /// The node of each label, which its script names before anything else.
-    node_of: HashMap<u32, String>,
-    of_node: HashMap<String, String>,
-    /// The last line that no node's script printed.
-    complaint: String,
-    known: Option<Problem>,
-    ended: bool,
-}
-
-impl Heard {
-    fn with<T>(&self, act: impl FnOnce(&mut Lines) -> T) -> T {
-        act(&mut self.lines.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    fn take(&self, line: &str) {
-        self.with(|lines| lines.take(line));
-        self.changed.notify_one();
-    }
-
-    fn end(&self) {
-        self.with(|lines| lines.ended = true);
-        self.changed.notify_one();
-    }
-
-    async fn until(&self, reached: impl Fn(&Lines) -> bool) {
-        while !self.with(|lines| reached(lines)) {
-            self.changed.notified().await;
-        }
-    }
-
-    fn of(&self, node: &Node) -> Result<String, Problem> {
-        self.with(
-            |lines| match (lines.of_node.get(&node.name), &lines.known) {
-                (Some(text), _) => Ok(text.clone()),
-                (None, Some(known)) => Err(known.clone()),
-                (None, None) => Err(Problem::error(
-                    "no_output",
-                    format!("nothing started on {}. {}", node.name, lines.complaint),
-                )
-                .with_fix("see `scontrol show node`, and the node's slurmd log")),
-            },
-        )
-    }
-}
-
-impl Lines {
-    fn take(&mut self, line: &str) {
-        let labelled = line
-            .split_once(": ")
-            .and_then(|(label, text)| Some((label.trim().parse().ok()?, text)));
-        match labelled {
-            Some((label, text))
-                if let Some(output) = self
-                    .node_of
-                    .get(&label)
-                    .and_then(|node| self.of_node.get_mut(node)) =>
-            {
-                if output.len() < LONGEST_OUTPUT {
-                    output.push_str(text);
-                }
+    fn output(
+        &self,
+        step_output: &StepOutput,
+        node: &Node,
+        part: Part,
+    ) -> Result<TaskOutput, Problem> {
+        step_output.read(&node.name, |printed| {
+            if let Some(folder) = printed.strip_prefix(Srun::NO_VOLUME) {
+                let message = format!("{} has no folder {}", node.name, folder.trim());
+                return Err(Problem::error("mount_failed", message)
+                    .with_fix("check the volume's path, and that its file system is mounted"));
             }
-            Some((label, text)) if let Some(node) = text.strip_prefix(Srun::NODE_MARK) => {
-                self.node_of.insert(label, node.trim().to_owned());
-                self.of_node.insert(node.trim().to_owned(), String::new());
-            }
-            _ => {
-                self.complaint = shorten(line.trim(), 300).into_owned();
-                self.known = self.known.take().or_else(|| diagnose(&self.complaint));
-            }
-        }
+            TaskOutput::store(printed, part, self.task.evidence(node, part), self.context)
+        })
     }
 }

@@ -5,6 +5,7 @@ mod retry;
 mod submission;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use flow_slurm_client::sacct::Outcome;
 use flow_slurm_client::{Indices, JobId, Minutes, hostlist};
@@ -13,8 +14,10 @@ use serde::{Deserialize, Serialize};
 pub use ledger::{Claim, Ledger, Sidecar};
 pub(crate) use retry::{Facts, Next, next_hop};
 
-use crate::sbatch::{Memory, Options};
-use crate::{Code, CodeAtStart, Job, Measured, Policy, Sample, SubmitEnvironment, Waits, now};
+use crate::{
+    Code, CodeAtStart, Error, Job, Measured, Policy, Sample, SubmitEnvironment, Waits, now,
+};
+use flow_slurm_client::{Memory, Options};
 
 /// The version of the stored record, which is also what the two ends of a hand-over must agree on.
 pub const VERSION: u32 = 1;
@@ -32,9 +35,13 @@ pub struct Chain {
     pub id: String,
     /// What it runs.
     pub job: Job,
-    /// Those of the `flow submit` that began it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub circumstances: Option<SubmitEnvironment>,
+    /// The environment of the `flow submit` that began it. A workflow's step has none.
+    #[serde(
+        rename = "circumstances",
+        default,
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub environment: Option<SubmitEnvironment>,
     /// The tracked files of its repository, as they were submitted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<Code>,
@@ -45,8 +52,8 @@ pub struct Chain {
     pub policy: Policy,
     /// Set once a watcher job owns the chain. From then on no foreground process acts for it.
     pub watcher: Option<Watcher>,
-    /// Whether the user left it on purpose. One that was merely cut off is taken up again by the
-    /// same command.
+    /// Whether the user left it on purpose. If its `flow` was killed instead, repeating the command
+    /// goes on with this chain.
     pub detached: bool,
     /// Whether it was left by Ctrl-C or a hang-up. While its job lives, the same command takes it
     /// up again.
@@ -97,13 +104,15 @@ pub struct Hop {
     pub exclude: Vec<String>,
     /// The tasks of an array that it runs.
     pub tasks: Option<Indices>,
-    /// Written before sbatch is called. With no `job`, Slurm may or may not have it.
+    /// Set just before sbatch is called. If it is set and `job` is not, Slurm may or may not have
+    /// the job.
     pub sent: bool,
     /// Its id in Slurm.
     pub job: Option<u64>,
     /// Whether it was let go from its hold.
     pub released: bool,
-    /// The watcher jobs queued behind it. None is one that Slurm may or may not have.
+    /// The watcher jobs that were queued behind it. `None` stands for one whose sbatch has not
+    /// answered, so that Slurm may or may not have it.
     pub watchers: Vec<Option<u64>>,
     /// How the job, or each of its tasks or parts, ended.
     pub results: Vec<Ended>,
@@ -209,8 +218,8 @@ impl std::fmt::Display for Hop {
 }
 
 impl Ended {
-    /// The result that speaks for several. An OOM comes first, since one part of a heterogeneous
-    /// job running out makes the others fail, and a completion last.
+    /// The result that decides the outcome of several. An OOM ranks worst, because when one part of
+    /// a heterogeneous job runs out, the others fail too. A completion ranks best.
     pub fn worst<'a>(results: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
         let rank = |ended: &&Self| {
             (
@@ -250,7 +259,7 @@ impl Chain {
             version: VERSION,
             id,
             job,
-            circumstances: None,
+            environment: None,
             code: None,
             waits: None,
             policy,
@@ -282,6 +291,25 @@ impl Chain {
         self.hops().next().map_or(0, |first| first.created)
     }
 
+    /// How long its hops ran, without their waits in the queue.
+    pub fn run_time(&self) -> Duration {
+        let longest_task = |hop: &Hop| {
+            let tasks = hop.results.iter();
+            tasks.filter_map(|ended| ended.measured.elapsed_s).max()
+        };
+        Duration::from_secs(self.hops().filter_map(longest_task).sum())
+    }
+
+    /// Gives an error if Slurm refused the very first hop, so that nothing was submitted.
+    pub(crate) fn check_accepted(&self) -> Result<(), Error> {
+        match &self.progress.end {
+            Some(end) if end.stop.reason == "refused" && self.progress.earlier.is_empty() => {
+                Err(Error::Invalid(end.stop.message.clone()))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The latest result of the job, or of each of its tasks or parts.
     pub fn results(&self) -> Vec<&Ended> {
         let results = self.hops().flat_map(|hop| hop.results.iter().enumerate());
@@ -296,7 +324,7 @@ impl Chain {
                 identity: self.job.identity.clone(),
                 chain: Some(self.id.clone()),
                 // The arguments of a workflow's step may be secret.
-                command: self.circumstances.as_ref().map(|_| self.job.command()),
+                command: self.environment.as_ref().map(|_| self.job.command()),
                 job: ended.id.clone(),
                 outcome: ended.outcome.filter(|_| self.job.parts() == 1)?,
                 measured: ended.measured.clone(),

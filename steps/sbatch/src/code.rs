@@ -1,8 +1,8 @@
 //! Which code a job runs.
 //!
-//! Slurm copies the batch script and nothing else, so a job runs whatever its folder holds when it
-//! leaves the queue. No `flow` need be alive at that moment. The job therefore describes its
-//! repository itself as it starts, and that is later compared with the one that was submitted.
+//! Slurm copies the batch script and nothing else, so a job runs whatever is in its folder when it
+//! starts. No `flow` may be running at that moment. The job itself therefore records the state of
+//! its repository as it starts, and `flow` later compares that record with what was submitted.
 
 mod launch;
 mod snapshot;
@@ -47,7 +47,7 @@ pub struct Code {
     pub commit: String,
     /// Each file that differed from that commit, with a checksum.
     pub edits: BTreeMap<String, String>,
-    /// When that was so, in seconds since 1970 by the cluster's clock.
+    /// When the files were read, in seconds since 1970 by the cluster's clock.
     read_at: i64,
     /// The repository's git folder. A chain keeps its files in there, because the compute nodes
     /// see it if they see the code, and `git clean` leaves it alone.
@@ -62,7 +62,7 @@ pub struct Code {
 }
 
 impl Code {
-    /// None outside a repository.
+    /// Reads the state of the repository that the job is in. `None` if it is in none.
     pub async fn read(slurm: &Slurm, place: &Workplace) -> Result<Option<Self>, Error> {
         let Some((commit, top)) = place.repository.clone().filter(|(_, top)| !top.is_empty())
         else {
@@ -89,7 +89,7 @@ impl Code {
         }))
     }
 
-    /// A commit that holds this very code. With edits, one is made that is on no branch.
+    /// A commit that holds exactly this code. If there are edits, a new one is made, on no branch.
     pub async fn exact_commit(&self, slurm: &Slurm) -> Result<String, Error> {
         if self.edits.is_empty() {
             return Ok(self.commit.clone());
@@ -116,7 +116,7 @@ fn bash(script: &str) -> Command {
         .without("BASH_ENV")
 }
 
-/// Runs a command that is safe to repeat, and outlasts one dropped connection.
+/// Runs a command that is safe to repeat, and tries again if the connection drops.
 async fn read(slurm: &Slurm, command: &Command) -> Result<String, flow_slurm_client::Error> {
-    Slurm::persist(Duration::from_secs(10), || slurm.read(command)).await
+    Slurm::retry(Duration::from_secs(10), || slurm.read(command)).await
 }

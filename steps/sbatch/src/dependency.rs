@@ -1,10 +1,11 @@
 //! Makes `--dependency` on a job mean its whole chain.
 //!
-//! Slurm settles a dependency when the hop that it names ends. That is too early if another hop
-//! follows: `afterok` is stranded by a hop that failed, or met by one that is COMPLETED although a
-//! step ran out of memory. So a job of `flow submit` stays held, with a word in its comment that
-//! lists the chains it waits for, and whoever ends the last of those releases it. A job of plain
-//! sbatch is pointed at each new hop.
+//! Slurm decides a dependency when the hop that it names ends. That is too early if another hop
+//! follows. `afterok` would never be met after a hop that failed, and would be met wrongly by a hop
+//! that is COMPLETED although a step ran out of memory. So a job of `flow submit` stays held, and a
+//! word in its comment lists the chains that it waits for. The process that ends the last of those
+//! chains releases the job. For a job of plain sbatch, the dependency is pointed at each new hop
+//! instead.
 
 mod dependants;
 
@@ -13,16 +14,18 @@ use flow_slurm_client::sacct::Outcome;
 use serde::{Deserialize, Serialize};
 
 use crate::chain::Stop;
-use crate::sbatch::Options;
 use crate::{Chain, Error};
+use flow_slurm_client::Options;
 
-/// Begins the comment's list of chains, each as a letter for its condition and its first job.
+/// Starts the list of awaited chains in a comment. Each entry is a letter for the condition,
+/// followed by the id of the chain's first job.
 const WAITS_FOR: &str = "flow:after:";
 /// Replaces that list, followed by a job, when the condition can never be met.
 const UNMET: &str = "flow:unmet:";
 /// An entry of the list that no chain removes: the user asked for `--hold`.
 const HELD_BY_USER: &str = "hold";
-/// Slurm limits a comment to 1024 bytes. Further chains are followed as for plain sbatch.
+/// The most entries in that list, because Slurm limits a comment to 1024 bytes. Any further chains
+/// are handled as for a job of plain sbatch.
 const MOST_HELD_FOR: usize = 70;
 
 /// One condition of a dependency, such as `afterok:12_3`.
@@ -222,8 +225,8 @@ impl Chain {
                 continue;
             };
             term.job = chain.job_of(term.task()).unwrap_or(latest).to_string();
-            let is_whole = term.suffix.is_empty() && term.kind != "aftercorr" && !any;
-            if is_whole {
+            let is_complete = term.suffix.is_empty() && term.kind != "aftercorr" && !any;
+            if is_complete {
                 waits.chains.push((chain.id.clone(), condition));
             }
             let may_go_on = chain.progress.end.is_none() && chain.policy.can_retry();
@@ -235,7 +238,7 @@ impl Chain {
                         chain.as_obstacle()
                     )));
                 }
-                None if may_go_on && is_whole && waits.held_for.len() < MOST_HELD_FOR => {
+                None if may_go_on && is_complete && waits.held_for.len() < MOST_HELD_FOR => {
                     waits.held_for.push(condition.entry(first));
                     term.kind = "afterany".into();
                 }
@@ -253,7 +256,8 @@ impl Chain {
         Ok(())
     }
 
-    /// If the job was cancelled before it started and `upstream` is why, records that.
+    /// Records the reason, if the job was cancelled before it started because of how `upstream`
+    /// ended.
     pub fn blame(&mut self, upstream: &Self) {
         let mut chains = self.waits.iter().flat_map(|waits| &waits.chains);
         let is_unmet = chains.any(|(id, condition)| {
@@ -308,13 +312,13 @@ impl Chain {
         self.hops().next()?.job
     }
 
-    /// The latest job that ran this task or, without one, any.
+    /// The latest job that ran this task of an array. Without a task, the latest job.
     fn job_of(&self, task: Option<u32>) -> Option<u64> {
         let mut hops = self.hops().rev().filter(|hop| hop.runs(task));
         hops.find_map(|hop| hop.job)
     }
 
-    /// Whether this task, or the whole job, has completed in the end. None while that is open.
+    /// Whether this task, or the whole job, finally completed. `None` while that is not decided.
     fn completed(&self, task: Option<u32>) -> Option<bool> {
         let (end, current) = (self.progress.end.as_ref(), &self.progress.current);
         match task {

@@ -1,4 +1,4 @@
-//! Carries a chain forward: submit, wait, judge, submit again.
+//! Drives a chain: it submits a hop, waits for it, works out how it ended, and submits the next.
 //!
 //! Each change is saved before it is acted on, so the process may be killed between any two lines
 //! and another can go on from the record.
@@ -21,9 +21,9 @@ use crate::chain::{Chain, Hop, Stop, describe};
 use crate::code::{Starts, discard};
 use crate::dependency::waiting_reason;
 use crate::{Error, History, Waits, age};
-use job_poller::{Finished, JobPoller, Seen};
+use job_poller::{Finished, JobPoller, Polled};
 use judge::judge;
-pub use overview::{Doing, Occasion, Overview};
+pub use overview::{JobActivity, Occasion, Overview};
 
 /// How long the cluster may stay out of reach before following is given up. The job goes on.
 pub const UNREACHABLE_FOR: Duration = Duration::from_hours(1);
@@ -60,7 +60,7 @@ pub trait ChainHost {
 pub struct Driver<'a> {
     slurm: Slurm,
     chain: &'a mut Chain,
-    keeper: &'a dyn ChainHost,
+    host: &'a dyn ChainHost,
     history: Option<&'a History>,
 }
 
@@ -69,31 +69,32 @@ impl<'a> Driver<'a> {
     pub fn new(
         slurm: &Slurm,
         chain: &'a mut Chain,
-        keeper: &'a dyn ChainHost,
+        host: &'a dyn ChainHost,
         history: Option<&'a History>,
     ) -> Self {
         Self {
             slurm: chain.job.cluster_of(slurm),
             chain,
-            keeper,
+            host,
             history,
         }
     }
 
     /// Follows the chain in the foreground until it has ended.
     pub async fn follow(&mut self) -> Result<(), Error> {
-        let mut lookout = JobPoller::new(true);
+        let mut poller = JobPoller::new(true);
         loop {
             self.launch().await?;
             if self.chain.progress.end.is_some() {
                 return Ok(());
             }
-            let finished = self.wait(&mut lookout).await?;
+            let finished = self.wait(&mut poller).await?;
             self.conclude(finished).await?;
         }
     }
 
-    /// Sees to it that the current hop is submitted and released, and no more.
+    /// Submits and releases the current hop, unless that has been done. It does not wait for the
+    /// job.
     pub async fn launch(&mut self) -> Result<(), Error> {
         self.submit().await?;
         self.release().await
@@ -103,8 +104,8 @@ impl<'a> Driver<'a> {
     pub async fn refresh(&mut self) -> Result<(), Error> {
         if self.chain.progress.end.is_none()
             && self.hop().job.is_some()
-            && let Seen::Finished(finished) =
-                JobPoller::new(false).look(&self.slurm, self.chain).await?
+            && let Polled::Finished(finished) =
+                JobPoller::new(false).poll(&self.slurm, self.chain).await?
         {
             self.conclude(finished).await?;
         }
@@ -120,21 +121,21 @@ impl<'a> Driver<'a> {
         self.save_and_wrap_up().await
     }
 
-    /// Stores the chain. If it has ended, the jobs that wait for it are served.
+    /// Stores the chain. If it has ended, the jobs that depend on it are released or cancelled.
     async fn save_and_wrap_up(&self) -> Result<(), Error> {
-        self.keeper.save(self.chain)?;
+        self.host.save(self.chain)?;
         if self.chain.progress.end.is_some() {
-            self.serve_dependants().await;
+            self.update_dependants().await;
             // What is left is small, and goes when the chain is pruned.
             let _ = discard(&self.slurm, &[self.chain]).await;
         }
         Ok(())
     }
 
-    async fn serve_dependants(&self) {
+    async fn update_dependants(&self) {
         // The job of a workflow's step has no id that a user could wait for.
-        if self.chain.circumstances.is_some() {
-            for note in self.chain.serve_dependants(&self.slurm).await {
+        if self.chain.environment.is_some() {
+            for note in self.chain.update_dependants(&self.slurm).await {
                 self.note(&note);
             }
         }
@@ -145,7 +146,7 @@ impl<'a> Driver<'a> {
     }
 
     fn note(&self, text: &str) {
-        self.keeper.tell(Event::Note(text));
+        self.host.tell(Event::Note(text));
     }
 
     /// Gives the current hop a held job, or ends the chain with the reason why not.
@@ -153,14 +154,14 @@ impl<'a> Driver<'a> {
         if self.chain.progress.end.is_some() || self.hop().job.is_some() {
             return Ok(());
         }
-        if self.keeper.cancel_requested() {
+        if self.host.cancel_requested() {
             return self.cancel().await;
         }
         match self.submit_held().await {
             Ok(job) => {
                 self.hop().job = Some(job);
-                self.keeper.save(self.chain)?;
-                self.keeper
+                self.host.save(self.chain)?;
+                self.host
                     .tell(Event::Submitted(&self.chain.progress.current));
                 Ok(())
             }
@@ -189,7 +190,7 @@ impl<'a> Driver<'a> {
             &self.chain.job.text,
         ) {
             let cat = flow_slurm_client::Command::new("cat").args(["--", path]);
-            if Slurm::persist(UNREACHABLE_FOR, || self.slurm.run(&cat))
+            if Slurm::retry(UNREACHABLE_FOR, || self.slurm.run(&cat))
                 .await?
                 .stdout
                 != *text
@@ -203,13 +204,13 @@ impl<'a> Driver<'a> {
         if number == 0 && !sent {
             self.chain.make_folder(&self.slurm).await?;
         }
-        self.chain.add_errands(&mut sbatch);
+        self.chain.add_startup_commands(&mut sbatch);
         // The first hop is tested before there is a chain, so that a refusal leaves nothing behind.
         if number > 0 && !sent {
-            Slurm::persist(UNREACHABLE_FOR, || self.chain.test(&self.slurm, &sbatch)).await?;
+            Slurm::retry(UNREACHABLE_FOR, || self.chain.test(&self.slurm, &sbatch)).await?;
         }
         self.hop().sent = true;
-        self.keeper.save(self.chain)?;
+        self.host.save(self.chain)?;
         let tried = if sent {
             Tried::Perhaps(age(created))
         } else {
@@ -228,8 +229,9 @@ impl<'a> Driver<'a> {
         else {
             return Ok(());
         };
-        // `flow cancel` leaves its mark before it searches the queue, so one of us sees the other.
-        if self.keeper.cancel_requested() {
+        // `flow cancel` records its request before it searches the queue. So either it finds this
+        // job, or we find its request.
+        if self.host.cancel_requested() {
             return self.cancel().await;
         }
         if number == 0 && self.chain.job.has("hold") {
@@ -237,30 +239,31 @@ impl<'a> Driver<'a> {
                 "job {job} is held, as asked; `scontrol release {job}` starts it"
             ));
         } else if number > 0 {
-            // Before the release, so that the hop cannot end while jobs still wait for the last one.
-            self.serve_dependants().await;
+            // This comes before the release. Otherwise the new hop could end while other jobs still
+            // depend on the previous one.
+            self.update_dependants().await;
             self.slurm.release(job).await?;
         } else if !self.chain.waits.as_ref().is_some_and(Waits::holds) {
             self.slurm.release(job).await?;
         }
         self.hop().released = true;
-        self.keeper.save(self.chain)
+        self.host.save(self.chain)
     }
 
-    async fn wait(&self, lookout: &mut JobPoller) -> Result<Vec<Finished>, Error> {
-        let mut backoff = lookout.begin(&self.slurm).await;
+    async fn wait(&self, poller: &mut JobPoller) -> Result<Vec<Finished>, Error> {
+        let mut backoff = poller.begin(&self.slurm).await;
         let (mut shown, mut states) = (String::new(), Vec::new());
         let mut answered = Instant::now();
         loop {
             backoff.pause().await;
-            let seen = lookout.look(&self.slurm, self.chain).await;
+            let seen = poller.poll(&self.slurm, self.chain).await;
             if seen.is_ok() {
                 answered = Instant::now();
             }
             let (text, now_in) = match seen {
-                Ok(Seen::Finished(finished)) => return Ok(finished),
-                Ok(Seen::Alive(rows)) => (summarise(&rows), state_words(&rows)),
-                Ok(Seen::Unaccounted(why)) => (format!("has left the queue; {why}"), Vec::new()),
+                Ok(Polled::Finished(finished)) => return Ok(finished),
+                Ok(Polled::Alive(rows)) => (summarise(&rows), state_words(&rows)),
+                Ok(Polled::Unaccounted(why)) => (format!("has left the queue; {why}"), Vec::new()),
                 Err(error) if answered.elapsed() > UNREACHABLE_FOR => return Err(error.into()),
                 Err(error) => (
                     format!("cannot be seen for now, so flow keeps waiting: {error}"),
@@ -273,7 +276,7 @@ impl<'a> Driver<'a> {
             }
             if text != shown {
                 let job = self.chain.progress.current.job.unwrap_or_default();
-                self.keeper.tell(Event::State {
+                self.host.tell(Event::State {
                     text: &format!("job {job} {text}"),
                     queued: states == ["PENDING"],
                 });
@@ -286,7 +289,7 @@ impl<'a> Driver<'a> {
     async fn conclude(&mut self, finished: Vec<Finished>) -> Result<(), Error> {
         self.report_results(&finished);
         let starts = Starts::read(&self.slurm, &[self.chain]).await?;
-        let cancelled = self.keeper.cancel_requested();
+        let cancelled = self.host.cancel_requested();
         judge(&self.slurm, self.chain, finished, &starts, cancelled).await?;
         if let Some(Err(error)) = self
             .history
@@ -312,7 +315,7 @@ impl<'a> Driver<'a> {
                 describe(ended.outcome),
                 ended.evidence
             );
-            self.keeper.tell(Event::Ended(&text));
+            self.host.tell(Event::Ended(&text));
             if let Some(warning) = &ended.warning {
                 self.note(warning);
             }
@@ -321,8 +324,9 @@ impl<'a> Driver<'a> {
 }
 
 impl Chain {
-    /// Like [`Self::tell_dependants`], with a failure as one more line: the chain goes on anyway.
-    pub async fn serve_dependants(&self, slurm: &Slurm) -> Vec<String> {
+    /// Like [`Self::tell_dependants`], but a failure only adds a line for the user, because the
+    /// chain must go on anyway.
+    pub async fn update_dependants(&self, slurm: &Slurm) -> Vec<String> {
         self.tell_dependants(slurm).await.unwrap_or_else(|error| {
             vec![format!(
                 "a job that depends on chain {} may be left waiting, and `flow runs` tries again: {error}",
@@ -333,7 +337,7 @@ impl Chain {
 
     /// Ends every job of chains that are all on the cluster of `slurm`, with one call for all.
     pub async fn cancel_all(slurm: &Slurm, chains: &[&Self]) -> Result<(), Error> {
-        // Watchers first: ending a job is what would start them.
+        // The watchers go first, because ending a job is what makes its watcher start.
         let watchers: Vec<String> = chains.iter().map(|chain| chain.watcher_tag()).collect();
         slurm.cancel_by_tokens(&watchers).await?;
         let ids: Vec<String> = chains.iter().map(|chain| chain.id.clone()).collect();

@@ -1,4 +1,4 @@
-//! How much memory to ask for, given what earlier runs used. Pure: history in, estimate out.
+//! Works out how much memory to ask for, from what earlier runs used. It does no I/O.
 
 mod observation;
 mod trend;
@@ -14,7 +14,7 @@ use observation::{Observation, Success, observations};
 const SMALLEST: Mib = Mib(64);
 
 /// How far above a request that ran out to go, when no run has succeeded since.
-const PAST_AN_OOM: f64 = 1.5;
+const FACTOR_AFTER_OOM: f64 = 1.5;
 
 /// Measured peaks from which an estimate has high confidence.
 const MANY_PEAKS: usize = 10;
@@ -95,7 +95,7 @@ pub struct Subject {
     pub identity: Identity,
     /// Another key for the same job: cluv's.
     pub alias: Option<String>,
-    /// The nodes that it asks for, where that is plain.
+    /// The number of nodes that it asks for, if its options fix that.
     pub nodes: Option<u32>,
 }
 
@@ -118,13 +118,13 @@ impl Subject {
         self.identity.family.is_some() && sample.identity.family == self.identity.family
     }
 
-    /// Keeps the runs with the subject's nodes and tasks. Where the subject does not say, those
-    /// of its latest run are meant.
+    /// Keeps the runs that have the same nodes and tasks as the subject. If the subject does not
+    /// say, those of its latest run are used.
     fn comparable<'a>(&self, mut samples: Vec<&'a Sample>) -> Vec<&'a Sample> {
         fn agree<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
             a.zip(b).is_none_or(|(a, b)| a == b)
         }
-        samples.retain(|sample| observation::teaches(sample));
+        samples.retain(|sample| observation::is_informative(sample));
         let shape = self
             .identity
             .shape
@@ -216,7 +216,8 @@ fn from_window(key: &str, window: &[Observation<'_>], tuning: Tuning) -> Estimat
     let peaks: Vec<Mib> = window.iter().filter_map(Observation::peak).collect();
     let measured = peaks.len() >= tuning.min_samples;
     let has_success = window.iter().any(|run| run.success.is_some());
-    // A ladder has bracketed the need, which is worth more than several easy runs.
+    // A run that ran out and then succeeded shows both a lower and an upper bound, so it is enough
+    // by itself.
     let has_ladder = window
         .iter()
         .any(|run| run.ran_out_at.is_some() && run.success.is_some());
@@ -272,7 +273,7 @@ fn from_window(key: &str, window: &[Observation<'_>], tuning: Tuning) -> Estimat
     }
 }
 
-/// Only real peaks lower a request or show growth.
+/// The request that the measured peaks call for. Only these can lower a request or show growth.
 fn from_peaks(peaks: &[Mib], tuning: Tuning) -> Option<Grounds> {
     // The latest peak always counts: it may be the first sign of a new level.
     let usual = trend::percentile(peaks, 95)?.max(*peaks.last()?);
@@ -304,7 +305,7 @@ fn from_peaks(peaks: &[Mib], tuning: Tuning) -> Option<Grounds> {
     ))
 }
 
-/// An OOM is a lower bound, never a peak.
+/// The request that the runs which ran out call for. What such a run used is only a lower bound.
 fn above_ooms(window: &[Observation<'_>], tuning: Tuning) -> Option<Grounds> {
     let above = |(index, run): (usize, &Observation<'_>)| {
         let bound = run.ran_out_at?;
@@ -316,7 +317,7 @@ fn above_ooms(window: &[Observation<'_>], tuning: Tuning) -> Option<Grounds> {
             _ if succeeded_since => {
                 Mib(scale(bound.0, tuning.safety).max(bound.0.saturating_add(1)))
             }
-            _ => Mib(scale(bound.0, tuning.safety.max(PAST_AN_OOM))),
+            _ => Mib(scale(bound.0, tuning.safety.max(FACTOR_AFTER_OOM))),
         };
         Some((
             size,
@@ -332,7 +333,7 @@ fn above_ooms(window: &[Observation<'_>], tuning: Tuning) -> Option<Grounds> {
 }
 
 /// A success without a believable peak shows only that its request was enough. That request is
-/// repeated as it is: a margin on top would feed on itself, and grow with every run.
+/// repeated without a margin. With one, each run would raise the next request, without end.
 fn hold(window: &[Observation<'_>], measured: bool) -> Option<Grounds> {
     let full = |run: &&Observation<'_>| matches!(run.success, Some(Success::Full(_)));
     if measured && window.iter().filter(full).count() * 2 <= window.len() {

@@ -1,26 +1,17 @@
-//! The two ways in which state files are kept safe: locks, and writes that happen whole or not at all.
+//! Keeps state files safe, with locks and with writes that either complete or change nothing.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io;
 use std::path::Path;
 
-/// Replaces a file durably. Only its owner may read it, since a job's variables may be secret.
-/// The caller holds the file's lock.
+/// Replaces a file durably, and makes its folder if that is missing. The caller holds the file's
+/// lock. Only its owner may read it, since a job's variables may be secret.
 pub(crate) fn replace_file(path: &Path, text: &str) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
-    let partial = path.with_added_extension("partial");
-    let mut file = File::options()
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(0o600)
-        .open(&partial)?;
-    file.write_all(text.as_bytes())?;
-    file.sync_all()?;
-    fs::rename(&partial, path)?;
-    // Some network file systems cannot sync a folder, and need not.
+    flow_engine::write_privately(path, text.as_bytes())?;
+    // The rename must be on disk before sbatch is called. Some network file systems cannot sync a
+    // folder, and do not need to.
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
     Ok(())
 }

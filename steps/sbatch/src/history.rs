@@ -38,7 +38,8 @@ enum Line {
     Cleared(Cleared),
 }
 
-/// Without this mark, the next estimate would backfill what was just forgotten.
+/// Records that runs were forgotten. Without it, the next estimate would read them from accounting
+/// again.
 #[derive(Serialize, Deserialize)]
 struct Cleared {
     at: i64,
@@ -46,8 +47,9 @@ struct Cleared {
     key: Option<String>,
 }
 
-/// A key, a job id, a time of submission and a request. Slurm reuses ids, and keeps one on a
-/// requeue; in a file without dates, only the request tells those runs apart.
+/// Identifies a run by its key, job id, time of submission and request. The id is not enough,
+/// because Slurm reuses ids and keeps the id of a requeued job. In a file without dates, only the
+/// request tells such runs apart.
 type RunId = (String, String, Option<i64>, Option<Mib>);
 
 #[derive(Default)]
@@ -176,7 +178,7 @@ impl History {
         })
     }
 
-    /// Backfills what has ended since it last did: 30 days at first, and little after that.
+    /// Reads what accounting has gained since the last call. The first call reads 30 days.
     pub(crate) async fn catch_up(&self, slurm: &Slurm) -> Result<(), Error> {
         let (
             started,

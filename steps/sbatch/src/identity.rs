@@ -4,10 +4,11 @@ use std::fmt::Write;
 
 use blake2::digest::consts::U12;
 use blake2::{Blake2s, Digest};
+use flow_slurm_client::JobTag;
 use serde::{Deserialize, Serialize};
 
-const OURS: &str = "flow:v1:";
-const CLUVS: &str = "cluv:v1:";
+/// Starts the key in the comment of a job that cluv submitted.
+const CLUV_PREFIX: &str = "cluv:v1:";
 
 /// The names under which a job's history is kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,7 +33,7 @@ impl Identity {
     /// A key alone, as on the command line or in cluv's comment.
     pub fn of_key(key: &str) -> Self {
         Self {
-            key: key.strip_prefix(CLUVS).unwrap_or(key).to_owned(),
+            key: key.strip_prefix(CLUV_PREFIX).unwrap_or(key).to_owned(),
             ..Self::default()
         }
     }
@@ -51,50 +52,33 @@ impl Identity {
         })
     }
 
-    /// The word for the comment of one hop of a chain.
+    /// The tag for the comment of one hop of a chain.
     pub(crate) fn token(&self, chain: &str, hop: u32) -> String {
-        let (family, shape) = (
-            self.family.as_deref().unwrap_or_default(),
-            self.shape.as_deref().unwrap_or_default(),
-        );
-        let token = format!("{OURS}{}:{family}:{shape}:{chain}.h{hop}", self.key);
-        [Some(&token), self.sweep.as_ref(), self.script.as_ref()]
-            .into_iter()
-            .map_while(|part| part)
-            .cloned()
-            .collect::<Vec<_>>()
-            .join(":")
+        let tag = JobTag {
+            key: &self.key,
+            family: self.family.as_deref(),
+            shape: self.shape.as_deref(),
+            chain: Some(chain),
+            hop,
+            sweep: self.sweep.as_deref(),
+            script: self.script.as_deref(),
+        };
+        tag.to_string()
     }
 
-    /// The identity, and the chain if there is one, in a job's comment or command line.
+    /// Reads the identity, and the chain's id if there is one, from a job's comment or command line.
     pub fn in_label(label: &str) -> Option<(Self, Option<String>)> {
-        let after = |prefix| {
-            label
-                .split_once(prefix)?
-                .1
-                .split([' ', '\n', '"', '\''])
-                .next()
-                .filter(|tag| !tag.is_empty())
+        let Some(tag) = JobTag::find(label) else {
+            return Some((Self::of_key(JobTag::word_after(CLUV_PREFIX, label)?), None));
         };
-        let Some(tag) = after(OURS) else {
-            return Some((Self::of_key(after(CLUVS)?), None));
-        };
-        let mut parts = tag
-            .split(':')
-            .map(|part| (!part.is_empty()).then(|| part.to_owned()));
-        let mut next = || parts.next().flatten();
-        let (key, family, shape, hop) = (next()?, next(), next(), next());
         let identity = Self {
-            key,
-            family,
-            shape,
-            sweep: next(),
-            script: next(),
+            key: tag.key.to_owned(),
+            family: tag.family.map(str::to_owned),
+            shape: tag.shape.map(str::to_owned),
+            sweep: tag.sweep.map(str::to_owned),
+            script: tag.script.map(str::to_owned),
         };
-        Some((
-            identity,
-            hop.and_then(|hop| Some(hop.split_once('.')?.0.to_owned())),
-        ))
+        Some((identity, tag.chain.map(str::to_owned)))
     }
 }
 

@@ -6,15 +6,15 @@ use flow_slurm_client::{Indices, Minutes, Slurm};
 use serde::{Deserialize, Serialize};
 
 use crate::identity::{Identity, hash, without_swept_values};
-use crate::sbatch::{Form, Memory, Options, directives, option_of_variable};
 use crate::{Error, Workplace};
+use flow_slurm_client::{Memory, MemoryPer, Options, Workload, directives, option_of_variable};
 
 /// Variables that sbatch reads and that `flow` must know of. They are turned into flags.
 const READ_BY_SBATCH: &str = "ACCOUNT ARRAY_INX CLUSTERS ERROR EXPORT GPUS GPUS_PER_NODE GRES JOB_NAME MEM_PER_CPU \
     MEM_PER_GPU MEM_PER_NODE OPEN_MODE OUTPUT PARTITION QOS RESERVATION TIMELIMIT";
 
 /// Options that shape sbatch's answer, which is `flow`'s to read.
-const ABOUT_THE_ANSWER: [&str; 3] = ["parsable", "quiet", "wait"];
+const OUTPUT_OPTIONS: [&str; 3] = ["parsable", "quiet", "wait"];
 
 /// What the user asked for. The layers of options are listed strongest first; the script's own
 /// lines rank between `overrides` and `defaults`.
@@ -112,10 +112,10 @@ impl Request {
             .yielding_to(&directives)
             .under(&overrides)
             .under(&self.flags);
-        for option in ABOUT_THE_ANSWER {
+        for option in OUTPUT_OPTIONS {
             flags.remove(option);
         }
-        notes.extend(directives.under(&flags).near_misses());
+        notes.extend(misspelt_options(&directives.under(&flags)));
         let memory = settle_memory(&flags, &directives)
             .map_err(|cause| Error::Invalid(format!("{name}: {cause}")))?;
         if let (None, Some((path, _)), false) = (
@@ -202,7 +202,7 @@ impl Request {
     /// A configured memory request of another form than the script's would make sbatch fail.
     fn overrides_for(&self, directives: &Options, notes: &mut Vec<String>) -> Options {
         let mut overrides = self.overrides.clone();
-        for option in Form::ALL.map(Form::option) {
+        for option in MemoryPer::ALL.map(MemoryPer::option) {
             if overrides.has(option) && directives.decides(option) && !directives.has(option) {
                 overrides.remove(option);
                 notes.push(format!("the configured --{option} is ignored, because the script asks for memory in another form"));
@@ -256,7 +256,7 @@ fn inherit(
                 notes
                     .push("SBATCH_MEM is no variable of Slurm's, and is ignored; use --mem".into());
             }
-            Some((option, _)) if ABOUT_THE_ANSWER.contains(&option) => {}
+            Some((option, _)) if OUTPUT_OPTIONS.contains(&option) => {}
             Some((option, _)) if directives.decides(option) => {
                 notes.push(format!(
                     "{variable}={value} is ignored, because it ranks below the script's own line for that"
@@ -271,6 +271,17 @@ fn inherit(
         }
     }
     (options, env)
+}
+
+/// A note for each unknown option whose name is close to that of a known one.
+fn misspelt_options(options: &Options) -> impl Iterator<Item = String> {
+    options.unknown().filter_map(|name| {
+        let hint = flow_engine::suggestion(name, Options::known_names())
+            .filter(|hint| hint.starts_with("did you mean"))?;
+        Some(format!(
+            "flow knows no sbatch option `{name}`, and passes it on; {hint}"
+        ))
+    })
 }
 
 fn settle_memory(flags: &Options, directives: &Options) -> Result<Option<Memory>, String> {
@@ -290,19 +301,19 @@ fn settle_memory(flags: &Options, directives: &Options) -> Result<Option<Memory>
 /// CPUs and GPUs are part of the shape only where memory is counted by them.
 fn shape(options: &Options, memory: Option<Memory>) -> String {
     let counted_by: &[(&str, &str)] = match memory.map(|memory| memory.per) {
-        Some(Form::Cpu) => &[
+        Some(MemoryPer::Cpu) => &[
             ("c", "cpus-per-task"),
             ("C", "cpus-per-gpu"),
             ("G", "gpus"),
             ("r", "gres"),
         ],
-        Some(Form::Gpu) => &[
+        Some(MemoryPer::Gpu) => &[
             ("G", "gpus"),
             ("g", "gpus-per-node"),
             ("t", "gpus-per-task"),
             ("r", "gres"),
         ],
-        Some(Form::Node) | None => &[],
+        Some(MemoryPer::Node) | None => &[],
     };
     let mut shape = format!("N{}", options.get("nodes").unwrap_or("1"));
     for (letter, option) in [("n", "ntasks"), ("p", "ntasks-per-node")]
@@ -386,6 +397,12 @@ impl Job {
     /// The cluster that `--clusters` sends it to, or else `slurm` itself.
     pub fn cluster_of(&self, slurm: &Slurm) -> Slurm {
         slurm.on_cluster(self.option("clusters"))
+    }
+
+    /// Prepares the job for a simulated cluster, which acts out `workload` in place of the script.
+    pub(crate) fn simulate_as(&mut self, workload: &Workload) {
+        self.env.extend(workload.variables());
+        Workload::USER.clone_into(&mut self.user);
     }
 
     pub(crate) fn parts(&self) -> usize {

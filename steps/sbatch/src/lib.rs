@@ -17,34 +17,33 @@ pub mod inspect;
 mod job;
 mod logs;
 mod policy;
-mod sbatch;
 mod settings;
-mod simulated;
 mod sizing;
 mod step;
+pub mod submit;
 mod submit_environment;
 mod workplace;
 
 use std::time::Duration;
+
+use flow_slurm_client::{Memory, Options};
 
 pub use chain::{
     Chain, Claim, End, Ended, Hop, Ledger, Progress, Sidecar, Stop, VERSION, Watcher, describe,
 };
 pub use code::{Code, CodeAtStart, Snapshot, Untracked};
 pub use dependency::Waits;
-pub use driver::{ChainHost, Doing, Driver, Event, Occasion, Overview, UNREACHABLE_FOR};
+pub use driver::{ChainHost, Driver, Event, JobActivity, Occasion, Overview, UNREACHABLE_FOR};
 pub use error::Error;
 pub use estimate::{Confidence, Estimate, Subject, Tuning, estimate};
 pub use history::{BACKFILL_WINDOW, Backfill, History, Measured, Sample, cluster_name};
 pub use identity::Identity;
 pub use job::{Job, Request, Resolved};
-pub use logs::{LastWords, Log, Shortage};
+pub use logs::{Log, LogTail, Shortage};
 pub use policy::{Policy, Rules};
-pub use sbatch::{Form, Memory, Options};
 pub use settings::{Cluv, EstimateSettings, FromCluv, Safety, Settings};
-pub use simulated::{Health, SimulatedNode};
 pub use sizing::{Sizing, Source};
-pub use step::{Place, StepSite, register};
+pub use step::{StepSite, register};
 pub use submit_environment::SubmitEnvironment;
 pub use workplace::{Folder, Workplace};
 
@@ -56,4 +55,10 @@ fn now() -> i64 {
 /// How long ago `time` was.
 fn age(time: i64) -> Duration {
     Duration::from_secs(u64::try_from(now().saturating_sub(time)).unwrap_or(0))
+}
+
+/// Reads sbatch's options from a line such as `-N2 --mem=1G`.
+#[cfg(test)]
+fn options_of(line: &str) -> Options {
+    Options::parse(line.split_whitespace()).unwrap()
 }

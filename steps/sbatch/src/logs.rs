@@ -1,4 +1,4 @@
-//! Where a chain's logs are, whether they can be written, and what a failed job's last words say.
+//! Finds a chain's logs, checks that they can be written, and reads the end of a failed job's log.
 
 use std::time::Duration;
 
@@ -75,7 +75,7 @@ pub enum Shortage {
 
 /// The end of the log of a job that failed.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct LastWords {
+pub struct LogTail {
     /// The last lines of its standard output, and then of its standard error.
     pub log_tail: Vec<String>,
     /// Which memory it ran out of, if that is why it failed.
@@ -150,13 +150,13 @@ impl Chain {
         Ok(logs)
     }
 
-    /// For a chain that failed. A log that cannot be read in a moment is left out.
-    pub async fn last_words(&self, slurm: &Slurm) -> Option<LastWords> {
+    /// The end of the logs of a chain that failed. A log that cannot be read quickly is left out.
+    pub async fn end_of_log(&self, slurm: &Slurm) -> Option<LogTail> {
         let worst = Ended::worst(self.results()).filter(|_| self.progress.end.is_some())?;
         let outcome = worst
             .outcome
             .filter(|it| !matches!(it, Outcome::Completed | Outcome::Cancelled))?;
-        let mut words = LastWords::default();
+        let mut words = LogTail::default();
         for log in worst.log.iter().chain(&worst.error_log) {
             let tail = Command::new("tail").args(["-c", "262144", "--", log]);
             let text = slurm
@@ -212,7 +212,7 @@ impl Job {
             let check = Command::new("sh")
                 .args(["-c", CHECK, "sh"])
                 .args([&folder, &file].map(|path| path.to_string_lossy()));
-            let answer = Slurm::persist(Duration::from_secs(10), || slurm.read(&check)).await?;
+            let answer = Slurm::retry(Duration::from_secs(10), || slurm.read(&check)).await?;
             let mistake = match answer.trim_end() {
                 "" if !varying.is_some_and(|part| part.contains(['j', 'J', 'A'])) => continue,
                 "" | "missing" if makes_folders(slurm).await => continue,

@@ -14,8 +14,8 @@ use serde::Deserialize;
 pub use cluv::{Cluv, FromCluv};
 
 use crate::policy::{Bump, DEFAULT_MAX_HOPS, ExcludeNode, Rules};
-use crate::sbatch::Options;
 use crate::{Policy, Tuning};
+use flow_slurm_client::Options;
 
 /// Defaults for `flow submit` and `flow estimate`.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

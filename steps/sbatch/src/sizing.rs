@@ -3,8 +3,8 @@
 use flow_slurm_client::{Mib, Node, Slurm};
 
 use crate::estimate::{Estimate, Subject, estimate};
-use crate::sbatch::{Form, Memory};
 use crate::{Error, History, Resolved, Tuning};
+use flow_slurm_client::{Memory, MemoryPer};
 
 /// A job's memory, and how it was arrived at.
 #[derive(Debug)]
@@ -56,8 +56,8 @@ impl Sizing {
 }
 
 impl History {
-    /// Reads what accounting has gained since the last time. What stands in the way is given as a
-    /// note, since an estimate can do without.
+    /// Reads what accounting has gained since the last time. If that fails, it gives a note and no
+    /// error, because an estimate can still be made.
     pub async fn top_up(&self, slurm: &Slurm) -> Option<String> {
         match self.catch_up(slurm).await {
             Ok(()) => None,
@@ -102,11 +102,11 @@ impl Resolved {
         let Some(mut per_node) = sizing.estimate.mem_mib.or(sizing.estimate.at_least_mib) else {
             return Ok(sizing);
         };
-        let per = job.memory.map_or(Form::Node, |memory| memory.per);
+        let per = job.memory.map_or(MemoryPer::Node, |memory| memory.per);
         let counted = |run: &&crate::Sample| match per {
-            Form::Node => true,
-            Form::Cpu => run.measured.cpus.is_some(),
-            Form::Gpu => run.measured.gpus.is_some(),
+            MemoryPer::Node => true,
+            MemoryPer::Cpu => run.measured.cpus.is_some(),
+            MemoryPer::Gpu => run.measured.gpus.is_some(),
         };
         let Some(units) = sizing
             .estimate

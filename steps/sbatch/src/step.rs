@@ -8,21 +8,19 @@ mod params;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use flow_engine::text::shell_line;
 use flow_engine::{
     Files, Invalid, Outcome, Plan, PlanContext, Problem, Registry, Status, StepContext, StepType,
 };
-use flow_slurm_client::{Minutes, Slurm, Standing};
+use flow_slurm_client::{LeaseState, Minutes, Slurm};
 
-use crate::simulated::{Simulated, SimulatedNode};
 use crate::{
     Chain, Driver, Error, EstimateSettings, Folder, History, Memory, Options, Request, Resolved,
     Workplace, cluster_name,
 };
-use chain_host::{Canceller, StepKeeper};
+use chain_host::{Canceller, StepHost};
 use lease::StepLease;
 use outputs::Outputs;
 use params::Params;
@@ -33,34 +31,24 @@ const DEFAULT_TIME: Minutes = Minutes(24 * 60);
 /// What the step needs to know of the run's cluster.
 #[derive(Clone, Debug)]
 pub struct StepSite {
-    /// Where jobs go.
-    pub place: Place,
+    /// The run's Slurm cluster, real or simulated, if it has one.
+    pub slurm: Option<Slurm>,
     /// The target's partition, account, QOS and reservation.
     pub options: Options,
     /// How long a job may wait in the queue.
     pub queue_timeout: Duration,
     /// How long a job may go on after `flow` was last heard from.
     pub lease: Duration,
-    /// Where history and progress are kept.
+    /// Where history and progress are kept. With `None`, as in a rehearsal, nothing is kept.
     pub state_dir: Option<PathBuf>,
     /// The estimator's settings.
     pub estimate: EstimateSettings,
 }
 
-/// Where the step's jobs go.
-#[derive(Clone, Debug)]
-pub enum Place {
-    /// No Slurm cluster is configured.
-    Nowhere,
-    /// A real cluster, behind this ssh host or here.
-    Real(Option<String>),
-    /// A rehearsed cluster with these nodes.
-    Rehearsed(Vec<SimulatedNode>),
-}
-
 /// Adds the step, and the remover of its jobs.
 pub fn register(registry: &mut Registry, site: StepSite) {
     registry.add_remover(Canceller {
+        current: site.slurm.clone(),
         state_dir: site.state_dir.clone(),
     });
     registry.add(SbatchStep {
@@ -75,35 +63,20 @@ struct SbatchStep {
     handles: RefCell<HashMap<Option<String>, Slurm>>,
 }
 
-impl From<Error> for Problem {
-    fn from(error: Error) -> Self {
-        let reason = match error {
-            Error::Invalid(_) => "invalid_job",
-            Error::Slurm(flow_slurm_client::Error::Refused(_)) => "refused",
-            Error::Slurm(flow_slurm_client::Error::NoAccounting) => {
-                return Self::unsupported("no_accounting", error.to_string());
-            }
-            Error::Slurm(_) => "slurm_unreachable",
-            Error::Store { .. } => "state_unusable",
-        };
-        Self::error(reason, error.to_string())
-    }
-}
-
 impl SbatchStep {
     fn host(&self) -> Option<&str> {
-        match &self.site.place {
-            Place::Real(host) => host.as_deref(),
-            Place::Nowhere | Place::Rehearsed(_) => None,
-        }
+        self.site.slurm.as_ref()?.host()
     }
 
-    fn handle(&self, cluster: Option<&str>) -> Slurm {
+    /// The run's cluster, or another one that `--clusters` names.
+    fn handle(&self, cluster: Option<&str>) -> Result<Slurm, Problem> {
+        let slurm = self.site.slurm.as_ref().ok_or_else(|| {
+            Problem::unsupported("no_cluster", "`slurm.sbatch` needs a Slurm cluster, and none is configured")
+                .with_fix("pass --slurm, --ssh HOST or a Slurm --target, or --rehearse a cluster that has `scheduler: slurm`")
+        })?;
         let mut handles = self.handles.borrow_mut();
-        handles
-            .entry(cluster.map(str::to_owned))
-            .or_insert_with(|| Slurm::at(self.host()).on_cluster(cluster))
-            .clone()
+        let handle = handles.entry(cluster.map(str::to_owned));
+        Ok(handle.or_insert_with(|| slurm.on_cluster(cluster)).clone())
     }
 
     fn request(&self, params: &Params, files: &Files) -> Result<Request, Error> {
@@ -115,16 +88,22 @@ impl SbatchStep {
         })
     }
 
-    /// Resolves the job on its cluster, real or rehearsed.
-    async fn resolve(&self, params: &Params, files: &Files) -> Result<(Slurm, Resolved), Error> {
+    /// Works out the job's options, folder and script as the login node sees them.
+    async fn resolve(
+        &self,
+        slurm: &Slurm,
+        params: &Params,
+        files: &Files,
+    ) -> Result<Resolved, Error> {
         let request = self.request(params, files)?;
-        if let Place::Rehearsed(nodes) = &self.site.place {
-            let workload = params.workload();
-            let cluster = Simulated::new(nodes.clone(), move |_| workload.clone());
-            return Ok((
-                Slurm::through(Arc::new(cluster)),
-                request.resolve(&Workplace::default())?,
-            ));
+        // A simulated login node has no files to look at, and runs no script.
+        if slurm.is_simulated() {
+            let mut resolved = request.resolve(&Workplace {
+                dir: params.dir.clone().unwrap_or_default(),
+                ..Workplace::default()
+            })?;
+            resolved.job.simulate_as(&params.workload());
+            return Ok(resolved);
         }
         // Here the script is submitted by its path. Over ssh it is sent, since the workflow is here.
         let (folder, script) = if self.host().is_some() {
@@ -141,15 +120,8 @@ impl SbatchStep {
                 .filter(|path| path.starts_with('/'));
             (Folder::Named(dir.to_string_lossy().into_owned()), beside)
         };
-        let place = Workplace::survey(
-            &self.handle(None),
-            &folder,
-            script,
-            request.flags.get("chdir"),
-        )
-        .await?;
-        let resolved = request.resolve(&place)?;
-        Ok((self.handle(resolved.job.option("clusters")), resolved))
+        let place = Workplace::survey(slurm, &folder, script, request.flags.get("chdir")).await?;
+        request.resolve(&place)
     }
 
     async fn size(
@@ -203,11 +175,7 @@ impl StepType for SbatchStep {
     }
 
     async fn prepare(&self) -> Result<(), Problem> {
-        match self.site.place {
-            Place::Nowhere => Err(Problem::unsupported("no_cluster", "`slurm.sbatch` needs a Slurm cluster, and none is configured")
-                .with_fix("pass --slurm, --ssh HOST or a Slurm --target, or --rehearse a cluster that has `scheduler: slurm`")),
-            Place::Real(_) | Place::Rehearsed(_) => Ok(()),
-        }
+        self.handle(None).map(drop)
     }
 
     fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
@@ -233,15 +201,14 @@ impl StepType for SbatchStep {
         params: Params,
         context: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
-        let (slurm, mut resolved) = self.resolve(&params, context.files()).await?;
+        let mut resolved = self
+            .resolve(&self.handle(None)?, &params, context.files())
+            .await?;
+        let slurm = self.handle(resolved.job.option("clusters"))?;
         resolved.notes.iter().for_each(|note| context.note(note));
         ensure_time_limit(&slurm, &mut resolved).await;
 
-        let state_dir = self
-            .site
-            .state_dir
-            .as_deref()
-            .filter(|_| matches!(self.site.place, Place::Real(_)));
+        let state_dir = self.site.state_dir.as_deref();
         let history = state_dir.map(|dir| History::of(dir, &resolved.job.cluster));
         let mut memory = resolved.job.memory;
         if let Some(history) = history.as_ref().filter(|_| params.estimate) {
@@ -255,16 +222,16 @@ impl StepType for SbatchStep {
             context.identity().token()
         );
         let mut chain = Chain::new(id, resolved.job, params.policy(), memory);
-        let keeper = StepKeeper::new(context, state_dir, &chain.id);
-        let stored = keeper.stored()?;
+        let host = StepHost::new(context, state_dir, &chain.id);
+        let stored = host.stored()?;
         if stored.is_none() {
             chain
                 .test(&slurm, &chain.sbatch())
                 .await
                 .map_err(Error::from)?;
         }
-        let lease = StepLease::new(&chain, state_dir, self.site.lease, context)?;
-        if lease.take(context).await == Standing::Expired {
+        let lease = StepLease::new(&slurm, &chain, state_dir, self.site.lease, context)?;
+        if lease.take(context).await == LeaseState::Expired {
             context.note("its job was cancelled when the lease ran out, so it runs again");
             slurm
                 .cancel_by_token(&chain.id)
@@ -274,12 +241,12 @@ impl StepType for SbatchStep {
             chain.progress = progress;
         }
 
-        let mut driver = Driver::new(&slurm, &mut chain, &keeper, history.as_ref());
+        let mut driver = Driver::new(&slurm, &mut chain, &host, history.as_ref());
         tokio::select! {
             followed = driver.follow() => followed?,
-            never = slurm.pulse(context.identity().run_id()), if state_dir.is_some() => match never {},
+            never = slurm.pulse(context.identity().run_id()) => match never {},
             problem = lease.keep_renewing() => return Err(problem),
-            problem = keeper.queued_too_long(self.site.queue_timeout) => return Err(problem),
+            problem = host.queued_too_long(self.site.queue_timeout) => return Err(problem),
         }
         if chain.status() == Some(Status::Cancelled) {
             lease.check().await?;

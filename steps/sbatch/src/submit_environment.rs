@@ -1,5 +1,5 @@
-//! What shapes a job and is not in its record: the environment that sbatch exports, and edits that
-//! are not committed.
+//! What affects a job but is not in its record: the environment that sbatch exports, and
+//! uncommitted edits.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::identity::hash;
 
 /// Variables that differ from one terminal or login to the next. A `*` ends a prefix.
-const OF_THE_LOGIN: &str = "_ COLORTERM COLUMNS DBUS_* DISPLAY FLOW_* GPG_TTY HOSTNAME INVOCATION_ID \
+const PER_LOGIN: &str = "_ COLORTERM COLUMNS DBUS_* DISPLAY FLOW_* GPG_TTY HOSTNAME INVOCATION_ID \
     JOURNAL_STREAM KRB5CCNAME LINES MOTD_SHOWN NO_COLOR OLDPWD PWD SHLVL SSH_* STY TERM* TMUX* VSCODE_* WINDOW* \
     XAUTHORITY XDG_*";
 
@@ -17,7 +17,8 @@ const OF_THE_LOGIN: &str = "_ COLORTERM COLUMNS DBUS_* DISPLAY FLOW_* GPG_TTY HO
 const SECRET: &str = "TOKEN KEY SECRET SECRETS PASS PASSWD PASSWORD PASSPHRASE PWD PAT CREDENTIAL CREDENTIALS \
     CREDS AUTH AUTHORIZATION JWT COOKIE PRIVATE WEBHOOK";
 
-/// Digests, since an environment holds secrets.
+/// A hash of the environment and one of the edits. Only hashes are stored, because an environment
+/// holds secrets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SubmitEnvironment {
     environment: String,
@@ -26,7 +27,7 @@ pub struct SubmitEnvironment {
 
 impl SubmitEnvironment {
     pub(crate) fn new(env: &BTreeMap<String, String>, edits: &str) -> Self {
-        let lasting = env.iter().filter(|(name, _)| !is_of_the_login(name));
+        let lasting = env.iter().filter(|(name, _)| !is_per_login(name));
         Self {
             environment: hash(lasting.flat_map(|(name, value)| [name.as_str(), value])),
             edits: edits.to_owned(),
@@ -48,7 +49,7 @@ impl SubmitEnvironment {
         let mut env = env.clone();
         env.retain(|name, value| {
             let has_password = value.contains("://") && value.contains('@');
-            !is_of_the_login(name) && !has_password && !names_a_secret(name)
+            !is_per_login(name) && !has_password && !names_a_secret(name)
         });
         env
     }
@@ -71,8 +72,8 @@ impl SubmitEnvironment {
     }
 }
 
-fn is_of_the_login(name: &str) -> bool {
-    OF_THE_LOGIN.split_whitespace().any(|pattern| {
+fn is_per_login(name: &str) -> bool {
+    PER_LOGIN.split_whitespace().any(|pattern| {
         pattern
             .strip_suffix('*')
             .map_or(pattern == name, |prefix| name.starts_with(prefix))

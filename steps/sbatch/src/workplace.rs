@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use flow_slurm_client::{Command, Slurm};
+use flow_slurm_client::{Command, Options, Slurm};
 
 use crate::{Error, SubmitEnvironment};
 
@@ -56,7 +56,7 @@ pub enum Folder {
 }
 
 impl Workplace {
-    /// Looks around on the login node, and changes nothing.
+    /// Reads the folder, the repository and the script on the login node. It changes nothing.
     pub async fn survey(
         slurm: &Slurm,
         folder: &Folder,
@@ -119,8 +119,8 @@ impl Workplace {
         })
     }
 
-    /// What would shape a job that is submitted now.
-    pub fn circumstances(&self) -> SubmitEnvironment {
+    /// The environment and the edits that a job would get if it were submitted now.
+    pub fn environment(&self) -> SubmitEnvironment {
         SubmitEnvironment::new(&self.env, &self.edits)
     }
 
@@ -128,6 +128,11 @@ impl Workplace {
     /// involved, and an unknown name stays as it is.
     pub fn expand(&self, text: &str) -> String {
         expand(text, &self.env)
+    }
+
+    /// Expands the value of each option, as a shell would have done on a command line.
+    pub(crate) fn expand_options(&self, options: &Options) -> Options {
+        options.map_values(|value| self.expand(value))
     }
 }
 
@@ -137,9 +142,10 @@ pub(crate) fn own_environment() -> BTreeMap<String, String> {
         .collect()
 }
 
-/// A host that never answers is an error within seconds; one dropped connection is not.
+/// Tries again after one dropped connection, but gives up within seconds on a host that never
+/// answers.
 async fn read(slurm: &Slurm, command: &Command) -> Result<String, flow_slurm_client::Error> {
-    Slurm::persist(std::time::Duration::from_secs(3), || slurm.read(command)).await
+    Slurm::retry(std::time::Duration::from_secs(3), || slurm.read(command)).await
 }
 
 fn expand(text: &str, env: &BTreeMap<String, String>) -> String {

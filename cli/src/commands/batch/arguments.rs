@@ -1,16 +1,14 @@
-//! Tells `flow`'s flags from sbatch's and from the script's own.
+//! Separates `flow`'s own flags from sbatch's flags and from the script's arguments.
 //!
-//! clap cannot: it would take sbatch's `-o` for the format, and does not know which of sbatch's
+//! clap cannot do that. It would take sbatch's `-o` for the format, and does not know which of sbatch's
 //! flags have a value. So the line is put in the order `OWN FLAGS -- SBATCH FLAGS SCRIPT ARGS` first.
 
 use std::ffi::OsString;
 
-use clap::{Args, CommandFactory};
-use flow_engine::{Diagnostic, suggestion};
-use flow_sbatch::Options;
+use clap::Args;
+use flow_slurm_client::Options;
 
-use super::setup::Project;
-use crate::failure::Failure;
+use super::{estimate, submit_args};
 use crate::global::Global;
 
 /// Rearranges the process's arguments before clap sees them.
@@ -34,10 +32,11 @@ fn rearranged(words: Vec<String>) -> Option<Vec<String>> {
             break word;
         }
     };
-    if name != "submit" && name != "estimate" {
-        return None;
-    }
-    let command = Global::augment_args(crate::Cli::command().find_subcommand(&name)?.clone());
+    let command = match name.as_str() {
+        "submit" => submit_args::Args::augment_args(globals),
+        "estimate" => estimate::Args::augment_args(globals),
+        _ => return None,
+    };
     let is_estimate = name == "estimate";
     own.push(name);
 
@@ -48,7 +47,7 @@ fn rearranged(words: Vec<String>) -> Option<Vec<String>> {
         }
         theirs.push(word.clone());
         let mut values = words.by_ref().inspect(|value| theirs.push(value.clone()));
-        // A mistake among sbatch's flags is reported when they are read for good.
+        // A mistake among sbatch's flags is reported when they are read again later.
         if Options::default().take(&word, &mut values) != Ok(true) {
             let mut rest: Vec<String> = words.collect();
             if is_estimate && word != "--" {
@@ -105,69 +104,6 @@ fn trailing_globals(args: &mut Vec<String>) -> Vec<String> {
             _ => return taken,
         };
         taken.extend(args.split_off(args.len() - count));
-    }
-}
-
-/// The flag of `flow submit` that `word` spells, if it is one.
-pub(super) fn own_flag(word: &str) -> Option<&str> {
-    let flag = word.split('=').next()?;
-    let submit = super::submit::Args::augment_args(clap::Command::new("submit"));
-    let mut own = submit.get_arguments().filter(|arg| !arg.is_hide_set());
-    own.any(|arg| {
-        arg.get_long()
-            .is_some_and(|long| flag.strip_prefix("--") == Some(long))
-    })
-    .then_some(flag)
-}
-
-/// What follows `flow`'s own flags.
-#[derive(Clone, Debug, Default)]
-pub(super) struct JobLine {
-    pub(super) flags: Options,
-    pub(super) script: Option<String>,
-    pub(super) args: Vec<String>,
-    /// Whether `--` came before the script.
-    pub(super) is_after_dashes: bool,
-}
-
-impl JobLine {
-    pub(super) fn parse(words: &[String]) -> Result<Self, Failure> {
-        let mut line = Self::default();
-        let mut words = words.iter().cloned();
-        while let Some(word) = words.next() {
-            if !line
-                .flags
-                .take(&word, &mut words)
-                .map_err(Diagnostic::new)?
-            {
-                line.is_after_dashes = word == "--";
-                line.script = if line.is_after_dashes {
-                    words.next()
-                } else {
-                    Some(word)
-                };
-                break;
-            }
-        }
-        line.args = words.collect();
-        if let Some(has_default) = Project::find()?.cluv_has_script() {
-            super::cluv::reorder(&mut line, has_default)?;
-        }
-        // sbatch may have options that we do not know, but a near miss of one of ours is a typo.
-        let submit = super::submit::Args::augment_args(clap::Command::new("submit"));
-        for name in line.flags.unknown() {
-            let ours = submit.get_arguments().filter_map(clap::Arg::get_long);
-            if let Some(hint) =
-                suggestion(name, ours).filter(|hint| hint.starts_with("did you mean"))
-            {
-                return Err(Diagnostic::new(format!(
-                    "neither flow nor sbatch has the flag `--{name}`"
-                ))
-                .with_hint(hint)
-                .into());
-            }
-        }
-        Ok(line)
     }
 }
 

@@ -5,14 +5,13 @@ use std::num::NonZeroUsize;
 
 use flow_engine::text::{count, printable};
 use flow_engine::{Diagnostic, Exit};
-use flow_sbatch::{
-    Error, Estimate, EstimateSettings, History, Resolved, Safety, Settings, Sizing, Source,
-    Subject, estimate,
-};
-use serde::Serialize;
+use flow_sbatch::submit::{Advice, Setup, advise_for_job, advise_for_key};
+use flow_sbatch::{EstimateSettings, Safety, Settings, Source, cluster_name};
 
-use super::arguments::JobLine;
-use super::setup::{ClusterArgs, Setup, note};
+use super::history::runs_table;
+use super::settings::{ClusterArgs, Configured};
+use super::submit_args::own_flags;
+use super::terminal::context;
 use crate::failure::Failure;
 use crate::global::Global;
 
@@ -55,126 +54,46 @@ fn safety(text: &str) -> Result<Safety, String> {
         .try_into()
 }
 
-#[derive(Serialize)]
-struct Answer {
-    #[serde(flatten)]
-    estimate: Estimate,
-    cluster: String,
-    /// The flag that `flow submit --estimate` would pass.
-    request: Option<String>,
-    source: Option<Source>,
-}
-
 pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
-    let line = JobLine::parse(&args.words)?;
-    let flags = EstimateSettings {
-        enabled: None,
-        safety: args.safety,
-        window: args.window,
-        min_samples: args.min_samples,
-        backfill: args.no_backfill.then_some(false),
-    };
+    let (configured, context) = (Configured::find()?, context(global)?);
+    let project = &configured.project;
+    let line = project.read_line(&args.words, &own_flags(), context.console)?;
     let flags = Settings {
-        estimate: flags,
+        estimate: EstimateSettings {
+            enabled: None,
+            safety: args.safety,
+            window: args.window,
+            min_samples: args.min_samples,
+            backfill: args.no_backfill.then_some(false),
+        },
         remote_dir: args.remote_dir.clone(),
         ..Settings::default()
     };
-    let mut setup = Setup::load(
-        &args.place,
-        args.cluster.as_deref().or(line.flags.get("clusters")),
-        flags,
-    )?;
-    let tuning = setup.settings.estimate.tuning().map_err(Diagnostic::new)?;
-    // The jobs of the cluster at hand do not belong in another one's history.
-    if args.cluster.is_some() && setup.cluster != flow_sbatch::cluster_name(setup.slurm.host()) {
+    let cluster = args.cluster.as_deref().or(line.flags.get("clusters"));
+    let place = configured.choose(&args.place, cluster)?;
+    let mut setup = Setup::new(project, place, flags, context.console);
+    setup.settings.estimate.tuning().map_err(Diagnostic::new)?;
+    // The jobs of the cluster that we can reach do not belong in the history of another one.
+    if args.cluster.is_some() && setup.cluster != cluster_name(setup.slurm.host()) {
         setup.settings.estimate.backfill = Some(false);
     }
-
-    let (answer, request) = if let Some(key) = args.key.as_ref().filter(|_| args.words.is_empty()) {
-        let history = History::of(&global.state_dir()?, &setup.cluster);
-        let subject = Subject::of_key(key);
-        let mut found = estimate(&history.samples()?, &subject, tuning);
-        if found.mem_mib.is_none() {
-            top_up(&setup, &setup.slurm, &history).await;
-            found = estimate(&history.samples()?, &subject, tuning);
-        }
-        let request = found.mem_mib.map(|mib| format!("--mem={mib}"));
-        let words = request.clone().unwrap_or_else(|| "none".to_owned());
-        (
-            Answer {
-                source: request.as_ref().map(|_| Source::History),
-                estimate: found,
-                cluster: setup.cluster,
-                request,
-            },
-            words,
-        )
-    } else {
-        let (mut resolved, _) = setup.resolve(line).await?;
-        if let Some(key) = &args.key {
-            resolved.file_under(key)?;
-        }
-        let sizing = size(
-            &setup,
-            &resolved,
-            &History::of(&global.state_dir()?, &resolved.job.cluster),
-        )
-        .await?;
-        sizing.notes.iter().for_each(|text| note(text));
-        let request = sizing.request.map(|memory| memory.to_string());
-        let from = match sizing.source {
-            Source::CommandLine => " (from the command line, which wins)",
-            Source::ColdStart => " (the cold start)",
-            Source::History => "",
-        };
-        let words = format!(
-            "{}{from}",
-            request.as_deref().unwrap_or("the site's default")
-        );
-        (
-            Answer {
-                estimate: sizing.estimate,
-                cluster: resolved.job.cluster,
-                request,
-                source: Some(sizing.source),
-            },
-            words,
-        )
+    let advice = match args.key.as_deref() {
+        Some(key) if args.words.is_empty() => advise_for_key(key, &setup, &context).await?,
+        key => advise_for_job(line, key, &setup, &context).await?,
     };
-    global.emit(&answer, || text(&answer, &request))?;
+    global.emit(&advice, || text(&advice))?;
     Ok(Exit::Success)
 }
 
-async fn top_up(setup: &Setup, slurm: &flow_slurm_client::Slurm, history: &History) {
-    if setup.settings.estimate.backfill != Some(false)
-        && let Some(obstacle) = history.top_up(slurm).await
-    {
-        note(&obstacle);
-    }
-}
-
-/// Sizes a job as `flow submit` would.
-pub(super) async fn size(
-    setup: &Setup,
-    resolved: &Resolved,
-    history: &History,
-) -> Result<Sizing, Error> {
-    top_up(setup, &resolved.job.cluster_of(&setup.slurm), history).await;
-    resolved
-        .size(
-            &setup.slurm,
-            history,
-            setup.settings.estimate.tuning().map_err(Error::Invalid)?,
-        )
-        .await
-}
-
-fn text(
-    Answer {
-        estimate, cluster, ..
-    }: &Answer,
-    request: &str,
-) -> String {
+fn text(advice: &Advice) -> String {
+    let (estimate, cluster) = (&advice.estimate, &advice.cluster);
+    let flag = advice.request.as_deref().unwrap_or("the site's default");
+    let request = match advice.source {
+        Some(Source::CommandLine) => &format!("{flag} (from the command line, which wins)"),
+        Some(Source::ColdStart) => &format!("{flag} (the cold start)"),
+        Some(Source::History) => flag,
+        None => "none",
+    };
     let mut text = String::new();
     for (label, value) in [
         ("request", request),
@@ -186,7 +105,7 @@ fn text(
         let _ = writeln!(text, "{label:<11} {}", printable(value));
     }
     if !estimate.runs.is_empty() {
-        let _ = write!(text, "\n{}", super::history::runs_table(&estimate.runs));
+        let _ = write!(text, "\n{}", runs_table(&estimate.runs));
     }
     text
 }

@@ -1,19 +1,18 @@
 //! `flow history`.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use flow_engine::Exit;
 use flow_engine::text::{count, printable, shorten};
-use flow_engine::{Diagnostic, Exit};
-use flow_sbatch::{Error, History, Identity, Ledger, Sample, Settings, describe};
+use flow_sbatch::submit::{Context, Imported, KeyHistory, Setup, import_history, list_history};
+use flow_sbatch::{Error, History, Identity, Sample, Settings, describe};
 use flow_slurm_client::{Mib, sacct};
-use indexmap::IndexMap;
-use serde::Serialize;
 use serde_json::json;
 
 use super::listing::LONGEST_COMMAND;
-use super::setup::{ClusterArgs, Setup, note};
+use super::settings::{ClusterArgs, Configured};
+use super::terminal::{context, note};
 use crate::commands::inspect::{malformed, read};
 use crate::failure::Failure;
 use crate::global::Global;
@@ -72,23 +71,29 @@ pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
         ssh: args.ssh.clone(),
         target: args.target.clone(),
     };
-    let setup = Setup::load(&place, args.cluster.as_deref(), Settings::default())?;
-    let state_dir = global.state_dir()?;
-    let history = History::of(&state_dir, &setup.cluster);
+    let (configured, context) = (Configured::find()?, context(global)?);
+    let place = configured.choose(&place, args.cluster.as_deref())?;
+    let setup = Setup::new(
+        &configured.project,
+        place,
+        Settings::default(),
+        context.console,
+    );
     let one_is_named = args.cluster.is_some() || args.ssh.is_some() || args.target.is_some();
     let clusters = if one_is_named {
         vec![setup.cluster.clone()]
     } else {
-        History::clusters(&state_dir)
+        History::clusters(&context.state_dir)
     };
     let bare = |key: &Option<String>| key.as_deref().map(|key| Identity::of_key(key).key);
     match &args.action {
-        Action::List { key } => list(&state_dir, &clusters, bare(key).as_deref(), global)?,
-        Action::Backfill { days } => backfill(&setup, &history, *days, global).await?,
-        Action::Import { file, key } => import(file, key, &history, &setup.cluster, global)?,
+        Action::List { key } => list(&clusters, bare(key).as_deref(), &context, global)?,
+        Action::Backfill { days } => {
+            backfill(&setup, &context.history(&setup.cluster), *days, global).await?
+        }
+        Action::Import { file, key } => import(file, key, &setup.cluster, &context, global)?,
         Action::Clear { key } => {
-            let clear =
-                |cluster: &String| History::of(&state_dir, cluster).clear(bare(key).as_deref());
+            let clear = |cluster: &String| context.history(cluster).clear(bare(key).as_deref());
             let removed = clusters.iter().map(clear).sum::<Result<usize, Error>>()?;
             global.emit(&json!({ "removed": removed, "clusters": clusters }), || {
                 format!("forgot {}\n", count(removed, "job"))
@@ -98,51 +103,13 @@ pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     Ok(Exit::Success)
 }
 
-#[derive(Serialize)]
-struct Listed<'a> {
-    cluster: &'a str,
-    key: String,
-    /// The script and arguments of its latest run, where those are known.
-    command: Option<String>,
-    runs: Vec<Sample>,
-}
-
 fn list(
-    state_dir: &Path,
     clusters: &[String],
     key: Option<&str>,
+    context: &Context<'_>,
     global: &Global,
 ) -> Result<(), Failure> {
-    // Runs that were stored without their command may still have a chain that knows it.
-    let chains = Ledger::of(state_dir).all().into_iter();
-    let commands: HashMap<String, String> = chains
-        .map(|chain| (chain.id.clone(), chain.job.command()))
-        .collect();
-    let mut listed = Vec::new();
-    for cluster in clusters {
-        let mut by_key: IndexMap<String, Vec<Sample>> = IndexMap::new();
-        for mut sample in History::of(state_dir, cluster).samples()? {
-            sample.command = sample
-                .command
-                .or_else(|| commands.get(sample.chain.as_ref()?).cloned());
-            by_key
-                .entry(sample.identity.key.clone())
-                .or_default()
-                .push(sample);
-        }
-        by_key.retain(|own, runs| {
-            let scripts = runs
-                .iter()
-                .filter_map(|run| run.command.as_ref()?.split(' ').next());
-            key.is_none_or(|key| scripts.chain([own.as_str()]).any(|name| name == key))
-        });
-        listed.extend(by_key.into_iter().map(|(key, runs)| Listed {
-            cluster,
-            key,
-            command: runs.iter().rev().find_map(|run| run.command.clone()),
-            runs,
-        }));
-    }
+    let listed = list_history(clusters, key, context)?;
     global.emit(&json!({ "history": listed }), || match key {
         _ if listed.is_empty() => "no history yet\n".to_owned(),
         Some(_) => listed
@@ -168,7 +135,7 @@ fn date(sample: &Sample) -> String {
     time.map_or("-".to_owned(), |time| time.strftime("%F %R").to_string())
 }
 
-fn keys_table(listed: &[Listed<'_>]) -> String {
+fn keys_table(listed: &[KeyHistory]) -> String {
     let mut table = Table::headed([
         "CLUSTER",
         "SCRIPT",
@@ -178,7 +145,7 @@ fn keys_table(listed: &[Listed<'_>]) -> String {
         "LATEST (UTC)",
         "KEY",
     ]);
-    for Listed {
+    for KeyHistory {
         cluster,
         key,
         command,
@@ -191,7 +158,7 @@ fn keys_table(listed: &[Listed<'_>]) -> String {
             .count();
         let peak = size(runs.iter().filter_map(|run| run.measured.peak_mib).max());
         table.row([
-            *cluster,
+            cluster.as_str(),
             &shorten(command.as_deref().unwrap_or("-"), LONGEST_COMMAND),
             &runs.len().to_string(),
             &ooms.to_string(),
@@ -256,42 +223,29 @@ async fn backfill(
 fn import(
     file: &Path,
     key: &str,
-    history: &History,
     cluster: &str,
+    context: &Context<'_>,
     global: &Global,
 ) -> Result<(), Failure> {
     let source = read(file)?;
     let report = sacct::parse(source.text()).map_err(|error| malformed(&source, &error))?;
-    let identity = Identity::of_key(key);
-    let sample = |record: &sacct::Record| {
-        Sample::of(
-            record,
-            identity.clone(),
-            Identity::in_label(&record.label).and_then(|(_, chain)| chain),
-        )
-    };
-    let samples: Vec<Sample> = report.records.iter().filter_map(sample).collect();
-    let columns = "save it with `sacct -P -o JobID,State,ExitCode,ReqMem,MaxRSS,NNodes,NTasks,Elapsed,Submit`, without -X";
-    if samples.is_empty() {
-        return Err(Diagnostic::new(format!(
-            "{} shows the state of no job that has ended",
-            source.name()
+    let imported = import_history(source.name(), &report.records, key, cluster, context)?;
+    global.emit(&imported, || {
+        let Imported {
+            key,
+            jobs,
+            added,
+            skipped,
+            ..
+        } = &imported;
+        let left_out = match skipped {
+            0 => String::new(),
+            _ => format!("; left out {skipped} that had not ended or are heterogeneous"),
+        };
+        let jobs = count(*jobs, "job");
+        printable(&format!(
+            "added {added} of {jobs} to {key} on {cluster}{left_out}\n"
         ))
-        .with_hint(columns)
-        .into());
-    }
-    if samples
-        .iter()
-        .all(|sample| sample.measured.peak_mib.is_none())
-    {
-        note(&format!(
-            "{} has no MaxRSS, so it shows no peak; {columns}",
-            source.name()
-        ));
-    }
-    let (added, skipped) = (history.add(&samples)?, report.records.len() - samples.len());
-    global.emit(&json!({ "key": identity.key, "cluster": cluster, "jobs": samples.len(), "added": added, "skipped": skipped }), || {
-        let left_out = if skipped > 0 { format!("; left out {skipped} that had not ended or are heterogeneous") } else { String::new() };
-        printable(&format!("added {added} of {} to {} on {cluster}{left_out}\n", count(samples.len(), "job"), identity.key)).into_owned()
+        .into_owned()
     })
 }

@@ -6,20 +6,8 @@ use serde_json::{Value, json};
 
 use crate::failure::Failure;
 
-fn seconds(hop: &Hop) -> u64 {
-    let each = hop
-        .results
-        .iter()
-        .filter_map(|ended| ended.measured.elapsed_s);
-    each.max().unwrap_or(0)
-}
-
-/// How long the chain's hops ran, without their waits in the queue.
-pub(super) fn time_taken(chain: &Chain) -> u64 {
-    chain.hops().map(seconds).sum()
-}
-
-fn story(hop: &Hop) -> String {
+/// One hop in words: what it asked for, and how it ended.
+fn describe_hop(hop: &Hop) -> String {
     let Some(worst) = Ended::worst(&hop.results) else {
         return format!("hop {} did not run", hop.number);
     };
@@ -45,17 +33,17 @@ pub(super) fn of(chain: &Chain, view: &impl serde::Serialize) -> Result<Report, 
                 .into(),
         );
     };
-    let hops: Vec<String> = chain.hops().map(story).collect();
+    let hops: Vec<String> = chain.hops().map(describe_hop).collect();
     let step = json!({
         "path": chain.job.name(), "status": status, "reason": end.stop.reason, "message": end.stop.message,
-        "duration_s": time_taken(chain), "outputs": view, "checks": [],
+        "duration_s": chain.run_time().as_secs(), "outputs": view, "checks": [],
     });
     let report = json!({
         "flow": 1, "run": id, "workflow": format!("submit {}", chain.job.command()), "simulated": false,
         "status": status, "reason": end.stop.reason, "message": hops.join("; "),
         "cleanup": "clean", "leftovers": [],
         "started_at": jiff::Timestamp::from_second(chain.created()).unwrap_or_default().to_string(),
-        "duration_s": time_taken(chain), "tasks": chain.hops().map(|hop| hop.results.len()).sum::<usize>(),
+        "duration_s": chain.run_time().as_secs(), "tasks": chain.hops().map(|hop| hop.results.len()).sum::<usize>(),
         "coverage": flow_engine::Coverage::default(), "ran_on": {}, "steps": [step], "findings": [],
         "outputs": Value::Null,
     });

@@ -1,18 +1,14 @@
 //! Gives the step `slurm.sbatch` the run's cluster.
 
 use flow_engine::Registry;
-use flow_model::{Model, Node, Scheduler};
-use flow_sbatch::{Health, Options, Place, SimulatedNode, StepSite};
-use flow_slurm_client::Mib;
+use flow_sbatch::{StepSite, cluster_name};
+use flow_slurm::SlurmCluster;
 
-use super::setup::Project;
+use super::settings::{Configured, options_of};
 use crate::config::Config;
 use crate::failure::Failure;
 use crate::global::Global;
-use crate::site::{Site, Target};
-
-/// The hardware files do not say how much host memory a node has, so a rehearsal assumes this.
-const REHEARSED_MEMORY: Mib = Mib(1024 * 1024);
+use crate::site::Site;
 
 pub(crate) fn register(
     registry: &mut Registry,
@@ -20,69 +16,26 @@ pub(crate) fn register(
     config: &Config,
     global: &Global,
 ) -> Result<(), Failure> {
-    let target = site.0.target();
-    let place = match site.model() {
-        Some(model) if model.scheduler() == Scheduler::Slurm => Place::Rehearsed(
-            model
-                .nodes()
-                .iter()
-                .map(|node| rehearsed(model, node))
-                .collect(),
-        ),
-        None if target.is_slurm() => Place::Real(target.ssh.clone()),
-        _ => Place::Nowhere,
+    let (target, cluster) = (site.0.target(), site.0.back_end::<SlurmCluster>());
+    let estimate = if cluster.is_some() && !site.is_rehearsal() {
+        let name = cluster_name(target.ssh.as_deref());
+        Configured::with(config)?
+            .project
+            .settings(&name)
+            .settings
+            .estimate
+    } else {
+        config.submit.estimate
     };
-    let estimate = match &place {
-        Place::Real(ssh) => {
-            Project::find()?
-                .settings(config, &flow_sbatch::cluster_name(ssh.as_deref()))
-                .settings
-                .estimate
-        }
-        Place::Rehearsed(_) | Place::Nowhere => config.submit.estimate,
-    };
-    let site = StepSite {
-        place,
+    let step_site = StepSite {
+        slurm: cluster.map(|cluster| cluster.client().clone()),
         options: options_of(target),
         queue_timeout: target.queue_timeout(),
         lease: target.lease(),
-        state_dir: global.state_dir().ok(),
+        // A rehearsal must not add to the history that real estimates come from.
+        state_dir: global.state_dir().ok().filter(|_| !site.is_rehearsal()),
         estimate,
     };
-    flow_sbatch::register(registry, site);
+    flow_sbatch::register(registry, step_site);
     Ok(())
-}
-
-fn rehearsed(model: &Model, node: &Node) -> SimulatedNode {
-    let health = if node.cordoned
-        || node.busy
-        || model.obstacle(node, true) == Some(flow_model::Obstacle::Unschedulable)
-    {
-        Health::Unavailable
-    } else if model.loses(node) {
-        Health::Fails
-    } else {
-        Health::Good
-    };
-    SimulatedNode {
-        name: node.name.clone(),
-        memory: REHEARSED_MEMORY,
-        health,
-    }
-}
-
-/// What a target says that sbatch needs.
-pub(super) fn options_of(target: &Target) -> Options {
-    let mut options = Options::default();
-    for (name, value) in [
-        ("partition", &target.partition),
-        ("account", &target.account),
-        ("qos", &target.qos),
-        ("reservation", &target.reservation),
-    ] {
-        if value.is_some() {
-            options.add(name, value.clone());
-        }
-    }
-    options
 }

@@ -3,16 +3,13 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
+use flow_engine::Status;
 use flow_engine::text::{printable, shell_line, some_of};
-use flow_engine::{Exit, Status};
-use flow_sbatch::{Chain, Ended, Form, Hop, LastWords, Ledger, describe};
+use flow_sbatch::{Chain, Ended, Hop, LogTail, describe};
 use flow_slurm_client::sacct::Outcome;
-use flow_slurm_client::{Indices, Mib, Minutes, Slurm};
+use flow_slurm_client::{Indices, MemoryPer, Mib, Minutes, Slurm};
 use serde::Serialize;
 
-use super::catch_up::{Seen, catch_up_on};
-use super::setup::note;
-use crate::export::Exports;
 use crate::failure::Failure;
 use crate::global::{Global, say};
 use crate::render::{Table, elapsed, indent, paint, style_of};
@@ -36,12 +33,15 @@ pub(super) struct View<'a> {
     reason: Option<&'a str>,
     message: Option<String>,
     watched: bool,
+    /// Present only under `--rehearse`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    simulated: bool,
     /// The folder with its copy of the tracked files.
     snapshot: Option<String>,
     #[serde(flatten)]
-    last_words: LastWords,
+    end_of_log: LogTail,
     hops: Vec<HopView<'a>>,
-    /// That of the result which decides the outcome.
+    /// The log of the job or task that decides the outcome.
     #[serde(skip)]
     log: Option<&'a str>,
 }
@@ -51,7 +51,7 @@ struct HopView<'a> {
     hop: u32,
     job: Option<u64>,
     mem_mib: Option<Mib>,
-    mem_per: Option<Form>,
+    mem_per: Option<MemoryPer>,
     time_min: Option<Minutes>,
     exclude: &'a [String],
     tasks: Option<&'a Indices>,
@@ -171,8 +171,9 @@ impl<'a> View<'a> {
             reason: end.map(|end| end.stop.reason.as_str()),
             message: end.map(|end| end.stop.message.clone()).or(now),
             watched: chain.watcher.is_some(),
+            simulated: false,
             snapshot: chain.snapshot_folder(),
-            last_words: LastWords::default(),
+            end_of_log: LogTail::default(),
             hops: chain.hops().map(|hop| HopView::of(hop, chain)).collect(),
             log: Ended::worst(chain.results()).and_then(|worst| worst.log.as_deref()),
         }
@@ -182,17 +183,27 @@ impl<'a> View<'a> {
     pub(super) async fn with_log(chain: &'a Chain, now: Option<String>) -> Self {
         let mut view = Self::of(chain, now);
         let slurm = Slurm::at(chain.job.host.as_deref());
-        view.last_words = chain.last_words(&slurm).await.unwrap_or_default();
-        if let Some((message, cause)) = view.message.as_mut().zip(view.last_words.cause) {
+        view.end_of_log = chain.end_of_log(&slurm).await.unwrap_or_default();
+        if let Some((message, cause)) = view.message.as_mut().zip(view.end_of_log.cause) {
             let _ = write!(message, "; {}", cause.advice());
         }
         view
     }
 
-    /// The end of a failed job's log goes to standard error, beside the job's other news.
+    /// A chain that ran on a simulated cluster, and so has no log.
+    pub(super) fn rehearsed(chain: &'a Chain) -> Self {
+        Self {
+            cluster: "a SIMULATED cluster",
+            simulated: true,
+            log: None,
+            ..Self::of(chain, None)
+        }
+    }
+
+    /// The end of a failed job's log goes to standard error, with the other messages about the job.
     pub(super) fn emit(&self, global: &Global) -> Result<(), Failure> {
-        if !self.last_words.log_tail.is_empty() {
-            let lines = self.last_words.log_tail.join("\n").replace('\t', "    ");
+        if !self.end_of_log.log_tail.is_empty() {
+            let lines = self.end_of_log.log_tail.join("\n").replace('\t', "    ");
             say(&format!(
                 "the log ends with:\n{}",
                 indent(&printable(&lines), "  | ").trim_end()
@@ -241,61 +252,4 @@ impl<'a> View<'a> {
         }
         text
     }
-}
-
-/// `flow show`: the whole chain, as up to date as the cluster allows. It submits nothing.
-pub(super) async fn show(
-    chain: Chain,
-    exports: &Exports,
-    global: &Global,
-) -> Result<Exit, Failure> {
-    let state_dir = global.state_dir()?;
-    let Seen {
-        chain, obstacle, ..
-    } = catch_up_on(chain, &state_dir).await;
-    if let Some(obstacle) = obstacle {
-        note(&format!(
-            "showing the chain as last recorded, because {obstacle}"
-        ));
-    }
-    let followed = chain.status().is_none()
-        && chain.watcher.is_none()
-        && Ledger::of(&state_dir).try_claim(&chain.id)?.is_none();
-    let now = if chain.progress.end.is_none() {
-        Some(doing(&chain, followed, global).await?)
-    } else {
-        None
-    };
-    let view = View::with_log(&chain, now).await;
-    if serde_json::to_value(exports).ok() != serde_json::to_value(Exports::default()).ok() {
-        exports.write(&super::report::of(&chain, &view)?, false)?;
-    }
-    view.emit(global)?;
-    Ok(Exit::Success)
-}
-
-async fn doing(chain: &Chain, followed: bool, global: &Global) -> Result<String, Failure> {
-    let (id, hop) = (&chain.id, &chain.progress.current);
-    let queue = chain.in_queue(&Slurm::at(chain.job.host.as_deref())).await;
-    let job = match (hop.job, &queue) {
-        (None, _) => format!("hop {} is not submitted yet", hop.number),
-        (Some(job), Ok((Some(state), _))) => format!("job {job} {state}"),
-        (Some(job), Ok((None, _))) => format!("job {job} has left the queue"),
-        (Some(job), Err(error)) => format!("job {job} cannot be seen: {error}"),
-    };
-    let carrier = match (&chain.watcher, queue) {
-        _ if followed => "another flow is following it".to_owned(),
-        (Some(_), Ok((_, Some(watcher)))) => format!("its watcher {watcher}"),
-        (Some(_), Ok((_, None))) if chain.job.host.is_none() => {
-            let log = Ledger::of(&global.state_dir()?).watcher_log(id)?;
-            format!(
-                "no watcher is queued (see {}); `flow resume {id}` queues one",
-                log.display()
-            )
-        }
-        (Some(_), Ok((_, None))) => format!("no watcher is queued; `flow resume {id}` queues one"),
-        (Some(_), Err(_)) => return Ok(job),
-        (None, _) => format!("`flow resume {id}` follows it"),
-    };
-    Ok(format!("{job}; {carrier}"))
 }

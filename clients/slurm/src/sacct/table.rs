@@ -109,7 +109,7 @@ pub(super) fn split_id(text: &str) -> Option<(JobId, Option<&str>)> {
 
 pub(super) fn parse(text: &str) -> Result<Table, Malformed> {
     // Text pasted from a web page or a chat has no-break spaces.
-    let text = text.trim_start_matches('\u{feff}').replace('\u{a0}', " ");
+    let text = text.replace('\u{a0}', " ");
     let mut lines = (1..)
         .zip(text.lines())
         .skip_while(|(_, line)| !is_header(line))

@@ -1,4 +1,4 @@
-//! What a described cluster is taken to have installed, for `cluster.deps` to find.
+//! The add-ons that a described cluster has installed, for `cluster.deps` to find.
 
 use flow_kube_client::Object;
 use serde_json::json;

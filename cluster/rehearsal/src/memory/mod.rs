@@ -90,7 +90,8 @@ struct Server {
     logs: Logs,
     webhooks: Arc<Webhooks>,
     served: Vec<Kind>,
-    /// When this client's writes so far are through; `None` for the controllers, whose writes are free.
+    /// When this client's writes so far will have finished. `None` for the controllers, whose
+    /// writes take no time.
     writes_done: Option<Mutex<Instant>>,
 }
 

@@ -22,7 +22,8 @@ const INDEX: &str = "batch.kubernetes.io/job-completion-index";
 /// The uids of the Jobs whose launcher has told its workers that it is done.
 pub(super) type DoneJobs = watch::Sender<HashSet<String>>;
 
-/// Gives the exit code. What it does not know, such as `sshd`, runs until the pod is deleted.
+/// Plays a pod's command, and gives its exit code. An unknown program, such as `sshd`, runs until
+/// the pod is deleted.
 pub(super) async fn run(
     world: &StandIns,
     api: &Api,

@@ -1,4 +1,5 @@
-//! Decides what follows a hop. Pure, so the foreground loop and the watcher cannot differ.
+//! Decides whether a hop is followed by another, and what that one asks for. It does no I/O, so the
+//! foreground loop and the watcher always decide alike.
 
 use flow_slurm_client::sacct::Outcome;
 use flow_slurm_client::{Indices, Mib, Minutes};
@@ -6,7 +7,7 @@ use flow_slurm_client::{Indices, Mib, Minutes};
 use super::{Chain, Ended, Hop, Stop};
 use crate::now;
 use crate::policy::{Amount, Bump};
-use crate::sbatch::{Form, Memory};
+use flow_slurm_client::{Memory, MemoryPer};
 
 /// What the cluster says about the hop that ended, beyond its results.
 #[derive(Clone, Debug, Default)]
@@ -25,7 +26,7 @@ pub(crate) struct Facts {
     pub(crate) cancelled: bool,
 }
 
-/// The hop to submit, and why anything that the policy covers is left out of it.
+/// The next hop, if any, and the reason if a job or task that has a rule is not resubmitted.
 #[derive(Debug, Default)]
 pub(crate) struct Next {
     pub(crate) hop: Option<Hop>,
@@ -51,10 +52,10 @@ impl Chain {
     }
 }
 
-/// Decides for a hop of which something is [`Chain::covered`].
+/// Decides what follows the current hop. Call it only if [`Chain::covered`] is not empty.
 pub(crate) fn next_hop(chain: &Chain, facts: &Facts) -> Next {
     let (last, covered) = (&chain.progress.current, chain.covered());
-    if let Some(stop) = bar(chain, facts) {
+    if let Some(stop) = reason_to_stop(chain, facts) {
         return Next {
             hop: None,
             gave_up: Some(stop),
@@ -111,8 +112,8 @@ pub(crate) fn next_hop(chain: &Chain, facts: &Facts) -> Next {
     }
 }
 
-/// What forbids any resubmission.
-fn bar(chain: &Chain, facts: &Facts) -> Option<Stop> {
+/// The reason why nothing of this hop may be resubmitted, if there is one.
+fn reason_to_stop(chain: &Chain, facts: &Facts) -> Option<Stop> {
     if facts.cancelled {
         Some(Stop::new("cancelled", "the job was cancelled"))
     } else if chain.job.parts() > 1 {
@@ -130,7 +131,8 @@ fn bar(chain: &Chain, facts: &Facts) -> Option<Stop> {
     }
 }
 
-/// `peak` is the most that a node was seen to hold. Less than that is sure to run out again.
+/// The next memory request. `peak` is the most that the job was seen to use on a node, so any
+/// request below that is sure to run out again.
 fn more_memory(
     chain: &Chain,
     facts: &Facts,
@@ -140,7 +142,7 @@ fn more_memory(
     let per_node = ended.measured.request_mib;
     let Memory { per, mib } = (chain.progress.current.memory.or(facts.memory))
         .or(per_node.map(|mib| Memory {
-            per: Form::Node,
+            per: MemoryPer::Node,
             mib,
         }))
         .ok_or_else(|| {
@@ -200,7 +202,7 @@ fn more_time(chain: &Chain, facts: &Facts) -> Result<Minutes, Stop> {
     }
 }
 
-/// The first rule that can take `request` past `too_small` does so.
+/// Raises `request` above `too_small`, with the first rule that can do so.
 fn raise<A: Amount>(rules: &[Bump<A>], request: A, too_small: A) -> Result<A, Stop> {
     rules
         .iter()

@@ -4,7 +4,7 @@ use flow_slurm_client::{Sbatch, Script, hostlist};
 
 use super::{Chain, Hop};
 use crate::Waits;
-use crate::sbatch::Options;
+use flow_slurm_client::Options;
 
 impl Chain {
     /// The current hop as a submission, with the script as it was first read.

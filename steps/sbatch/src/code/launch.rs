@@ -1,13 +1,13 @@
-//! Has a job do `flow`'s errands before its first command, and changes as little of it as it can.
+//! Adds `flow`'s start-up commands to a job, while changing its script as little as possible.
 //!
-//! The errands are to describe the repository, to enter its snapshot and, in a later hop of an
-//! array, to put back the variables that tell the array's size.
+//! These commands record the state of the repository and enter the job's snapshot. In a later hop
+//! of an array, they also restore the variables that give the original array's size.
 
 use std::fmt::Write;
 
 use flow_slurm_client::{Command, Sbatch, Script, Slurm, quote};
 
-use super::snapshot::{self, FOR_THE_FILES};
+use super::snapshot::{self, COPY_LIMIT};
 use super::starts::FROZEN;
 use super::{Code, read, tree};
 use crate::{Chain, Error};
@@ -49,7 +49,7 @@ impl<'a> Interpreter<'a> {
         self.name() == "bash" && !flags.any(|flag| flag.contains(['l', 'p', 'i']))
     }
 
-    /// As words for a shell. The kernel passes all that follows the program as one argument.
+    /// The line as a shell command. The kernel passes all that follows the program as one argument.
     fn command(&self) -> String {
         let words = self.line.splitn(2, [' ', '\t']).map(str::trim);
         words.map(quote).collect::<Vec<_>>().join(" ")
@@ -103,8 +103,9 @@ impl Chain {
         self.job.text.clone().unwrap_or_else(wrapped)
     }
 
-    /// The whole array's size and bounds, as `NAME=value` words. A later hop has only some of the
-    /// tasks, and a script that takes its share of the data from these would take another one.
+    /// The original array's size and bounds, as `NAME=value` words. A later hop has only some of
+    /// the tasks. A script that picks its share of the data from these variables would otherwise
+    /// pick a different share.
     fn array_variables(&self) -> Option<String> {
         let tasks = self.job.array()?.tasks;
         let step = self.job.option("array")?.split(['%', ',']).next()?;
@@ -154,8 +155,8 @@ impl Chain {
         ]
     }
 
-    /// Makes the chain's folder on the cluster. Without a snapshot, a repository that cannot be
-    /// written to is no obstacle: its files are then compared when the job has ended.
+    /// Makes the chain's folder on the cluster. Without a snapshot this is allowed to fail, as in a
+    /// read-only repository. The files are then compared when the job has ended.
     pub(crate) async fn make_folder(&mut self, slurm: &Slurm) -> Result<(), Error> {
         let Some(code) = &self.code else {
             return Ok(());
@@ -173,7 +174,7 @@ impl Chain {
         }
         let script = write_files(&code.folder(&self.id), &files) + &freeze;
         let make = Command::new("bash").without("BASH_ENV").stdin(script);
-        let made = match read(slurm, &make.limit(FOR_THE_FILES)).await {
+        let made = match read(slurm, &make.limit(COPY_LIMIT)).await {
             Err(error) if error.is_transient() => return Err(error.into()),
             Err(error) if code.snapshot.is_some() => {
                 return Err(Error::Invalid(format!(
@@ -188,7 +189,8 @@ impl Chain {
         Ok(())
     }
 
-    /// A script with the options of the user's, which runs that one from the snapshot.
+    /// A wrapper script that has the same `#SBATCH` lines as the user's script, and runs that
+    /// script from the snapshot.
     fn snapshot_script(&self, array: Option<&str>) -> Option<String> {
         let (code, text) = (self.code.as_ref()?, self.script_text());
         let (snapshot, folder) = (code.snapshot.as_ref()?, code.folder(&self.id));
@@ -206,8 +208,8 @@ impl Chain {
         Some(lines.into_iter().flatten().collect::<Vec<_>>().join("\n"))
     }
 
-    /// Adds the errands to the current hop's submission.
-    pub(crate) fn add_errands(&self, sbatch: &mut Sbatch) {
+    /// Adds the start-up commands to the current hop's submission.
+    pub(crate) fn add_startup_commands(&self, sbatch: &mut Sbatch) {
         let text = self.script_text();
         let interpreter = Interpreter::of(&text);
         let array = self
@@ -218,7 +220,8 @@ impl Chain {
         }
         let code = self.code.as_ref().filter(|code| code.has_folder);
         let mut folder = code.map(|code| code.folder(&self.id));
-        // Only this way leaves the script's path in Slurm's `Command`, where scripts look it up.
+        // `BASH_ENV` is preferred, because it leaves the script's path in Slurm's `Command`, where
+        // some scripts look it up.
         if interpreter.reads_bash_env()
             && !self.job.has("export-file")
             && self.job.option("export").is_none_or(|list| list == "ALL")
@@ -233,14 +236,15 @@ impl Chain {
             .filter(|line| line.len() <= LONGEST_FIRST_LINE);
         let changed = match (array, launcher) {
             (array, _) if interpreter.is_shell() => {
-                let errands = [
+                let commands = [
                     folder.as_deref().map(record_command),
                     array.map(|variables| format!("export {variables}")),
                 ];
-                let errands: Vec<String> = errands.into_iter().flatten().collect();
-                (!errands.is_empty()).then(|| before_first_command(&text, &errands.join("; ")))
+                let commands: Vec<String> = commands.into_iter().flatten().collect();
+                (!commands.is_empty()).then(|| before_first_command(&text, &commands.join("; ")))
             }
-            // Perl, for one, would run the program on the first line again and again.
+            // This is limited to Python. Perl, for example, would read the new first line and start
+            // the launcher again, for ever.
             (_, Some(launcher)) if interpreter.name().starts_with("python") => {
                 Some(with_first_line(&text, &launcher))
             }

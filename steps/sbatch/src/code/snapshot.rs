@@ -15,10 +15,11 @@ use crate::{Chain, Error, Job, Workplace};
 pub(super) const SCRIPT: &str = include_str!("snapshot.sh");
 
 /// Copying a repository, or moving a job's results, may take this long.
-pub(super) const FOR_THE_FILES: Duration = Duration::from_mins(30);
+pub(super) const COPY_LIMIT: Duration = Duration::from_mins(30);
 
-/// For each folder on standard input, after its repository: delivers what is left in it and removes
-/// it. Prints those that had to stay.
+/// Reads pairs of a repository and a chain's folder from standard input. It moves the results that
+/// are left in each folder to the repository, and removes the folder. It prints the folders that it
+/// had to keep.
 const REMOVE: &str = r#"
 while IFS= read -r top && IFS= read -r folder; do
     { [[ ! -d $folder/work ]] || bash "$folder/snapshot.sh" deliver "$folder" "$top" </dev/null; } && rm -rf -- "$folder" ||
@@ -36,8 +37,8 @@ pub struct Snapshot {
 }
 
 impl Code {
-    /// Has the job run from a snapshot, which is made when it is submitted. Gives a note for each
-    /// way in which later edits may reach the job all the same.
+    /// Arranges for the job to run from a snapshot, which is made when it is submitted. Gives a
+    /// note for each way in which later edits could still reach the job.
     pub async fn plan_snapshot(
         &mut self,
         slurm: &Slurm,
@@ -68,8 +69,8 @@ impl Chain {
         Some(code.folder(&self.id))
     }
 
-    /// Moves to the user's folder what jobs wrote and were killed before they could move. All its
-    /// jobs must have ended. The inner error says what is still in the snapshot.
+    /// Moves a killed job's results out of the snapshot and into the user's folder. All of the
+    /// chain's jobs must have ended. The inner error says what is still in the snapshot.
     pub async fn deliver(&self, slurm: &Slurm) -> Result<Result<(), String>, Error> {
         let Some(code) = self
             .code
@@ -78,7 +79,7 @@ impl Chain {
         else {
             return Ok(Ok(()));
         };
-        let deliver = bash(&code.snapshot_command(&self.id, "deliver")).limit(FOR_THE_FILES);
+        let deliver = bash(&code.snapshot_command(&self.id, "deliver")).limit(COPY_LIMIT);
         match read(slurm, &deliver).await {
             Err(flow_slurm_client::Error::Failed { message, .. }) => Ok(Err(message)),
             answer => Ok(answer.map(|_| Ok(()))?),
@@ -100,7 +101,7 @@ impl Chain {
             return Ok(Vec::new());
         }
         let kept = slurm
-            .read(&bash(REMOVE).stdin(list).limit(FOR_THE_FILES))
+            .read(&bash(REMOVE).stdin(list).limit(COPY_LIMIT))
             .await?;
         let was_kept =
             |(id, code): &(&String, &Code)| kept.split('\0').any(|kept| kept == code.folder(id));

@@ -1,4 +1,4 @@
-//! What jobs found in their repositories as they started, beside what was submitted.
+//! Compares the code that each job found when it started with the code that was submitted.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -24,10 +24,10 @@ for folder in "${folders[@]}"; do
 done | xargs -0r cat --
 "#;
 
-/// Stands for the hop in the description that is written when a snapshot is made.
+/// Takes the place of the hop's number in the record that is written when a snapshot is made.
 pub(super) const FROZEN: &str = "frozen";
 
-/// Files that a message names.
+/// The most files that one message names.
 const MOST_NAMES: usize = 10;
 
 /// The code that a hop found when it started.
@@ -39,7 +39,8 @@ pub struct CodeAtStart {
     pub edits: Vec<String>,
     /// The tracked files that were not as at submission.
     pub changed: BTreeSet<String>,
-    /// False if the job could not look for itself, and a file may have changed only after its start.
+    /// Whether the job recorded this itself. If not, a file may have changed only after the job
+    /// started.
     pub certain: bool,
 }
 
@@ -90,7 +91,8 @@ impl Starts {
             .is_some_and(|folder| self.undelivered.contains(&folder))
     }
 
-    /// What the chain's current hop, which has ended, ran. None if it never started.
+    /// The code that the chain's current hop ran. The hop must have ended. `None` if it never
+    /// started.
     pub(crate) async fn of(&self, slurm: &Slurm, chain: &Chain) -> Option<CodeAtStart> {
         let (code, hop) = (chain.code.as_ref()?, &chain.progress.current);
         // Every hop runs the batch script as it was submitted, so an edit to that changes nothing.
@@ -176,7 +178,8 @@ impl Chain {
     }
 }
 
-/// Removes the folders of chains whose records hold all that was in them. A snapshot stays.
+/// Removes the chains' folders on the cluster, once their records hold all that was in them. A
+/// folder with a snapshot is kept.
 pub(crate) async fn discard(slurm: &Slurm, chains: &[&Chain]) -> Result<(), Error> {
     let folders = folders(
         chains

@@ -12,7 +12,7 @@ pub(super) struct File {
     /// Whether that commit lacks it.
     pub(super) is_added: bool,
     pub(super) written: i64,
-    /// When it last changed in any way, by being moved into place too.
+    /// When it last changed in any way, which includes being moved into place.
     pub(super) touched: i64,
     pub(super) checksum: String,
 }

@@ -1,5 +1,5 @@
-//! The files around a job that git does not track. A repeated command may stand for a job that was
-//! cut off only if these are as they were, too.
+//! The files around a job that git does not track. When a command is repeated, `flow` goes on with
+//! the earlier job only if these files have not changed either.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,7 +12,8 @@ use crate::{Chain, Job};
 
 /// Listing more would make every submission slow on a network file system.
 const MOST_FILES: usize = 10_000;
-/// Paths from the script and its arguments, which travel on a command line.
+/// The most paths that are taken from the script and its arguments. They must fit on a command
+/// line.
 const MOST_NAMED: usize = 200;
 
 /// `$1` is the folder, `$2` the most files, and the rest are further files. Caches, installed

@@ -1,4 +1,4 @@
-//! What a chain does for the jobs that wait for it.
+//! Releases, cancels or redirects the jobs that depend on a chain.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,7 +10,8 @@ use super::{Condition, Dependency, UNMET, WAITS_FOR, held_for};
 use crate::Chain;
 
 const PATIENCE: Duration = Duration::from_mins(1);
-/// How often an entry is taken off a list again, when another chain's write has put it back.
+/// How many times an entry is removed from a comment. Another chain that rewrites the same comment
+/// at the same moment can put it back.
 const MOST_ROUNDS: usize = 8;
 
 /// A change to a job that waits.
@@ -24,7 +25,7 @@ pub(super) enum Change {
 }
 
 impl Chain {
-    /// Whether anything in `queue` is due a change.
+    /// Whether any job in `queue` depends on this chain and needs to be changed.
     pub(crate) fn has_dependants_in(&self, queue: &[QueuedJob]) -> bool {
         queue.iter().any(|row| self.change_for(row).is_some())
     }
@@ -35,11 +36,11 @@ impl Chain {
         let slurm = self.job.cluster_of(slurm);
         let (mut notes, mut backoff) = (Vec::new(), Backoff::default());
         for _ in 0..MOST_ROUNDS {
-            let queue = Slurm::persist(PATIENCE, || slurm.queue()).await?;
+            let queue = Slurm::retry(PATIENCE, || slurm.queue()).await?;
             let (mut shares_a_list, mut failure) = (false, None);
             for (job, change) in self.changes(&queue) {
                 shares_a_list |= matches!(change, Change::Comment(_, false));
-                match Slurm::persist(PATIENCE, || make(&slurm, &job, &change)).await {
+                match Slurm::retry(PATIENCE, || make(&slurm, &job, &change)).await {
                     Ok(()) if matches!(change, Change::Cancel(_)) => notes.push(format!(
                         "job {job} is cancelled, because it depends on chain {} and could never start",
                         self.id
@@ -144,7 +145,8 @@ async fn make(slurm: &Slurm, job: &JobId, change: &Change) -> Result<(), Error> 
     match change {
         Change::Dependency(dependency) => slurm.update(job, "Dependency", dependency).await,
         Change::Comment(comment, is_last) => {
-            // In this order, a kill between the two leaves no job held without a list.
+            // The release comes first. If `flow` is killed in between, no job is left held with an
+            // empty list.
             if *is_last {
                 slurm.release(job.job()).await?;
                 // The job may have run already, and its list is of no more use.

@@ -110,7 +110,7 @@ fn a_dependency_is_settled_against_the_whole_chain_at_submission() {
             upstream.policy.clone(),
             None,
         );
-        chain.job.flags = Options::of(&format!("-d {dependency}"));
+        chain.job.flags = crate::options_of(&format!("-d {dependency}"));
         chain.wait_for(&[upstream])?;
         let sbatch = chain.sbatch();
         Ok::<_, Error>((sbatch.flags.join(" "), sbatch.comment.unwrap_or_default()))

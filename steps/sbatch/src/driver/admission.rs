@@ -6,9 +6,9 @@
 
 use flow_slurm_client::{Error, Mib, Node, Sbatch, Slurm};
 
-use crate::sbatch::Form;
 use crate::sizing::is_in;
 use crate::{Chain, Job};
+use flow_slurm_client::MemoryPer;
 
 const NO_SUCH_NODES: &str = "node configuration is not available";
 
@@ -26,9 +26,9 @@ impl Chain {
         let memory = self.progress.current.memory;
         let needed = memory.map_or(Mib(0), |memory| {
             let units = match memory.per {
-                Form::Node => 1,
-                Form::Cpu => cpus,
-                Form::Gpu => gpus.max(1),
+                MemoryPer::Node => 1,
+                MemoryPer::Cpu => cpus,
+                MemoryPer::Gpu => gpus.max(1),
             };
             Mib(memory.mib.0.saturating_mul(units.into()))
         });

@@ -7,7 +7,7 @@ use flow_slurm_client::{Node, Slurm, hostlist};
 
 use super::job_poller::Finished;
 use crate::chain::{Chain, Facts};
-use crate::sbatch::Memory;
+use flow_slurm_client::Memory;
 
 const PATIENCE: Duration = Duration::from_mins(1);
 
@@ -19,7 +19,7 @@ pub(super) async fn gather(slurm: &Slurm, chain: &Chain, finished: &[Finished]) 
             .iter()
             .filter(move |one| one.ended.outcome == Some(outcome))
     };
-    let nodes = Slurm::persist(PATIENCE, || slurm.nodes())
+    let nodes = Slurm::retry(PATIENCE, || slurm.nodes())
         .await
         .unwrap_or_default();
     let partition = chain
@@ -34,7 +34,7 @@ pub(super) async fn gather(slurm: &Slurm, chain: &Chain, finished: &[Finished]) 
 
     let mut memory = None;
     if let (None, Some(job), Some(_)) = (hop.memory, hop.job, with(Outcome::Oom).next()) {
-        let records = Slurm::persist(PATIENCE, || slurm.show_job(job))
+        let records = Slurm::retry(PATIENCE, || slurm.show_job(job))
             .await
             .unwrap_or_default();
         memory = records.first().and_then(Memory::in_job);

@@ -15,15 +15,15 @@ use crate::chain::{Chain, Ended};
 use crate::{Measured, age};
 
 /// How long to wait for the rest of an ended job's rows. Some sites never store its steps.
-const FOR_THE_REST: Duration = Duration::from_secs(20);
+const WAIT_FOR_STEPS: Duration = Duration::from_secs(20);
 /// How long to wait for accounting when the controller has said how the job ended.
-const FOR_THE_PEAK: Duration = Duration::from_mins(2);
+const WAIT_FOR_PEAK: Duration = Duration::from_mins(2);
 /// How long to wait for accounting when nothing else knows.
-const FOR_ANY_WORD: Duration = Duration::from_mins(30);
+const WAIT_FOR_OUTCOME: Duration = Duration::from_mins(30);
 /// The age at which a job that neither the controller nor accounting knows is given up at a glance.
 const LONG_GONE: Duration = Duration::from_hours(7 * 24);
 
-pub(super) enum Seen {
+pub(super) enum Polled {
     Alive(Vec<QueuedJob>),
     /// It has left the queue, and this is why its outcome is not known yet.
     Unaccounted(String),
@@ -77,8 +77,8 @@ impl Finished {
 }
 
 pub(super) struct JobPoller {
-    /// Whether it will look again. If not, it cannot wait to see whether Slurm requeues.
-    stays: bool,
+    /// Whether it will poll again. If not, it cannot wait to see whether Slurm requeues the job.
+    polls_again: bool,
     config: Option<Config>,
     seen: Instant,
     left_queue: Option<Instant>,
@@ -89,9 +89,9 @@ pub(super) struct JobPoller {
 }
 
 impl JobPoller {
-    pub(super) fn new(stays: bool) -> Self {
+    pub(super) fn new(polls_again: bool) -> Self {
         Self {
-            stays,
+            polls_again,
             config: None,
             seen: Instant::now(),
             left_queue: None,
@@ -100,7 +100,7 @@ impl JobPoller {
         }
     }
 
-    /// Turns to a new hop, and gives the pace at which to look.
+    /// Starts to follow a new hop, and gives the pauses to make between polls.
     pub(super) async fn begin(&mut self, slurm: &Slurm) -> Backoff {
         let config = match self.config.take() {
             Some(config) => Some(config),
@@ -108,15 +108,15 @@ impl JobPoller {
         };
         *self = Self {
             config,
-            ..Self::new(self.stays)
+            ..Self::new(self.polls_again)
         };
         match &self.config {
-            Some(config) if !config.accounting => Backoff::up_to(config.min_job_age / 3),
-            _ => Backoff::default(),
+            Some(config) if !config.accounting => slurm.backoff().up_to(config.min_job_age / 3),
+            _ => slurm.backoff(),
         }
     }
 
-    pub(super) async fn look(&mut self, slurm: &Slurm, chain: &Chain) -> Result<Seen, Error> {
+    pub(super) async fn poll(&mut self, slurm: &Slurm, chain: &Chain) -> Result<Polled, Error> {
         let job = chain.progress.current.job.unwrap_or_default();
         let queue = slurm.queue_after(&mut self.seen).await?;
         for hop in chain.hops() {
@@ -142,12 +142,12 @@ impl JobPoller {
             {
                 self.remember(slurm, job, &rows).await?;
             }
-            return Ok(Seen::Alive(rows));
+            return Ok(Polled::Alive(rows));
         }
         let first_look = self.left_queue.is_none();
         let waited = self.waited + self.left_queue.get_or_insert_with(Instant::now).elapsed();
-        if self.stays && first_look && rows.iter().any(|row| row.state.may_requeue()) {
-            return Ok(Seen::Unaccounted("Slurm may requeue it".into()));
+        if self.polls_again && first_look && rows.iter().any(|row| row.state.may_requeue()) {
+            return Ok(Polled::Unaccounted("Slurm may requeue it".into()));
         }
         let answer = slurm
             .account(&[job], age(chain.progress.current.created))
@@ -163,13 +163,14 @@ impl JobPoller {
         rows: &[QueuedJob],
         answer: Result<Vec<Record>, Error>,
         waited: Duration,
-    ) -> Result<Seen, Error> {
+    ) -> Result<Polled, Error> {
         let hop = &chain.progress.current;
         let job = hop.job.unwrap_or_default();
         let waited = match &answer {
             Err(Error::NoAccounting) => Duration::MAX,
-            // Whoever looks only once counts the time that has passed without them.
-            Ok(records) if !self.stays && rows.is_empty() => {
+            // A caller that polls only once has not been waiting, so the time since the job ended
+            // counts instead.
+            Ok(records) if !self.polls_again && rows.is_empty() => {
                 let ended = records.iter().filter_map(|record| record.ended).max();
                 let long_gone = || Some(age(hop.created)).filter(|age| *age > LONG_GONE);
                 waited.max(ended.map(age).or_else(long_gone).unwrap_or_default())
@@ -195,18 +196,21 @@ impl JobPoller {
 
         let ids = expected(chain, job);
         let mut dropped = HashSet::new();
-        if !ids.iter().all(|id| accounted.get(id).is_some_and(is_whole)) {
+        if !ids
+            .iter()
+            .all(|id| accounted.get(id).is_some_and(is_complete))
+        {
             self.remember(slurm, job, rows).await?;
             dropped = self.dropped_tasks(&ids, &accounted, waited);
             let patience = |id: &JobId| match accounted.get(id) {
                 None if dropped.contains(id) => Duration::ZERO,
-                Some(record) if is_whole(record) => Duration::ZERO,
-                Some(record) if record.is_settled() => FOR_THE_REST,
-                _ if self.remembered.contains_key(id) => FOR_THE_PEAK,
-                _ => FOR_ANY_WORD,
+                Some(record) if is_complete(record) => Duration::ZERO,
+                Some(record) if record.is_settled() => WAIT_FOR_STEPS,
+                _ if self.remembered.contains_key(id) => WAIT_FOR_PEAK,
+                _ => WAIT_FOR_OUTCOME,
             };
             if ids.iter().any(|id| waited < patience(id)) {
-                return Ok(Seen::Unaccounted(match answer {
+                return Ok(Polled::Unaccounted(match answer {
                     Ok(_) => "waiting for accounting".to_owned(),
                     Err(error) => format!("waiting for accounting: {error}"),
                 }));
@@ -232,7 +236,7 @@ impl JobPoller {
         if let Some(first) = finished.first_mut() {
             first.unmet = rows.iter().find_map(crate::dependency::unmet_reason);
         }
-        Ok(Seen::Finished(finished))
+        Ok(Polled::Finished(finished))
     }
 
     /// A task that is cancelled by its index while it waits leaves no trace at all. So once
@@ -249,8 +253,8 @@ impl JobPoller {
             .partition(|id| accounted.contains_key(id) || self.remembered.contains_key(id));
         let records = || known.iter().map(|id| accounted.get(id));
         let last_end = records().filter_map(|record| record?.ended).max();
-        let caught_up = records().all(|record| record.is_some_and(is_whole))
-            && last_end.is_some_and(|end| waited.max(age(end)) >= FOR_THE_REST);
+        let caught_up = records().all(|record| record.is_some_and(is_complete))
+            && last_end.is_some_and(|end| waited.max(age(end)) >= WAIT_FOR_STEPS);
         unknown.into_iter().filter(|_| caught_up).cloned().collect()
     }
 
@@ -289,8 +293,9 @@ fn expected(chain: &Chain, job: u64) -> Vec<JobId> {
     }
 }
 
-/// Tasks that never started share one record. That can still list a task which started just before
-/// the rest were cancelled, so a task's own record and the controller's word both come first.
+/// Gives each task its own record. Tasks that never started share one, which may still list a task
+/// that started just before the rest were cancelled. So a task's own record wins over the shared
+/// one, and so does its state in squeue.
 fn by_task(
     records: impl Iterator<Item = Record>,
     queued: &HashMap<&JobId, &QueuedJob>,
@@ -315,8 +320,8 @@ fn by_task(
     tasks
 }
 
-/// Whether accounting has all that it will have. A job that ran has at least its batch step.
-fn is_whole(record: &Record) -> bool {
+/// Whether accounting's record of the job is complete. A job that ran has at least its batch step.
+fn is_complete(record: &Record) -> bool {
     let ran = record
         .state
         .as_ref()

@@ -1,4 +1,5 @@
-//! A job's log, which is the only proof of an OOM when the poll that killed it went unrecorded.
+//! Finds a job's log, and searches it for Slurm's message about an OOM kill. On a site that polls
+//! memory, that message may be the only proof.
 
 use flow_slurm_client::sacct::Record;
 use flow_slurm_client::{Command, Error, JobId, Mib, Slurm};

@@ -1,4 +1,4 @@
-//! Many chains of one cluster at a glance, from one `squeue` and one `sacct`.
+//! The state of many chains on one cluster, from one `squeue` and one `sacct`.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use flow_slurm_client::sacct::Record;
 use flow_slurm_client::{QueuedJob, Slurm};
 
-use super::job_poller::{JobPoller, Seen};
+use super::job_poller::{JobPoller, Polled};
 use super::{judge, summarise};
 use crate::code::{Starts, discard};
 use crate::{Chain, Error, age};
@@ -25,7 +25,7 @@ pub struct Overview {
 
 /// What the current job of a chain that has not ended is doing.
 #[derive(Clone, Debug, Default)]
-pub struct Doing {
+pub struct JobActivity {
     /// Whether it is pending or running.
     pub is_alive: bool,
     /// Whether none of it runs yet.
@@ -47,7 +47,7 @@ pub enum Occasion {
     Listing,
     /// It was cancelled, and accounting may still come.
     Cancelled,
-    /// It was cancelled, and what is known now must do.
+    /// It was cancelled, and there is no more time to wait for accounting.
     CancelledForGood,
 }
 
@@ -99,7 +99,7 @@ impl Overview {
     }
 
     /// What the chain's current job is doing.
-    pub fn doing(&self, chain: &Chain) -> Doing {
+    pub fn doing(&self, chain: &Chain) -> JobActivity {
         let rows = self.rows_of(chain);
         let live = || rows.iter().filter(|row| !row.state.has_ended());
         let is_alive = live().next().is_some();
@@ -108,7 +108,7 @@ impl Overview {
             [] => String::new(),
             rows => summarise(rows),
         };
-        Doing {
+        JobActivity {
             is_alive,
             is_pending: is_alive && live().all(|row| row.state.word() == "PENDING"),
             state: state.split_once(' ').unwrap_or_default().1.to_owned(),
@@ -135,12 +135,12 @@ impl Overview {
             .map_err(Clone::clone);
         let never_ran = !rows.is_empty()
             && (rows.iter()).all(|row| row.state.word() == "CANCELLED" && row.nodes.is_empty());
-        let mut lookout = JobPoller::new(false);
+        let mut poller = JobPoller::new(false);
         if never_ran || occasion == Occasion::CancelledForGood {
-            lookout.waited = Duration::MAX;
+            poller.waited = Duration::MAX;
         }
-        let waited = lookout.waited;
-        let Seen::Finished(finished) = lookout
+        let waited = poller.waited;
+        let Polled::Finished(finished) = poller
             .settle(&self.slurm, chain, rows, records, waited)
             .await?
         else {
@@ -156,14 +156,15 @@ impl Overview {
         Ok(true)
     }
 
-    /// Serves the jobs that wait for chains which have ended. Gives what is worth a line.
+    /// Releases or cancels the jobs that depend on chains which have ended. Gives notes for the
+    /// user.
     pub async fn tell_dependants(&self, chains: &[&Chain]) -> Vec<String> {
         let mut notes = Vec::new();
         for chain in chains
             .iter()
             .filter(|chain| chain.has_dependants_in(&self.waiting))
         {
-            notes.extend(chain.serve_dependants(&self.slurm).await);
+            notes.extend(chain.update_dependants(&self.slurm).await);
         }
         notes
     }

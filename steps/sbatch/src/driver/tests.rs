@@ -5,10 +5,9 @@ mod lab;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flow_slurm_client::Mib;
+use flow_slurm_client::{Mib, Workload};
 
-use self::lab::{Fate, Lab, chain, needing};
-use crate::simulated::{Health, Workload};
+use self::lab::{Fate, Health, Lab, chain, needing};
 use crate::{Chain, ChainHost};
 
 fn requests(chain: &Chain) -> String {
@@ -236,6 +235,8 @@ async fn a_twin_that_the_queue_did_not_show_in_time_never_runs() {
     let lab = Lab::needing(100).with(move |call| match call {
         _ if call.contains("--hold") && sbatches.next() == Some(0) => Fate::AnswerLost,
         _ if call.starts_with("squeue") && squeues.next() == Some(0) => Fate::Says(0, ""),
+        // Accounting does not have the job's command line yet, either.
+        _ if call.contains("SubmitLine") => Fate::Says(0, ""),
         _ => Fate::Answered,
     });
     assert_eq!(reason(&lab.follow(chain("--mem=2G")).await), "completed");
@@ -365,7 +366,8 @@ async fn a_job_that_vanishes_unseen_is_never_a_success() {
 #[tokio::test(start_paused = true)]
 async fn fifty_jobs_share_one_poll() {
     let polls = async |jobs: usize| {
-        let lab = Lab::needing(100);
+        // There is room for all fifty at once.
+        let lab = Lab::new(&[(128_000, Health::Good)], |_| needing(100));
         futures::future::join_all((0..jobs).map(|_| lab.follow(chain("--mem=2G")))).await;
         lab.calls("squeue").len()
     };

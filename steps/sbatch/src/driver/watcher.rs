@@ -1,4 +1,4 @@
-//! Carries a chain with no client alive.
+//! Keeps a chain going after the user's `flow` has exited.
 //!
 //! A small job waits behind each hop with `--dependency=afterany`. It runs `flow` on a compute
 //! node, which judges the hop, submits the next one and queues its own successor. Between those
@@ -11,12 +11,13 @@ use flow_slurm_client::{Minutes, Sbatch, Script, Tried, quote};
 use tokio::time::Instant;
 
 use super::Driver;
-use super::job_poller::{JobPoller, Seen};
+use super::job_poller::{JobPoller, Polled};
 use crate::chain::{Chain, Ledger, Watcher};
-use crate::sbatch::Options;
 use crate::{Error, age};
+use flow_slurm_client::Options;
 
-/// The longest that one watcher waits for accounting before it leaves the rest to a successor.
+/// The longest that one watcher waits for accounting. After that it queues another watcher, and
+/// exits.
 const SHIFT: Duration = Duration::from_mins(5);
 
 const DEFAULTS: [(&str, &str); 5] = [
@@ -67,7 +68,8 @@ impl Chain {
         })
     }
 
-    /// A watcher's shift, which must end well inside its own time limit.
+    /// How long one watcher may wait for accounting. It must be well inside the watcher's own time
+    /// limit.
     fn shift(&self) -> Duration {
         let limit = |watcher: &Watcher| watcher.options.get("time")?.parse::<Minutes>().ok();
         self.watcher
@@ -95,16 +97,16 @@ impl Driver<'_> {
                 self.release().await?;
                 return queued;
             }
-            let mut lookout = JobPoller::new(true);
+            let mut poller = JobPoller::new(true);
             let earlier_shifts = self.hop().watchers.len().saturating_sub(1);
             let shift = self.chain.shift();
-            lookout.waited = shift * u32::try_from(earlier_shifts).unwrap_or(0);
-            let (started, mut backoff) = (Instant::now(), flow_slurm_client::Backoff::default());
+            poller.waited = shift * u32::try_from(earlier_shifts).unwrap_or(0);
+            let (started, mut backoff) = (Instant::now(), self.slurm.backoff());
             let finished = loop {
-                match lookout.look(&self.slurm, self.chain).await {
-                    Ok(Seen::Finished(finished)) => break finished,
+                match poller.poll(&self.slurm, self.chain).await {
+                    Ok(Polled::Finished(finished)) => break finished,
                     // A job that is only clearing up would start the next watcher at once.
-                    Ok(Seen::Alive(rows))
+                    Ok(Polled::Alive(rows))
                         if rows.iter().any(|row| {
                             !row.state.has_ended() && row.state.word() != "COMPLETING"
                         }) =>
@@ -121,7 +123,7 @@ impl Driver<'_> {
         }
     }
 
-    /// Sees to it that exactly one watcher, other than this one, waits behind the current hop.
+    /// Makes sure that exactly one watcher, other than this one, is queued behind the current hop.
     async fn queue_watcher(&mut self, state_dir: &Path, own_job: Option<u64>) -> Result<(), Error> {
         let tried = match self.hop().watchers.last().copied() {
             Some(None) => Tried::Perhaps(age(self.hop().created)),
@@ -130,7 +132,7 @@ impl Driver<'_> {
             }
             _ => {
                 self.hop().watchers.push(None);
-                self.keeper.save(self.chain)?;
+                self.host.save(self.chain)?;
                 Tried::Never
             }
         };
@@ -143,7 +145,7 @@ impl Driver<'_> {
         let job = self.slurm.submit_held(&watcher, tried).await?;
         self.hop().watchers.pop();
         self.hop().watchers.push(Some(job));
-        self.keeper.save(self.chain)?;
+        self.host.save(self.chain)?;
         if let Ok(queue) = self.slurm.queue().await {
             let _ = self.slurm.cancel_twins(&queue, &watcher.token, job).await;
         }
@@ -151,7 +153,7 @@ impl Driver<'_> {
     }
 
     async fn is_queued(&self, job: u64) -> Result<bool, Error> {
-        let queue = flow_slurm_client::Slurm::persist(SHIFT / 5, || self.slurm.queue()).await?;
+        let queue = flow_slurm_client::Slurm::retry(SHIFT / 5, || self.slurm.queue()).await?;
         Ok(queue
             .iter()
             .any(|row| row.id.job() == job && !row.state.has_ended()))

@@ -48,12 +48,14 @@ impl Observation<'_> {
     }
 }
 
-/// A crash, a timeout or a cancel says nothing about what a whole run needs.
-pub(super) fn teaches(sample: &Sample) -> bool {
+/// Whether a run can be learnt from. After a crash, a timeout or a cancel, its peak says nothing
+/// about what a complete run needs.
+pub(super) fn is_informative(sample: &Sample) -> bool {
     lower_bound(sample).is_some() || success(sample).is_some()
 }
 
-/// Where memory is polled, a job is seen above its request before it is killed.
+/// The most memory that is known to be too little. On a site that polls memory, a job can be seen
+/// above its request before it is killed.
 fn lower_bound(sample: &Sample) -> Option<Mib> {
     let Measured {
         request_mib,

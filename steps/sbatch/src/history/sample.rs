@@ -5,7 +5,7 @@ use flow_slurm_client::{JobId, Mib};
 use serde::{Deserialize, Serialize};
 
 use crate::Identity;
-use crate::sbatch::Form;
+use flow_slurm_client::MemoryPer;
 
 /// What a run was given and what it used. Memory is for one node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,12 +53,13 @@ impl Measured {
         }
     }
 
-    /// How many of what `form` counts by the run had on a node, rounded up. 1 if that is unknown.
-    pub(crate) fn on_each_node(&self, form: Form) -> u64 {
+    /// What a request in this form is multiplied by: the run's CPUs or GPUs on one node, rounded
+    /// up. It is 1 for `--mem`, and if the count is unknown.
+    pub(crate) fn on_each_node(&self, form: MemoryPer) -> u64 {
         let count = match form {
-            Form::Node => None,
-            Form::Cpu => self.cpus,
-            Form::Gpu => self.gpus,
+            MemoryPer::Node => None,
+            MemoryPer::Cpu => self.cpus,
+            MemoryPer::Gpu => self.gpus,
         };
         count
             .unwrap_or(1)
@@ -104,8 +105,9 @@ impl Sample {
         })
     }
 
-    /// Whether it knows more than another record of the same run. An OOM may have been proved by
-    /// a log that a later look at accounting lacks, and accounting can come late.
+    /// Whether this record of a run is better than the stored one. Accounting can be late, so a
+    /// later record may have more. But an OOM that was proved from the job's log must not be
+    /// replaced by a record from accounting alone.
     pub(super) fn improves_on(&self, held: &Self) -> bool {
         let worth = |sample: &Self| {
             (

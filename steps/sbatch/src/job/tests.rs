@@ -24,9 +24,9 @@ fn each_layer_beats_those_beneath_it() {
         .map(|name| (format!("SBATCH_{name}"), "5".to_owned()))
         .into();
     let request = Request {
-        flags: Options::of("-t 1"),
-        overrides: Options::of("-t 2 -p 2"),
-        defaults: Options::of("-t 4 -p 4 -A 4 -q 4"),
+        flags: crate::options_of("-t 1"),
+        overrides: crate::options_of("-t 2 -p 2"),
+        defaults: crate::options_of("-t 4 -p 4 -A 4 -q 4"),
         ..request()
     };
     let job = request.resolve(&place).unwrap().job;
@@ -40,7 +40,7 @@ fn each_layer_beats_those_beneath_it() {
 fn the_scripts_form_of_memory_is_kept() {
     let place = place("--mem-per-cpu=1G");
     let configured = Request {
-        overrides: Options::of("--mem=8G"),
+        overrides: crate::options_of("--mem=8G"),
         ..request()
     }
     .resolve(&place)
@@ -51,7 +51,7 @@ fn the_scripts_form_of_memory_is_kept() {
     );
     assert_eq!(configured.notes.len(), 1);
     let typed = Request {
-        flags: Options::of("--mem=8G"),
+        flags: crate::options_of("--mem=8G"),
         ..request()
     }
     .resolve(&place)
@@ -91,7 +91,7 @@ fn a_commit_or_an_edit_changes_the_key_and_keeps_the_family() {
     assert_ne!(with(&["a"]).family, first.family);
     let wider = identity(
         Request {
-            flags: Options::of("-N2 -n8 --mem=1G"),
+            flags: crate::options_of("-N2 -n8 --mem=1G"),
             ..request()
         },
         &place("-t 1"),

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::{EstimateSettings, Settings, Table};
 use crate::policy::{Bump, ExcludeNode, Rules};
-use crate::sbatch::{Options, option_of_variable};
+use flow_slurm_client::{Options, option_of_variable};
 
 /// The table `[tool.cluv]` of `pyproject.toml`.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

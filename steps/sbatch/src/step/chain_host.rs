@@ -1,4 +1,5 @@
-//! Ties a step's chain to its run: progress for `flow resume`, and removal when the step ends.
+//! Connects a step's chain to its run. It stores the chain's progress for `flow resume`, and
+//! cancels its jobs when the step ends.
 
 use std::cell::RefCell;
 use std::fmt;
@@ -6,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use flow_engine::{Kept, Problem, Queued, Remover, StepContext};
-use flow_slurm_client::{Lease, Slurm};
+use flow_slurm_client::{Lease, Location, Slurm};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -20,36 +21,43 @@ pub(super) const PATIENCE: Duration = Duration::from_mins(1);
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Jobs {
     chain: String,
-    ssh: Option<String>,
+    #[serde(flatten)]
+    location: Location,
     cluster: Option<String>,
 }
 
 impl Jobs {
-    pub(super) fn of(chain: &Chain) -> Self {
+    pub(super) fn of(slurm: &Slurm, chain: &Chain) -> Self {
         Self {
             chain: chain.id.clone(),
-            ssh: chain.job.host.clone(),
+            location: slurm.location(),
             cluster: chain.job.option("clusters").map(str::to_owned),
         }
     }
 
-    pub(super) fn lease(&self, state_dir: &Path) -> Lease {
-        Lease::new(&Slurm::at(self.ssh.as_deref()), &self.chain)
-            .on_cluster(self.cluster.as_deref())
-            .in_state_dir(state_dir)
+    pub(super) fn lease(&self, slurm: &Slurm, state_dir: Option<&Path>) -> Lease {
+        let lease = Lease::new(slurm, &self.chain).on_cluster(self.cluster.as_deref());
+        match state_dir {
+            Some(dir) => lease.in_state_dir(dir),
+            None => lease,
+        }
     }
 }
 
 impl fmt::Display for Jobs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the Slurm jobs tagged {}", self.chain)?;
-        self.ssh
+        self.location
+            .ssh
             .as_ref()
             .map_or(Ok(()), |host| write!(f, " on {host}"))
     }
 }
 
+/// Cancels the jobs of a step.
 pub(super) struct Canceller {
+    /// The cluster that this process runs on, if any.
+    pub(super) current: Option<Slurm>,
     pub(super) state_dir: Option<PathBuf>,
 }
 
@@ -59,27 +67,32 @@ impl Remover for Canceller {
     type Resource = Jobs;
 
     async fn remove(&self, jobs: &Jobs) -> Result<(), String> {
-        let slurm = Slurm::at(jobs.ssh.as_deref()).on_cluster(jobs.cluster.as_deref());
-        slurm
-            .cancel_by_token(&jobs.chain)
-            .await
-            .map_err(|error| error.to_string())?;
+        let Some(slurm) = jobs.location.connect(self.current.as_ref()) else {
+            return Ok(());
+        };
+        let cluster = slurm.on_cluster(jobs.cluster.as_deref());
+        (cluster.cancel_by_token(&jobs.chain).await).map_err(|error| error.to_string())?;
         if let Some(state_dir) = &self.state_dir {
             let _ = std::fs::remove_file(progress_file(state_dir, &jobs.chain));
-            // A lease that stays finds nothing to cancel.
-            let _ = jobs.lease(state_dir).release().await;
         }
+        // If this fails, the lease runs out by itself and finds nothing to cancel.
+        let _ = jobs
+            .lease(&slurm, self.state_dir.as_deref())
+            .release()
+            .await;
         Ok(())
     }
 
     async fn keep(&self, jobs: &Jobs) -> Result<Kept, String> {
-        if let Some(state_dir) = &self.state_dir {
-            let lease = jobs.lease(state_dir);
-            Slurm::persist(PATIENCE, || lease.release())
-                .await
-                .map_err(|error| error.to_string())?;
-        }
-        Ok(Kept::Yes)
+        // A rehearsed job ends with this process, so there is nothing to keep.
+        let Some(slurm) = jobs.location.connect(None) else {
+            return Ok(Kept::No);
+        };
+        let lease = jobs.lease(&slurm, self.state_dir.as_deref());
+        let released = Slurm::retry(PATIENCE, || lease.release()).await;
+        released
+            .map(|()| Kept::Yes)
+            .map_err(|error| error.to_string())
     }
 }
 
@@ -95,7 +108,7 @@ struct Stored {
     progress: Progress,
 }
 
-pub(super) struct StepKeeper<'a> {
+pub(super) struct StepHost<'a> {
     context: &'a StepContext,
     /// None in a rehearsal, whose cluster ends with the process.
     file: Option<PathBuf>,
@@ -104,7 +117,7 @@ pub(super) struct StepKeeper<'a> {
     queued: RefCell<Option<Queued>>,
 }
 
-impl<'a> StepKeeper<'a> {
+impl<'a> StepHost<'a> {
     pub(super) fn new(context: &'a StepContext, state_dir: Option<&Path>, chain: &str) -> Self {
         Self {
             context,
@@ -155,7 +168,7 @@ impl<'a> StepKeeper<'a> {
     }
 }
 
-impl ChainHost for StepKeeper<'_> {
+impl ChainHost for StepHost<'_> {
     fn save(&self, chain: &Chain) -> Result<(), Error> {
         let Some(file) = &self.file else {
             return Ok(());

@@ -4,67 +4,59 @@ use std::path::Path;
 use std::time::Duration;
 
 use flow_engine::{Lifetime, Problem, StepContext};
-use flow_slurm_client::{Lease, Slurm, Standing};
+use flow_slurm_client::{Lease, LeaseState, Slurm};
 
 use super::chain_host::{Canceller, Jobs, PATIENCE};
 use crate::Chain;
 
 pub(super) struct StepLease {
-    /// None in a rehearsal, whose cluster ends with the process.
-    lease: Option<Lease>,
+    lease: Lease,
     length: Duration,
 }
 
 impl StepLease {
     /// Puts the chain's jobs in the journal. Removing or keeping them ends the lease.
     pub(super) fn new(
+        slurm: &Slurm,
         chain: &Chain,
         state_dir: Option<&Path>,
         length: Duration,
         context: &StepContext,
     ) -> Result<Self, Problem> {
-        let jobs = Jobs::of(chain);
-        if state_dir.is_some() {
-            context.own::<Canceller>(&jobs, Lifetime::Step)?;
-        }
+        let jobs = Jobs::of(slurm, chain);
+        context.own::<Canceller>(&jobs, Lifetime::Step)?;
         Ok(Self {
-            lease: state_dir.map(|dir| jobs.lease(dir)),
+            lease: jobs.lease(slurm, state_dir),
             length,
         })
     }
 
     /// Starts the lease, or takes it over from the process that `flow resume` follows.
-    pub(super) async fn take(&self, context: &StepContext) -> Standing {
+    pub(super) async fn take(&self, context: &StepContext) -> LeaseState {
         self.renew().await.unwrap_or_else(|error| {
             context.note(format!(
                 "the job has no lease for now, and would outlive a killed flow: {error}"
             ));
-            Standing::Good
+            LeaseState::Good
         })
     }
 
     /// Ends only if the lease ran out, as after a long outage.
     pub(super) async fn keep_renewing(&self) -> Problem {
-        match &self.lease {
-            Some(lease) => lease.keep_renewing(self.length).await,
-            None => std::future::pending().await,
-        }
+        self.lease.keep_renewing(self.length).await;
         self.expired()
     }
 
-    /// Tells a job that the lease ended from one that a person cancelled.
+    /// Gives an error if the job was cancelled because its lease ran out, and not by a person.
     pub(super) async fn check(&self) -> Result<(), Problem> {
         match self.renew().await {
-            Ok(Standing::Expired) => Err(self.expired()),
+            Ok(LeaseState::Expired) => Err(self.expired()),
             _ => Ok(()),
         }
     }
 
-    async fn renew(&self) -> Result<Standing, flow_slurm_client::Error> {
-        match &self.lease {
-            Some(lease) => Slurm::persist(PATIENCE, || lease.renew(self.length)).await,
-            None => Ok(Standing::Good),
-        }
+    async fn renew(&self) -> Result<LeaseState, flow_slurm_client::Error> {
+        Slurm::retry(PATIENCE, || self.lease.renew(self.length)).await
     }
 
     fn expired(&self) -> Problem {

@@ -129,7 +129,7 @@ pub(super) async fn judge(
 /// log that is `needed` is asked for again.
 async fn read_log(slurm: &Slurm, log: &str, needed: bool) -> Result<String, String> {
     let head = Command::new("head").args(["-c", &(LONGEST_STDOUT + 1).to_string(), "--", log]);
-    let read = || Slurm::persist(Duration::from_mins(1), || slurm.read(&head));
+    let read = || Slurm::retry(Duration::from_mins(1), || slurm.read(&head));
     let mut text = read().await;
     for _ in 0..3 {
         if !needed || text.as_ref().is_ok_and(|text| !text.is_empty()) {

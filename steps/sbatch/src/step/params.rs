@@ -1,15 +1,12 @@
 //! The keys of `slurm.sbatch`.
 
-use std::time::Duration;
-
 use flow_engine::{Files, Invalid};
-use flow_slurm_client::{Mib, Minutes};
+use flow_slurm_client::{Mib, Minutes, Workload};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::policy::{Bump, DEFAULT_MAX_HOPS, ExcludeNode, Rules};
 use crate::settings::{Scalar, Table};
-use crate::simulated::Workload;
 use crate::{Error, Policy, Request};
 
 /// Runs its arguments, so that no shell ever reads a `command`.
@@ -186,7 +183,7 @@ impl Params {
         } = &self.rehearsal;
         Workload {
             needs: needs_mem.as_ref().map(|size| size.0),
-            runs_for: runs_for.map_or(Duration::from_secs(30), |time| time.0),
+            runs_for: runs_for.map_or(Workload::default().runs_for, |time| time.0),
             exit_code: *exit_code,
             stdout: stdout.clone(),
         }

@@ -1,4 +1,5 @@
-//! Kueue's choice of a flavor for each pod set of a Workload, and its words when there is none.
+//! Chooses a flavor for each pod set of a Workload as Kueue does, or gives Kueue's message for why
+//! none fits.
 
 use std::collections::{BTreeMap, HashMap};
 

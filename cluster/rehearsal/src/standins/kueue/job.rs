@@ -43,7 +43,7 @@ impl Job<'_> {
         !jobs.is_empty() && jobs.iter().all(|job| job["ready"] == 1)
     }
 
-    /// Its Workload, unless it is a TrainJob whose runtime is not to be seen.
+    /// Its Workload. A TrainJob has none while Kueue cannot see its runtime.
     pub(super) fn workload(self, runtimes: &Mirror) -> Option<Value> {
         let job = self.object;
         let sets: Value = if *self.kind == Kind::JOB {

@@ -11,7 +11,7 @@ use crate::{Error, Job, Workplace};
 
 const SCRIPT: &str = include_str!("gaps.sh");
 
-/// Paths of one kind that are looked at. They travel on a command line.
+/// The most paths of one kind that are checked. They must fit on a command line.
 const MOST_PATHS: usize = 200;
 
 /// The word after one of these is a folder that the job changes to.

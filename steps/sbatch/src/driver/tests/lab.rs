@@ -4,11 +4,18 @@ use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use flow_slurm_client::{Command, Mib, Sink, Slurm, Stream, Transport};
+use flow_rehearsal::{SimulatedSlurm, SlurmNode};
+use flow_slurm_client::{Command, Mib, Sink, Slurm, Stream, Transport, Workload};
 use futures::future::BoxFuture;
 
-use crate::simulated::{Health, Simulated, SimulatedNode, Workload};
-use crate::{Chain, ChainHost, Driver, Error, Event, Options, Policy, Request, Rules, Workplace};
+use crate::{Chain, ChainHost, Driver, Error, Event, Policy, Request, Rules, Workplace};
+
+/// Whether a node survives the job that it is given.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Health {
+    Good,
+    Fails,
+}
 
 /// What happens to a call.
 pub(super) enum Fate {
@@ -25,7 +32,7 @@ pub(super) enum Fate {
 type Faults = Box<dyn FnMut(&str) -> Fate + Send>;
 
 struct Wire {
-    cluster: Simulated,
+    cluster: SimulatedSlurm,
     faults: Mutex<Faults>,
     calls: Mutex<Vec<String>>,
 }
@@ -99,7 +106,7 @@ pub(super) fn needing(mib: u64) -> Workload {
 
 pub(super) fn chain(flags: &str) -> Chain {
     let request = Request {
-        flags: Options::of(&format!("{flags} --wrap=true")),
+        flags: crate::options_of(&format!("{flags} --wrap=true")),
         ..Request::default()
     };
     let job = request.resolve(&Workplace::default()).unwrap().job;
@@ -118,12 +125,14 @@ impl Lab {
         nodes: &[(u64, Health)],
         workload: impl Fn(Option<u32>) -> Workload + Send + Sync + 'static,
     ) -> Self {
-        let node = |(index, &(mib, health)): (usize, &(u64, Health))| SimulatedNode {
+        let node = |(index, &(mib, health)): (usize, &(u64, Health))| SlurmNode {
             name: format!("n{index}"),
             memory: Mib(mib),
-            health,
+            gpus: 8,
+            fails_under_load: health == Health::Fails,
+            ..SlurmNode::default()
         };
-        let cluster = Simulated::new(nodes.iter().enumerate().map(node).collect(), workload);
+        let cluster = SimulatedSlurm::for_batch_jobs(nodes.iter().enumerate().map(node), workload);
         let wire = Arc::new(Wire {
             cluster,
             faults: Mutex::new(Box::new(|_| Fate::Answered)),
@@ -168,11 +177,11 @@ impl Lab {
     pub(super) async fn jobs(&self) -> Vec<String> {
         *self.wire.faults.lock().unwrap() = Box::new(|_| Fate::Answered);
         self.slurm
-            .queue()
+            .labels(Duration::ZERO)
             .await
             .unwrap()
             .iter()
-            .map(|job| job.state.to_string())
+            .map(|job| job.state.as_ref().unwrap().to_string())
             .collect()
     }
 }
