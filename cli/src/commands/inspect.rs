@@ -6,24 +6,19 @@ mod node;
 mod sacct;
 
 use std::fmt::Write;
-use std::fs::File;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 
-use flow_engine::text::{printable, read_text};
-use flow_engine::{Diagnostic, Exit, Source, Status};
+use flow_engine::text::printable;
+use flow_engine::{Diagnostic, Exit, Status};
 use serde::Serialize;
 use serde_json::json;
 
 use self::judgement::Judgement;
-pub(super) use self::sacct::malformed;
+use super::saved_output::read;
 use crate::failure::Failure;
 use crate::global::Global;
 use crate::render::{indent, paint, style_of};
-
-/// The most text that one file may hold, in MiB.
-const LARGEST_MIB: u64 = 1024;
 
 #[derive(Serialize)]
 struct Inspected {
@@ -47,24 +42,6 @@ pub(crate) struct Args {
     /// With --check: the nodes' hardware type
     #[arg(long, value_name = "TYPE", requires = "check")]
     hardware: Option<String>,
-}
-
-/// Reads a tool's output. Unlike a file of settings it may be large, and may hold bytes that are not
-/// UTF-8, as the name of a job can.
-pub(super) fn read(path: &Path) -> Result<Arc<Source>, Diagnostic> {
-    let path = if path == "-" {
-        Path::new("/dev/stdin")
-    } else {
-        path
-    };
-    // A device such as `/dev/zero` never ends, so it gets the much lower limit of a settings file.
-    if path.exists() && !path.is_file() && path != "/dev/stdin" && !path.starts_with("/dev/fd") {
-        return Source::read(path);
-    }
-    let text = File::open(path)
-        .and_then(|file| read_text(file, LARGEST_MIB))
-        .map_err(|error| Diagnostic::new(format!("cannot read {}: {error}", path.display())))?;
-    Ok(Source::new(path.display().to_string(), &text))
 }
 
 pub(crate) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {

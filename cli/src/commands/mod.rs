@@ -15,6 +15,7 @@ mod resume;
 mod review;
 pub(crate) mod run;
 mod runs;
+mod saved_output;
 mod schema;
 mod show;
 pub(crate) mod sim;

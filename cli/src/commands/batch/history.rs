@@ -13,7 +13,7 @@ use serde_json::json;
 use super::listing::LONGEST_COMMAND;
 use super::settings::{ClusterArgs, Configured};
 use super::terminal::{context, note};
-use crate::commands::inspect::{malformed, read};
+use crate::commands::saved_output::{malformed, read};
 use crate::failure::Failure;
 use crate::global::Global;
 use crate::render::Table;

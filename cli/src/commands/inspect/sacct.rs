@@ -1,11 +1,7 @@
 //! Prints the verdict on saved output of `sacct`.
 
-use std::sync::Arc;
-
-use flow_engine::{Diagnostic, Source};
 use flow_sbatch::inspect::{InspectedJob, Inspection, inspect};
 use flow_slurm_client::Mib;
-use flow_slurm_client::sacct::Malformed;
 use serde_json::json;
 
 use super::judgement::Judgement;
@@ -27,16 +23,6 @@ pub(super) fn judge(text: &str) -> Option<Judgement> {
         findings,
         text: table(&jobs),
     })
-}
-
-/// Points at the line of the file that the parser could not read.
-pub(crate) fn malformed(source: &Arc<Source>, error: &Malformed) -> Diagnostic {
-    let mut lines = source.text().split_inclusive('\n');
-    let start: usize = lines.by_ref().take(error.line - 1).map(str::len).sum();
-    Diagnostic::new(&error.cause).at(
-        source,
-        start..start + lines.next().unwrap_or_default().trim_end().len(),
-    )
 }
 
 fn table(jobs: &[InspectedJob]) -> String {
