@@ -15,9 +15,11 @@ mod resume;
 mod review;
 pub(crate) mod run;
 mod runs;
+mod saved_output;
 mod schema;
 mod show;
 pub(crate) mod sim;
+mod summary;
 mod test;
 
 use flow_engine::Exit;
