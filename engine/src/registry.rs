@@ -71,6 +71,12 @@ impl Registry {
         self.steps.values().map(|step| step.schema()).collect()
     }
 
+    /// Whether the step type of this name tests nodes against each other, and so needs peers.
+    pub fn needs_peers(&self, name: &str) -> bool {
+        let load = self.step(name).and_then(|step| step.takes(&Value::Null));
+        matches!(load, Some(Load::Network | Load::Job))
+    }
+
     pub(crate) fn step(&self, name: &str) -> Option<&Rc<dyn Action>> {
         self.steps.get(name)
     }

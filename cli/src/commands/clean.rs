@@ -1,20 +1,16 @@
-//! `flow clean`: first by the journals, then by the marks on a cluster.
+//! `flow clean`: first by the journals, then by the labels on a cluster.
 
+mod cleaned;
 mod labels;
 
-use std::collections::HashSet;
+use flow_engine::text::printable;
+use flow_engine::{Cleanup, Diagnostic, Exit, Problem, RunFolder, Store, StoreError};
 
-use flow_engine::text::{count, printable};
-use flow_engine::{
-    Cleanup, Diagnostic, Exit, Leftover, Problem, Registry, Run, RunFolder, Store, StoreError,
-};
-use serde::Serialize;
-
-use self::labels::{ClusterArgs, Search};
+use self::cleaned::Cleaned;
+use self::labels::{ClusterArgs, Journaled, Search};
 use crate::failure::Failure;
 use crate::global::{Global, block_on};
 use crate::loading;
-use crate::progress::Progress;
 use crate::site::Site;
 
 #[derive(Debug, clap::Args)]
@@ -27,41 +23,6 @@ pub(crate) struct Args {
     dry_run: bool,
     #[command(flatten)]
     cluster: ClusterArgs,
-}
-
-#[derive(Default, Serialize)]
-struct Cleaned {
-    dry_run: bool,
-    /// What was removed, or would be.
-    removed: Vec<String>,
-    leftovers: Vec<Leftover>,
-    /// The runs that were left alone because they are still going.
-    live: Vec<String>,
-    /// The runs that were left alone because they may be someone else's, or only cut off.
-    spared: Vec<Spared>,
-    /// The cluster that was searched, if one was.
-    searched: Option<String>,
-    /// Why the cluster could not be searched to the end.
-    search_error: Option<String>,
-    /// The runs of which the journal has said all there is to say.
-    #[serde(skip)]
-    reported: HashSet<String>,
-}
-
-#[derive(Serialize)]
-struct Spared {
-    run: String,
-    why: String,
-}
-
-/// What this machine knows of a run that was found on a cluster.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Journaled {
-    No,
-    Live,
-    /// Its things have just been listed, or have just refused to go.
-    Reported,
-    Dead,
 }
 
 pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
@@ -177,110 +138,5 @@ impl Work<'_> {
                 Err(Diagnostic::new(format!("`{name}` could be any of {many} runs")).into())
             }
         }
-    }
-}
-
-impl Cleaned {
-    async fn by_journals(&mut self, folders: Vec<RunFolder>, registry: &Registry, global: &Global) {
-        for folder in folders.into_iter().rev() {
-            let id = folder.id().to_owned();
-            match self.by_journal(folder, registry, global).await {
-                Ok(()) => {}
-                Err(StoreError::Live(_)) => self.live.push(id),
-                Err(error) => self.leftovers.push(Leftover {
-                    what: format!("whatever run {id} made"),
-                    error: Some(error.to_string()),
-                }),
-            }
-        }
-    }
-
-    async fn by_journal(
-        &mut self,
-        folder: RunFolder,
-        registry: &Registry,
-        global: &Global,
-    ) -> Result<(), StoreError> {
-        let id = folder.id().to_owned();
-        if folder.stays_live() {
-            return Err(StoreError::Live(id));
-        }
-        let history = folder.history()?;
-        let held: Vec<String> = history
-            .held()
-            .into_iter()
-            .rev()
-            .map(str::to_owned)
-            .collect();
-        if held.is_empty() {
-            return Ok(());
-        }
-        let mut left = Vec::new();
-        if !self.dry_run {
-            let progress = Progress::start(global);
-            left = flow_engine::clean(Run::reopen(folder)?, registry, progress.clone()).await;
-            progress.finish();
-        }
-        if self.dry_run || !left.is_empty() {
-            self.reported.insert(id);
-        }
-        let first = self.removed.len();
-        self.add(held, left);
-        if history.header.is_some_and(|header| header.simulated) {
-            for what in &mut self.removed[first..] {
-                what.push_str(" (of a SIMULATED run)");
-            }
-        }
-        Ok(())
-    }
-
-    /// Notes that `things` were removed, but for those that are `left`.
-    fn add(&mut self, mut things: Vec<String>, left: Vec<Leftover>) {
-        things.retain(|what| left.iter().all(|leftover| leftover.what != *what));
-        self.removed.extend(things);
-        self.leftovers.extend(left);
-    }
-
-    fn text(&self) -> String {
-        let verb = if self.dry_run {
-            "would remove"
-        } else {
-            "removed"
-        };
-        let mut lines: Vec<String> = self
-            .removed
-            .iter()
-            .map(|what| format!("{verb} {what}\n"))
-            .collect();
-        lines.extend(self.leftovers.iter().map(|left| {
-            format!(
-                "could not remove {}: {}\n",
-                left.what,
-                left.error.as_deref().unwrap_or_default()
-            )
-        }));
-        if lines.is_empty() {
-            lines.push(match (&self.searched, &self.search_error) {
-                (_, Some(_)) => "the journals name nothing to remove\n".to_owned(),
-                (Some(place), None) => format!("nothing to remove, here or in {place}\n"),
-                (None, None) => "nothing to remove\n".to_owned(),
-            });
-        }
-        if !self.live.is_empty() {
-            lines.push(format!(
-                "left {} alone, still going: {}\n",
-                count(self.live.len(), "run"),
-                self.live.join(", ")
-            ));
-        }
-        lines.extend(self.spared.iter().map(|Spared { run, why }| {
-            format!("left run {run} alone: {why}; name it to remove it\n")
-        }));
-        lines.extend(
-            self.search_error
-                .iter()
-                .map(|why| format!("could not search the cluster: {why}\n")),
-        );
-        lines.concat()
     }
 }

@@ -64,7 +64,11 @@ pub(super) fn images(args: &WorkflowArgs, global: &Global) -> Result<Exit, Failu
     let loaded = direct.load_with(&config, global)?;
     let files = embedded::files_for(loaded.snapshot.origin()?.folder());
     let (plan, vendors, why_any) = match plan_for_nodes(&loaded, &files)? {
-        Planned::ForKnownNodes(plan, vendors) => (plan, Some(vendors), String::new()),
+        Planned::ForKnownNodes(plan, vendors) => (
+            plan,
+            Some(vendors),
+            "the plan shows no job from which to tell the runtime".to_owned(),
+        ),
         Planned::ForAnyNodes(plan, why) => (plan, None, why),
     };
     let site = &loaded.site.0;

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use flow_engine::text::{count, some_of};
+use flow_engine::{Component, Files, Problem};
 use flow_hardware::Collective;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -172,6 +174,47 @@ impl MpiJob {
     /// Whether it uses NVLink between nodes.
     pub fn is_nvls(&self) -> bool {
         self.variant.as_deref() == Some(Self::NVLS)
+    }
+
+    /// Fails if a node offers fewer GPUs than it should, because it would pass a test of the rest.
+    pub fn require_all_gpus(&self, files: &Files) -> Result<(), Problem> {
+        let described = self.node().described(files);
+        let counts = self.nodes.iter().map(|node| node.gpus);
+        let expected = described
+            .map_or_else(
+                || counts.max().unwrap_or(0),
+                |hardware| hardware.gpus.count.get().into(),
+            )
+            .max(1);
+        let odd: Vec<&Node> = self
+            .nodes
+            .iter()
+            .filter(|node| node.gpus != expected)
+            .collect();
+        let offers = some_of(
+            odd.iter()
+                .map(|node| format!("{} offers {}", node.name, node.gpus)),
+            6,
+        );
+        let message = format!(
+            "each node should offer {}, but {offers}",
+            count(expected as usize, "GPU")
+        );
+        if odd.iter().any(|node| node.gpus < expected) {
+            let short = odd.iter().filter(|node| node.gpus < expected);
+            let lacks = short.map(|node| {
+                let summary = format!("offers {} of its {expected} GPUs", node.gpus);
+                (node.name.clone(), summary)
+            });
+            Err(Problem::fail("gpus_missing", message)
+                .with_fix("check `nvidia-smi` and the device plugin on these nodes")
+                .blaming(Component::Gpu, lacks))
+        } else if odd.is_empty() {
+            Ok(())
+        } else {
+            Err(Problem::unsupported("gpus_shared", message)
+                .with_fix("turn off time slicing and MIG: NCCL needs a whole GPU for each rank"))
+        }
     }
 
     /// The name of the evidence file for its output.

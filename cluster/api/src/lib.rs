@@ -11,6 +11,7 @@ mod dependencies;
 mod job;
 mod needed_images;
 mod node;
+mod ranks;
 mod requirement;
 mod runtime;
 mod selector;
@@ -29,6 +30,7 @@ pub use dependencies::{
 pub use job::{Carrier, Claim, JobEnd, KubernetesOptions, MpiJob, Program, SlurmOptions, Workload};
 pub use needed_images::NeededImages;
 pub use node::{Candidate, GPU_RESOURCES, LEAF_LABEL, Node, PROVIDER_LABEL, Unusable};
+pub use ranks::ProgramEnd;
 pub use requirement::{GivenImage, ImageChoice, Requirement};
 pub use runtime::{
     ANY_SERVICE, Fabric, FabricResource, Images, Networks, Platforms, Runtime, Setting,

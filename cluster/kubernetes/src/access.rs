@@ -34,16 +34,16 @@ impl Kubernetes {
 
     /// Whether Pod Security, and on OpenShift an SCC, admits the most privileged of a run's pods.
     pub(crate) async fn check_privileges(&self, context: &StepContext) -> Result<String, Problem> {
-        let (session, stamp) = (self.session().await?, self.stamp(&context.identity()));
-        let image = Images::load(context.files(), stamp.target)?.probe();
+        let (session, marks) = (self.session().await?, self.marks(&context.identity()));
+        let image = Images::load(context.files(), marks.target)?.probe();
         let mut pod = json!({"spec": {
             "hostNetwork": true,
             "hostPID": true,
             "containers": [{"name": "probe", "image": image, "securityContext": {"privileged": true}}],
             "volumes": [{"name": "host", "hostPath": {"path": "/"}}],
         }});
-        stamp.pod(&mut pod);
-        session.admit(&stamp, &pod).await?;
+        marks.pod(&mut pod);
+        session.admit(&marks, &pod).await?;
         Ok(format!("admitted in {}", session.namespace))
     }
 }

@@ -11,8 +11,8 @@ use flow_kube_client::{Address, Api, Backoff, Kind, Object};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use self::lease::{ADMISSION_PATIENCE, Lease, PULSE};
-pub(super) use self::lease::{Age, SILENCE, clock_start, extend, stands};
+use self::lease::{ADMISSION_PATIENCE, HEARTBEAT_PERIOD, Lease};
+pub(super) use self::lease::{Age, SILENCE, clock_start, extend, is_alive};
 use super::object_labels::RUN_LABEL;
 use super::removal::{Anchors, Dependents};
 use super::{ObjectLabels, Session, failed_to};
@@ -46,7 +46,7 @@ impl Anchor {
     fn loss(&self, seen: Option<&Object>) -> Option<Problem> {
         let lease = self.lease.borrow();
         let lease = lease.as_ref()?;
-        if seen.is_some_and(|anchor| anchor.uid() == lease.uid && stands(anchor)) {
+        if seen.is_some_and(|anchor| anchor.uid() == lease.uid && is_alive(anchor)) {
             return None;
         }
         if lease.was_given_up() {
@@ -55,7 +55,7 @@ impl Anchor {
             return Some(problem);
         }
         let message = "the run's anchor expired or was deleted, and its objects with it";
-        let fix = "run again; a longer --lease rides out longer outages";
+        let fix = "run again; a longer --lease survives longer outages";
         Some(Problem::error("lease_expired", message).with_fix(fix))
     }
 }
@@ -89,19 +89,19 @@ impl ObjectLabels<'_> {
 }
 
 impl Session {
-    /// Makes sure that the run has an anchor whose clock runs, and gives `stamp` its uid. An anchor
+    /// Makes sure that the run has an anchor whose clock runs, and gives `marks` its uid. An anchor
     /// that was lost is not replaced, because the run's earlier objects went with it.
     pub(crate) async fn anchored<'a>(
         &self,
-        stamp: ObjectLabels<'a>,
+        marks: ObjectLabels<'a>,
         context: &StepContext,
     ) -> Result<ObjectLabels<'a>, Problem> {
         let _turn = self.anchor.turn.lock().await;
-        let mut manifest = stamp.anchor_manifest(context.files())?;
+        let mut manifest = marks.anchor_manifest(context.files())?;
         let made = self.record(
             &Kind::JOB,
             &manifest,
-            Dependents::Pods(format!("{RUN_LABEL}={}", stamp.run)),
+            Dependents::Pods(format!("{RUN_LABEL}={}", marks.run)),
         );
         let address = &made.object;
         let existing = self
@@ -109,8 +109,8 @@ impl Session {
             .get(address)
             .await
             .map_err(failed_to(format!("read {address}")))?;
-        let existing =
-            existing.filter(|anchor| anchor.label(RUN_LABEL) == Some(&stamp.run) && stands(anchor));
+        let existing = existing
+            .filter(|anchor| anchor.label(RUN_LABEL) == Some(&marks.run) && is_alive(anchor));
         if let Some(lost) = self.anchor.loss(existing.as_ref()) {
             return Err(lost);
         }
@@ -119,7 +119,7 @@ impl Session {
             let anchor = self.await_start(address, anchor, context).await?;
             return Ok(ObjectLabels {
                 anchor_uid: anchor.uid().to_owned(),
-                ..stamp
+                ..marks
             });
         }
 
@@ -136,7 +136,7 @@ impl Session {
             }
             refusal.problem
         })?;
-        let lease = stamp.target.lease();
+        let lease = marks.target.lease();
         if existing.is_some() {
             extend(&self.api, address, age, lease)
                 .await
@@ -147,17 +147,19 @@ impl Session {
         if was_queued {
             age = Age::just_admitted();
         }
-        self.hold(&anchor, age, lease);
+        self.keep_renewing(&anchor, age, lease);
         Ok(ObjectLabels {
             anchor_uid: anchor.uid().to_owned(),
-            ..stamp
+            ..marks
         })
     }
 
     /// Renews an anchor's lease from now on.
-    pub(super) fn hold(&self, anchor: &Object, age: Age, lease: Duration) {
-        // Nobody looks in on a rehearsal, whose hours would be thousands of renewals.
-        let period = self.endpoint().map_or(lease / 4, |_| PULSE.min(lease / 4));
+    pub(super) fn keep_renewing(&self, anchor: &Object, age: Age, lease: Duration) {
+        // `flow clean` never watches a rehearsal, so it is spared thousands of renewals.
+        let period = self
+            .endpoint()
+            .map_or(lease / 4, |_| HEARTBEAT_PERIOD.min(lease / 4));
         let lease = Lease::hold(&self.api, anchor, age, lease, period);
         self.anchor.lease.replace(Some(lease));
     }
@@ -184,7 +186,7 @@ impl Session {
                     return Err(not_started(address));
                 }
             }
-            // The least rights have no watch on Jobs.
+            // This polls, because the roles of `flow rbac` cannot watch Jobs.
             let newer = self.api.get(address).await;
             let newer = newer.map_err(failed_to(format!("read {address}")))?;
             if let Some(lost) = self.anchor.loss(newer.as_ref()) {
@@ -195,16 +197,20 @@ impl Session {
         Ok(anchor)
     }
 
-    /// Says so if the anchor whose lease this process holds is gone. A server that cannot be asked
-    /// gives `None`.
+    /// The problem to report if the anchor that this process renews is gone. `None` if it is still
+    /// there, or if the server cannot be asked.
     pub(super) async fn lost_anchor(&self, api: &Api) -> Option<Problem> {
         let seen = api.get(&self.anchor.held()?).await.ok()?;
         self.anchor.loss(seen.as_ref())
     }
 
-    /// Says so if `problem` came about because the anchor went, and took the run's objects along.
-    pub(crate) async fn blame_anchor(&self, stamp: &ObjectLabels<'_>, problem: Problem) -> Problem {
-        let address = Kind::JOB.at(&self.namespace, &stamp.anchor_name());
+    /// Adds the real cause to `problem` if the anchor is gone, and the run's objects with it.
+    pub(crate) async fn explain_by_lost_anchor(
+        &self,
+        marks: &ObjectLabels<'_>,
+        problem: Problem,
+    ) -> Problem {
+        let address = Kind::JOB.at(&self.namespace, &marks.anchor_name());
         let seen = self.api.with_patience(Duration::ZERO).get(&address).await;
         match seen.ok().and_then(|seen| self.anchor.loss(seen.as_ref())) {
             Some(lost) => Problem {

@@ -30,7 +30,7 @@ impl Cordons for Kubernetes {
                 .map_err(failed_to("list nodes"))?;
             Ok(nodes
                 .iter()
-                .map(|node| (node.name().to_owned(), hold_on(node)))
+                .map(|node| (node.name().to_owned(), cordoned_by(node)))
                 .collect())
         }
         .boxed_local()
@@ -65,7 +65,7 @@ impl Cordons for Kubernetes {
                     .map(|owner| owner["kind"].text())
                 {
                     Some("DaemonSet" | "Node") => {}
-                    None => left.push(format!("{place} (nothing would make it again)")),
+                    None => left.push(format!("{place} (no controller would recreate it)")),
                     Some(_) => left.extend(
                         api.with_patience(BUDGET_PATIENCE)
                             .evict(&pod)
@@ -89,7 +89,7 @@ impl Cordons for Kubernetes {
 }
 
 impl Kubernetes {
-    /// Sets a node's mark and its cordon in one write, provided that its hold is still `from`.
+    /// Sets a node's mark and its cordon in one write, provided that its state is still `from`.
     async fn change(
         &self,
         name: &str,
@@ -105,7 +105,7 @@ impl Kubernetes {
                 .get(&address)
                 .await
                 .map_err(&failed)?
-                .filter(|node| hold_on(node) == from)
+                .filter(|node| cordoned_by(node) == from)
             else {
                 break;
             };
@@ -130,7 +130,7 @@ impl Kubernetes {
 
 /// `kubectl uncordon` leaves our mark behind, so the cordon is ours only while the client that
 /// wrote the mark is also the one that wrote `unschedulable`.
-fn hold_on(node: &Object) -> CordonedBy {
+fn cordoned_by(node: &Object) -> CordonedBy {
     let metadata = &node["metadata"];
     let wrote_only_the_mark = |entry: &Value| {
         let fields = &entry["fieldsV1"];
@@ -159,6 +159,6 @@ mod tests {
     fn the_first_form_of_the_mark_is_recognised() {
         let frozen = r#"{"metadata":{"name":"n","annotations":{"flow/cordoned":"failed the playbook all"}},"spec":{"unschedulable":true}}"#;
         let node = Object::from(frozen.parse::<Value>().unwrap());
-        assert_eq!(hold_on(&node), CordonedBy::Flow);
+        assert_eq!(cordoned_by(&node), CordonedBy::Flow);
     }
 }

@@ -22,15 +22,15 @@ const DOMAIN_LABEL: &str = "resource.nvidia.com/computeDomain";
 const PATIENCE: Duration = Duration::from_mins(1);
 
 /// The name of the step's domain, and of its claim template.
-pub(crate) fn name(stamp: &ObjectLabels<'_>) -> String {
-    stamp.name("imex")
+pub(crate) fn name(marks: &ObjectLabels<'_>) -> String {
+    marks.name("imex")
 }
 
-pub(crate) fn manifest(stamp: &ObjectLabels<'_>) -> Value {
-    let name = name(stamp);
+pub(crate) fn manifest(marks: &ObjectLabels<'_>) -> Value {
+    let name = name(marks);
     // With any other `numNodes`, workers wait for daemons that wait for workers.
     let spec = json!({"numNodes": 0, "channel": {"resourceClaimTemplate": {"name": name}}});
-    stamp.object(&Kind::COMPUTE_DOMAIN, &name, &json!({"spec": spec}))
+    marks.object(&Kind::COMPUTE_DOMAIN, &name, &json!({"spec": spec}))
 }
 
 /// Creates the domain, and gives the name of its claim template once that exists. The domain's own
@@ -48,20 +48,20 @@ pub(crate) async fn create(
         (&template_kind, TEMPLATE_VERBS),
     ];
     session.require_rights(&rights, &session.namespace).await?;
-    let stamp = session
-        .anchored(cluster.stamp(&context.identity()), context)
+    let marks = session
+        .ensure_anchor(cluster.marks(&context.identity()), context)
         .await?;
     let domain = session
         .make(
             context,
             &Kind::COMPUTE_DOMAIN,
-            &manifest(&stamp),
+            &manifest(&marks),
             lifetime,
             Dependents::None,
         )
         .await?;
 
-    let name = name(&stamp);
+    let name = name(&marks);
     context.waiting_for(format!(
         "the DRA driver to make the ResourceClaimTemplate {name}"
     ));
@@ -85,7 +85,7 @@ pub(crate) async fn create(
             );
             let problem = Problem::error("no_claim_template", message)
                 .with_fix("check that the controller of NVIDIA's DRA driver is running");
-            return Err(session.blame_anchor(&stamp, problem).await);
+            return Err(session.explain_by_lost_anchor(&marks, problem).await);
         };
         changed.map_err(failed_to("watch resourceclaimtemplates"))?;
     }

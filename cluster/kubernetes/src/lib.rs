@@ -10,18 +10,18 @@ mod cordons;
 mod dependencies;
 mod domain;
 mod log;
+mod log_merge;
 mod mpi;
 mod nodes;
 mod object_labels;
+mod obstacle;
 mod problem;
 mod removal;
 mod rights;
 mod session;
 mod steps;
-mod stitch;
 mod sweep;
 mod tasks;
-mod trouble;
 mod volume;
 
 use std::cell::RefCell;
@@ -141,7 +141,7 @@ impl Kubernetes {
     }
 
     /// What marks a step's objects, with a placeholder for the anchor's uid.
-    pub(crate) fn stamp<'a>(&'a self, context: &PlanContext<'_>) -> ObjectLabels<'a> {
+    pub(crate) fn marks<'a>(&'a self, context: &PlanContext<'_>) -> ObjectLabels<'a> {
         ObjectLabels::new(&self.target, self.namespace(), context)
     }
 
@@ -267,7 +267,7 @@ impl Cluster for Kubernetes {
 
     fn leftovers(&self, all_namespaces: bool) -> Answer<'_, Option<Box<dyn LeftoverFinder + '_>>> {
         async move {
-            let finder = sweep::Labelled::new(self.session().await?, all_namespaces);
+            let finder = sweep::LabelSearch::new(self.session().await?, all_namespaces);
             Ok(Some(Box::new(finder) as Box<dyn LeftoverFinder>))
         }
         .boxed_local()

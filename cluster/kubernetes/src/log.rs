@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::failed_to;
-use super::stitch::{Break, Stitcher};
+use super::log_merge::{LogMerger, MergeError};
 
 /// How long a log may stay unreadable.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -36,7 +36,7 @@ pub(super) struct Follower<'a> {
     pod: Address,
     container: &'a str,
     evidence: Evidence,
-    stitcher: Stitcher,
+    merger: LogMerger,
     stage: watch::Receiver<Stage>,
     stall: Duration,
     last_progress: Instant,
@@ -65,7 +65,7 @@ impl<'a> Follower<'a> {
             pod,
             container,
             evidence,
-            stitcher: Stitcher::default(),
+            merger: LogMerger::default(),
             stage,
             stall,
             last_progress: Instant::now(),
@@ -76,7 +76,7 @@ impl<'a> Follower<'a> {
     /// Follows the log until the container has ended and all of it is stored.
     pub(super) async fn run(mut self) -> Result<(), Problem> {
         let result = self.read_to_end().await;
-        self.evidence.append(self.stitcher.tail())?;
+        self.evidence.append(self.merger.tail())?;
         result
     }
 
@@ -87,13 +87,13 @@ impl<'a> Follower<'a> {
         let mut seen_an_end = false;
         loop {
             let ended = *self.stage.borrow() == Stage::Ended;
-            let before = self.stitcher.progress();
+            let before = self.merger.progress();
             let reading = self.read(self.can_follow && !ended).await;
-            let grew = self.stitcher.progress() != before;
+            let grew = self.merger.progress() != before;
             if grew {
                 (outage, seen_an_end) = (None, false);
             }
-            let whole = reading.is_ok() && self.stitcher.caught_up();
+            let whole = reading.is_ok() && self.merger.caught_up();
             let error = match reading {
                 Err(Interruption::Final(problem)) => return Err(problem),
                 Ok(()) if ended && !grew && (whole || seen_an_end) => return Ok(()),
@@ -157,7 +157,7 @@ impl<'a> Follower<'a> {
 
     /// One reading, to the end of its stream.
     async fn read(&mut self, follow: bool) -> Result<(), Interruption> {
-        self.stitcher.restart();
+        self.merger.restart();
         let mut stream = self
             .api
             .log(&self.pod, self.container, follow)
@@ -184,7 +184,7 @@ impl<'a> Follower<'a> {
             };
             let Some(bytes) = bytes else {
                 return self
-                    .stitcher
+                    .merger
                     .kubelet_failure()
                     .map_err(|cause| self.broken(cause));
             };
@@ -194,19 +194,19 @@ impl<'a> Follower<'a> {
     }
 
     fn store(&mut self, bytes: &[u8]) -> Result<(), Interruption> {
-        let (before, mut new) = (self.stitcher.progress(), Vec::new());
-        let fed = self.stitcher.feed(bytes, &mut new);
+        let (before, mut new) = (self.merger.progress(), Vec::new());
+        let fed = self.merger.feed(bytes, &mut new);
         self.evidence.append(&new).map_err(Interruption::Final)?;
-        if self.stitcher.progress() != before {
+        if self.merger.progress() != before {
             self.last_progress = Instant::now();
         }
         fed.map_err(|cause| self.broken(cause))
     }
 
-    fn broken(&self, cause: Break) -> Interruption {
+    fn broken(&self, cause: MergeError) -> Interruption {
         match cause {
-            Break::Kubelet(words) => Interruption::Passing(ApiError::lost(words)),
-            Break::Gap => {
+            MergeError::Kubelet(words) => Interruption::Passing(ApiError::lost(words)),
+            MergeError::Gap => {
                 let message = format!(
                     "the log of pod {} is incomplete: the kubelet rotated it while the connection was down",
                     self.pod.name

@@ -71,7 +71,7 @@ pub(super) async fn list(
     Ok(candidates(&nodes, &pods.map_err(failed_to("list pods"))?))
 }
 
-/// A claim may be for GPUs or for the node's one IMEX channel. Daemons hold claims for others.
+/// A claim counts, as it may be for GPUs or for the node's one IMEX channel. A DaemonSet's does not.
 fn holds_gpus(pod: &Object) -> bool {
     let is_daemon = pod["metadata"]["ownerReferences"]
         .items()

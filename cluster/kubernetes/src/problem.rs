@@ -25,7 +25,7 @@ pub fn failed_to(action: impl Into<String>) -> impl Fn(ApiError) -> Problem {
             }
             Some(403) if message.contains("admission webhook") => (
                 "forbidden",
-                "this is no matter of rights: the controller behind this webhook says what it wants",
+                "more rights will not help: follow the message of this admission webhook",
             ),
             Some(403) => (
                 "forbidden",

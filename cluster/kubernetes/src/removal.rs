@@ -18,7 +18,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
-use super::anchor::{Age, extend, stands};
+use super::anchor::{Age, extend, is_alive};
 use super::object_labels::{RUN_LABEL, STEP_LABEL};
 use super::tasks::FAN_OUT;
 use super::{Kubernetes, Session};
@@ -29,7 +29,7 @@ pub(super) const FINALIZER_PATIENCE: Duration = Duration::from_mins(1);
 /// How long pods may take to stop. Giving back GPUs and NICs can be slow.
 pub(super) const POD_PATIENCE: Duration = Duration::from_secs(100);
 
-/// Each record waits its turn, so a cluster that is gone must not hold each of them for long.
+/// Records are removed one at a time, so each must give up soon on a cluster that is gone.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 /// How long `--keep` holds a run's objects.
@@ -45,7 +45,7 @@ pub(crate) fn register(registry: &mut Registry, site: &Rc<Site>) {
 
 /// One object. A stored format.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Made {
+pub(super) struct ObjectRecord {
     /// `None` in a rehearsal.
     pub(super) cluster: Option<Endpoint>,
     pub(super) object: Address,
@@ -74,7 +74,7 @@ pub(super) struct PodSet {
     pub(super) labels: String,
 }
 
-impl fmt::Display for Made {
+impl fmt::Display for ObjectRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.object.fmt(f)
     }
@@ -93,17 +93,17 @@ pub(super) struct PodSets(Rc<Site>);
 impl Remover for Objects {
     const KIND: &'static str = "kubernetes.object";
     const REATTACH: bool = true;
-    type Resource = Made;
+    type Resource = ObjectRecord;
 
-    async fn remove(&self, made: &Made) -> Result<(), String> {
+    async fn remove(&self, made: &ObjectRecord) -> Result<(), String> {
         made.remove(&self.0).await
     }
 
-    async fn exists(&self, made: &Made) -> Result<bool, String> {
+    async fn exists(&self, made: &ObjectRecord) -> Result<bool, String> {
         made.exists(&self.0).await
     }
 
-    async fn taken(&self, made: &Made) -> Option<Problem> {
+    async fn taken(&self, made: &ObjectRecord) -> Option<Problem> {
         made.taken(&self.0).await
     }
 }
@@ -111,15 +111,15 @@ impl Remover for Objects {
 impl Remover for Anchors {
     const KIND: &'static str = "kubernetes.anchor";
     const REATTACH: bool = true;
-    type Resource = Made;
+    type Resource = ObjectRecord;
 
-    async fn remove(&self, made: &Made) -> Result<(), String> {
-        // First, so that an anchor that cannot be deleted expires.
+    async fn remove(&self, made: &ObjectRecord) -> Result<(), String> {
+        // Stop renewing first, so that the anchor expires even if it cannot be deleted.
         self.release(made);
         made.remove(&self.0).await
     }
 
-    async fn keep(&self, made: &Made) -> Result<Kept, String> {
+    async fn keep(&self, made: &ObjectRecord) -> Result<Kept, String> {
         let age = self.release(made);
         let Some(api) = reach(&self.0, made.cluster.as_ref()).await? else {
             return Ok(Kept::No);
@@ -136,7 +136,7 @@ impl Remover for Anchors {
 
     /// A resumed run takes up the lease here: it may never reach a step that needs the anchor,
     /// and still rely on what the anchor owns.
-    async fn exists(&self, made: &Made) -> Result<bool, String> {
+    async fn exists(&self, made: &ObjectRecord) -> Result<bool, String> {
         if !made.exists(&self.0).await? {
             return Ok(false);
         }
@@ -148,18 +148,18 @@ impl Remover for Anchors {
                     .to_owned(),
             );
         }
-        let Some(anchor) = made.find(&session.api).await?.filter(stands) else {
+        let Some(anchor) = made.find(&session.api).await?.filter(is_alive) else {
             return Ok(false);
         };
         let (age, lease) = (Age::of(&anchor), cluster.target.lease());
         extend(&session.api, &made.object, age, lease)
             .await
             .map_err(text)?;
-        session.hold(&anchor, age, lease);
+        session.keep_renewing(&anchor, age, lease);
         Ok(true)
     }
 
-    async fn taken(&self, made: &Made) -> Option<Problem> {
+    async fn taken(&self, made: &ObjectRecord) -> Option<Problem> {
         let session = session(&self.0, made.cluster.as_ref())?;
         session
             .lost_anchor(&session.api.with_patience(PATIENCE))
@@ -168,7 +168,7 @@ impl Remover for Anchors {
 }
 
 impl Anchors {
-    fn release(&self, made: &Made) -> Option<Age> {
+    fn release(&self, made: &ObjectRecord) -> Option<Age> {
         session(&self.0, made.cluster.as_ref())?.anchor.release()
     }
 }
@@ -196,7 +196,7 @@ impl Remover for PodSets {
     }
 }
 
-impl Made {
+impl ObjectRecord {
     async fn find(&self, api: &Api) -> Result<Option<Object>, String> {
         let is_ours = |object: &Object| {
             object.label(RUN_LABEL) == Some(&self.run)
@@ -256,8 +256,8 @@ impl Made {
         }
     }
 
-    /// Most objects are gone at the first look. Looking needs no right to watch, which the least
-    /// rights lack for Jobs.
+    /// Polls instead of watching, because the roles of `flow rbac` cannot watch Jobs. Most objects
+    /// are gone at the first request.
     async fn until_gone(&self, api: &Api) -> Result<(), String> {
         let mut backoff = Backoff::new(FINALIZER_PATIENCE);
         while let Some(object) = self.find(api).await? {
@@ -350,7 +350,7 @@ mod tests {
             .iter()
             .chain(frozen[Anchors::KIND].items())
         {
-            let read: Made = serde_json::from_value(made.clone()).unwrap();
+            let read: ObjectRecord = serde_json::from_value(made.clone()).unwrap();
             assert_eq!(&serde_json::to_value(read).unwrap(), made);
         }
         let pods: PodSet = serde_json::from_value(frozen[PodSets::KIND][0].clone()).unwrap();

@@ -26,12 +26,12 @@ pub(crate) struct Right {
     pub(super) kind: Kind,
     /// With its subresource, as in `get log`.
     pub(super) verb: String,
-    pub(super) reach: Reach,
-    pub(super) need: Need,
+    pub(super) reach: RightScope,
+    pub(super) need: Certainty,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Reach {
+pub(super) enum RightScope {
     /// The run's namespace.
     Own,
     Namespace(String),
@@ -39,11 +39,11 @@ pub(super) enum Reach {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Need {
+pub(super) enum Certainty {
     Always,
-    /// If this is what will carry the jobs, which depends on whether Trainer is installed.
+    /// Needed if jobs run as this kind of object, which depends on whether Trainer is installed.
     With(Workload),
-    /// It depends on what the run finds, or the step can do without. The step itself will ask.
+    /// The need depends on what the run finds, or the right is optional. The step checks it itself.
     Perhaps,
 }
 
@@ -51,7 +51,7 @@ pub(super) enum Need {
 type Rules<'a> = BTreeMap<(&'a str, String), BTreeSet<&'a str>>;
 
 /// Collects the rights of one step.
-struct Wanted<'a> {
+struct RightsCollector<'a> {
     rights: &'a mut Vec<Right>,
     /// Whether the step runs whatever the steps before it find.
     is_certain: bool,
@@ -65,7 +65,7 @@ pub(crate) fn of_plan(plan: &[PlannedStep]) -> Vec<Right> {
         .collect();
     for step in plan.iter().filter(|step| step.ends.is_none()) {
         let is_certain = !conditional.iter().any(|outer| step.is_within(outer));
-        Wanted {
+        RightsCollector {
             rights: &mut rights,
             is_certain,
         }
@@ -74,15 +74,19 @@ pub(crate) fn of_plan(plan: &[PlannedStep]) -> Vec<Right> {
     rights
 }
 
-impl Wanted<'_> {
-    fn add(&mut self, rights: &[Rights<'_>], reach: &Reach, need: Need) {
+impl RightsCollector<'_> {
+    fn add(&mut self, rights: &[Rights<'_>], reach: &RightScope, need: Certainty) {
         for (kind, verbs) in rights {
             let reach = if kind.namespaced {
                 reach
             } else {
-                &Reach::Cluster
+                &RightScope::Cluster
             };
-            let need = if self.is_certain { need } else { Need::Perhaps };
+            let need = if self.is_certain {
+                need
+            } else {
+                Certainty::Perhaps
+            };
             self.rights.extend(verbs.iter().map(|verb| Right {
                 kind: (*kind).clone(),
                 verb: (*verb).to_owned(),
@@ -92,13 +96,13 @@ impl Wanted<'_> {
         }
     }
 
-    fn own(&mut self, rights: &[Rights<'_>], need: Need) {
-        self.add(&ANCHOR_RIGHTS, &Reach::Own, need);
-        self.add(rights, &Reach::Own, need);
+    fn own(&mut self, rights: &[Rights<'_>], need: Certainty) {
+        self.add(&ANCHOR_RIGHTS, &RightScope::Own, need);
+        self.add(rights, &RightScope::Own, need);
     }
 
-    fn everywhere(&mut self, rights: &[Rights<'_>], need: Need) {
-        self.add(rights, &Reach::Cluster, need);
+    fn everywhere(&mut self, rights: &[Rights<'_>], need: Certainty) {
+        self.add(rights, &RightScope::Cluster, need);
     }
 
     fn step(&mut self, step: &PlannedStep) {
@@ -107,7 +111,7 @@ impl Wanted<'_> {
         }
         for creates in step.requirements.all() {
             match creates {
-                Creates::ComputeDomain => self.domain(Need::Always),
+                Creates::ComputeDomain => self.domain(Certainty::Always),
                 Creates::Manifests => self.applied(step),
             }
         }
@@ -116,23 +120,29 @@ impl Wanted<'_> {
     fn requirement(&mut self, requirement: &Requirement, step: &PlannedStep) {
         match requirement {
             Requirement::ListNodes => {
-                self.everywhere(&[(&Kind::NODE, &["list"])], Need::Always);
-                self.everywhere(&[(&Kind::POD, &["list"])], Need::Perhaps);
+                self.everywhere(&[(&Kind::NODE, &["list"])], Certainty::Always);
+                self.everywhere(&[(&Kind::POD, &["list"])], Certainty::Perhaps);
             }
             Requirement::CheckDependencies => {
-                self.own(&POD_RIGHTS, Need::Perhaps);
+                self.own(&POD_RIGHTS, Certainty::Perhaps);
                 for kind in [Kind::NODE, Kind::POD, Kind::GKE_NETWORK] {
-                    self.everywhere(&[(&kind, &["list"])], Need::Perhaps);
+                    self.everywhere(&[(&kind, &["list"])], Certainty::Perhaps);
                 }
-                self.everywhere(&[(&Kind::CRD, &["get"])], Need::Perhaps);
+                self.everywhere(&[(&Kind::CRD, &["get"])], Certainty::Perhaps);
             }
             Requirement::Cordon => {
-                self.everywhere(&[(&Kind::NODE, &["get", "list", "patch"])], Need::Always);
+                self.everywhere(
+                    &[(&Kind::NODE, &["get", "list", "patch"])],
+                    Certainty::Always,
+                );
             }
             Requirement::Evict => {
-                self.everywhere(&[(&Kind::POD, &["list", "create eviction"])], Need::Always);
+                self.everywhere(
+                    &[(&Kind::POD, &["list", "create eviction"])],
+                    Certainty::Always,
+                );
             }
-            Requirement::Tasks(_) => self.own(&POD_RIGHTS, Need::Always),
+            Requirement::Tasks(_) => self.own(&POD_RIGHTS, Certainty::Always),
             Requirement::Jobs {
                 workload,
                 prepares_nvlink,
@@ -140,13 +150,13 @@ impl Wanted<'_> {
             } => {
                 self.launch(step, *workload);
                 if *prepares_nvlink {
-                    self.domain(Need::Perhaps);
+                    self.domain(Certainty::Perhaps);
                 }
             }
         }
     }
 
-    fn domain(&mut self, need: Need) {
+    fn domain(&mut self, need: Certainty) {
         self.own(
             &[
                 (&Kind::COMPUTE_DOMAIN, DOMAIN_VERBS),
@@ -162,17 +172,17 @@ impl Wanted<'_> {
         }) {
             self.own(
                 &crate::mpi::rights(workload),
-                chosen.map_or(Need::With(workload), |_| Need::Always),
+                chosen.map_or(Certainty::With(workload), |_| Certainty::Always),
             );
         }
         // Without these a job still runs under Kueue, and says less about why it waits.
-        self.own(&[(&Kind::WORKLOAD, &["list", "watch"])], Need::Perhaps);
-        self.everywhere(&[(&Kind::RESOURCE_FLAVOR, &["list"])], Need::Perhaps);
+        self.own(&[(&Kind::WORKLOAD, &["list", "watch"])], Certainty::Perhaps);
+        self.everywhere(&[(&Kind::RESOURCE_FLAVOR, &["list"])], Certainty::Perhaps);
         if chosen != Some(Workload::Job) {
             // OpenShift asks this of whoever makes the runtime its TrainJob's blocking owner.
             self.own(
                 &[(&Kind::TRAINING_RUNTIME, &["update finalizers"])],
-                Need::Perhaps,
+                Certainty::Perhaps,
             );
         }
         let joins_networks = |manifest: &Value| {
@@ -181,13 +191,13 @@ impl Wanted<'_> {
                 .contains("networking.gke.io/interfaces")
         };
         if step.manifests.is_empty() || step.manifests.iter().any(joins_networks) {
-            self.everywhere(&[(&Kind::GKE_NETWORK, &["list"])], Need::Perhaps);
+            self.everywhere(&[(&Kind::GKE_NETWORK, &["list"])], Certainty::Perhaps);
         }
     }
 
     /// Without a server, the names of these kinds are only a good guess.
     fn applied(&mut self, step: &PlannedStep) {
-        self.own(&[], Need::Always);
+        self.own(&[], Certainty::Always);
         let verbs: &[&str] = if step.with()["wait"].is_null() {
             &["create", "get", "delete"]
         } else {
@@ -213,13 +223,23 @@ impl Wanted<'_> {
             let namespace = Some(&object["metadata"]["namespace"])
                 .filter(|own| Some(*own) != home)
                 .and_then(Value::as_str);
-            let reach = namespace.map_or(Reach::Own, |name| Reach::Namespace(name.to_owned()));
-            self.add(&[(&assumed_kind(object), verbs)], &reach, Need::Perhaps);
+            let reach = namespace.map_or(RightScope::Own, |name| {
+                RightScope::Namespace(name.to_owned())
+            });
+            self.add(
+                &[(&assumed_kind(object), verbs)],
+                &reach,
+                Certainty::Perhaps,
+            );
             if object["kind"] == "StatefulSet"
                 && !object["spec"]["volumeClaimTemplates"].items().is_empty()
             {
                 let claims = Kind::local("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
-                self.add(&[(&claims, &["list", "delete"])], &reach, Need::Perhaps);
+                self.add(
+                    &[(&claims, &["list", "delete"])],
+                    &reach,
+                    Certainty::Perhaps,
+                );
             }
         }
     }
@@ -248,9 +268,9 @@ fn manifests(rights: &[Right], name: &str, namespace: &str, account: Option<&str
             .trim_end_matches('/')
             .to_owned();
         let place = match &right.reach {
-            Reach::Own => Some(namespace),
-            Reach::Namespace(other) => Some(other.as_str()),
-            Reach::Cluster => None,
+            RightScope::Own => Some(namespace),
+            RightScope::Namespace(other) => Some(other.as_str()),
+            RightScope::Cluster => None,
         };
         roles
             .entry(place)

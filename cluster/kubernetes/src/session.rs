@@ -14,8 +14,8 @@ use serde_json::Value;
 
 use super::anchor::Anchor;
 use super::object_labels::{RUN_LABEL, STEP_LABEL};
-use super::removal::{Dependents, Made, Objects};
-use super::rights::{Need, Reach, Right};
+use super::removal::{Dependents, ObjectRecord, Objects};
+use super::rights::{Certainty, Right, RightScope};
 use super::{ObjectLabels, failed_to};
 
 /// How long a cluster that has never answered gets to do so.
@@ -47,7 +47,7 @@ pub(crate) struct Session {
     pub(super) namespace: String,
     pub(super) anchor: Anchor,
     granted: RefCell<HashSet<String>>,
-    /// What the whole run will need.
+    /// The rights that the whole run will need.
     planned_rights: Vec<Right>,
 }
 
@@ -62,7 +62,7 @@ impl Session {
             .map_or("the rehearsal", |endpoint| &endpoint.server);
         let impatient = api.with_patience(FIRST_CONTACT);
         match impatient.serves(&Kind::JOB).await {
-            // A server that answers at all gets the usual patience from here on.
+            // A server that answers at all gets the usual retries from here on.
             Err(error) if error.code.is_none() || !error.is_transient() => {
                 Err(failed_to(format!("reach {server}"))(error))
             }
@@ -128,7 +128,7 @@ impl Session {
         let carrier = if self
             .planned_rights
             .iter()
-            .any(|right| matches!(right.need, Need::With(_)))
+            .any(|right| matches!(right.need, Certainty::With(_)))
             && self.serves(&Kind::TRAIN_JOB).await?
         {
             Workload::TrainJob
@@ -138,12 +138,12 @@ impl Session {
         let certain = self
             .planned_rights
             .iter()
-            .filter(|right| [Need::Always, Need::With(carrier)].contains(&right.need));
+            .filter(|right| [Certainty::Always, Certainty::With(carrier)].contains(&right.need));
         let of_run = certain.map(|right| {
             let namespace = match &right.reach {
-                Reach::Own => &self.namespace,
-                Reach::Namespace(other) => other,
-                Reach::Cluster => "",
+                RightScope::Own => &self.namespace,
+                RightScope::Namespace(other) => other,
+                RightScope::Cluster => "",
             };
             (&right.kind, right.verb.as_str(), namespace)
         });
@@ -205,9 +205,14 @@ impl Session {
         })
     }
 
-    pub(super) fn record(&self, kind: &Kind, object: &Value, dependents: Dependents) -> Made {
+    pub(super) fn record(
+        &self,
+        kind: &Kind,
+        object: &Value,
+        dependents: Dependents,
+    ) -> ObjectRecord {
         let metadata = &object["metadata"];
-        Made {
+        ObjectRecord {
             cluster: self.endpoint.clone(),
             object: kind.at(metadata["namespace"].text(), metadata["name"].text()),
             run: metadata["labels"][RUN_LABEL].text().to_owned(),
@@ -216,8 +221,8 @@ impl Session {
         }
     }
 
-    /// Creates an object exactly once. One of that name with our labels is our own, from a try
-    /// whose answer was lost or from before a resume.
+    /// Creates an object exactly once. An existing one with our name and labels is accepted: it comes
+    /// from a request whose answer was lost, or from before a resume.
     pub(super) async fn create(
         &self,
         address: &Address,
@@ -259,11 +264,11 @@ impl Session {
     /// that no pod can be made from, and then says so late or never.
     pub(super) async fn admit(
         &self,
-        stamp: &ObjectLabels<'_>,
+        marks: &ObjectLabels<'_>,
         template: &Value,
     ) -> Result<(), Problem> {
-        let name = stamp.name("trial");
-        let mut pod = stamp.object(&Kind::POD, &name, template);
+        let name = marks.name("trial");
+        let mut pod = marks.object(&Kind::POD, &name, template);
         pod["metadata"]["ownerReferences"] = Value::Array(Vec::new());
         let address = Kind::POD.at(&self.namespace, &name);
         let mut backoff = Backoff::new(ADMISSION_PATIENCE);
@@ -272,7 +277,7 @@ impl Session {
                 Err(error) if passes_by_itself(&error) && backoff.wait().await => {}
                 // Under a queue, the quota may be free by the time that the job is admitted.
                 Err(error)
-                    if stamp.target.queue.is_some() && error.message.contains("exceeded quota") =>
+                    if marks.target.queue.is_some() && error.message.contains("exceeded quota") =>
                 {
                     return Ok(());
                 }
@@ -314,7 +319,7 @@ fn same_maker(existing: &Object, ours: &Value) -> bool {
         .all(|key| existing.label(key) == ours["metadata"]["labels"][key].as_str())
 }
 
-/// A webhook restarts, the one of Trainer or Kueue has not seen the runtime yet, the API server has
+/// Whether a refusal is temporary: a webhook restarts, that of Trainer or Kueue has not seen the runtime yet, the API server has
 /// not seen Trainer's kinds yet, or the namespace is so new that it has no service account.
 fn passes_by_itself(error: &ApiError) -> bool {
     let has = |text| error.message.contains(text);

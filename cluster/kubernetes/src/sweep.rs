@@ -10,7 +10,7 @@ use flow_kube_client::{Address, ApiError, Backoff, Deletion, Json, Kind, Object}
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
-use super::anchor::{SILENCE, USER, clock_start, stands};
+use super::anchor::{SILENCE, USER, clock_start, is_alive};
 use super::object_labels::{RUN_LABEL, STEP_LABEL};
 use super::removal::{FINALIZER_PATIENCE, POD_PATIENCE, waits_in_foreground, why_it_stays};
 use super::tasks::FAN_OUT;
@@ -21,7 +21,7 @@ const MANAGED: &str = "app.kubernetes.io/managed-by=flow";
 /// Kubernetes copies a Service's labels to these, and removes them with it.
 const DERIVED: [&str; 2] = ["Endpoints", "EndpointSlice"];
 
-pub(crate) struct Labelled<'a> {
+pub(crate) struct LabelSearch<'a> {
     session: &'a Session,
     all_namespaces: bool,
     /// The kinds of which the survey found an object.
@@ -43,7 +43,7 @@ impl Found {
             && self.address.name.strip_prefix("flow-") == Some(self.run())
     }
 
-    /// What is meant to last, such as a stored report, belongs to no step.
+    /// Objects that are meant to last, such as a stored report, have no step label and are kept.
     fn is_for_cleanup(&self) -> bool {
         is_run_id(self.run()) && (self.is_anchor() || self.object.label(STEP_LABEL).is_some())
     }
@@ -54,11 +54,11 @@ impl Found {
 
     fn heartbeat(&self) -> Option<String> {
         let deadline = &self.object["spec"]["activeDeadlineSeconds"];
-        (self.is_anchor() && stands(&self.object))
+        (self.is_anchor() && is_alive(&self.object))
             .then(|| format!("{} {deadline}", self.object.uid()))
     }
 
-    /// Says so if this is an anchor whose lease is not out. The server ends the lease of an anchor
+    /// Describes the remaining lease, if this is an anchor that has one. The server ends the lease of an anchor
     /// whose clock runs, so our own clock decides only for one that is suspended.
     fn lease(&self) -> Option<String> {
         self.heartbeat()?;
@@ -86,7 +86,7 @@ struct Listing {
     sees_all_anchors: bool,
 }
 
-impl<'a> Labelled<'a> {
+impl<'a> LabelSearch<'a> {
     pub(crate) fn new(session: &'a Session, all_namespaces: bool) -> Self {
         Self {
             session,
@@ -106,7 +106,7 @@ impl<'a> Labelled<'a> {
             answer = api.list(&kind.within(namespace).labelled(labels)).await;
         }
         match answer {
-            // Without the anchors, nothing could be said of any run.
+            // Only Jobs must be listed, because the anchors tell whether a run is alive.
             Err(error) if *kind != Kind::JOB && !error.is_transient() => Ok((Vec::new(), false)),
             answer => Ok((answer?, everywhere)),
         }
@@ -138,7 +138,7 @@ impl<'a> Labelled<'a> {
         Ok(listing)
     }
 
-    /// A run is where its anchor is. Once that has gone, it is wherever it has something.
+    /// Whether a run belongs to the searched namespace. Its anchor decides, or else any of its objects.
     fn is_in_reach(&self, objects: &[Found]) -> bool {
         let is_here = |found: &Found| found.address.namespace == self.session.namespace;
         self.all_namespaces
@@ -268,7 +268,7 @@ fn foreign(objects: &[Found], user: Option<&str>, sees_all_anchors: bool) -> Opt
     (Some(owner) != user).then(|| format!("it belongs to {owner}"))
 }
 
-impl LeftoverFinder for Labelled<'_> {
+impl LeftoverFinder for LabelSearch<'_> {
     fn place(&self) -> String {
         let context = self
             .session

@@ -1,5 +1,6 @@
 //! Walks a workflow without running it, working out all that its inputs settle.
 
+mod provided;
 mod scope;
 mod walk;
 

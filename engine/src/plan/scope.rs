@@ -14,7 +14,7 @@ use crate::{PlannedOutputs, Status, Workflow};
 pub(super) const RUN_ID: &str = "plan";
 
 /// What is known of a step once it has been planned.
-pub(super) struct Foresight {
+pub(super) struct PlannedEnd {
     pub(super) path: String,
     /// `Pass` for a step that would run.
     pub(super) status: Status,
@@ -25,7 +25,7 @@ pub(super) struct Foresight {
 pub(super) struct Scope<'a> {
     pub(super) workflow: &'a Workflow,
     pub(super) inputs: &'a HashMap<String, PlannedOutputs<Value>>,
-    pub(super) frame: &'a Frame<'a, Foresight>,
+    pub(super) frame: &'a Frame<'a, PlannedEnd>,
     pub(super) item: Option<&'a Value>,
 }
 
@@ -34,20 +34,33 @@ pub(super) struct Reading<'a> {
     scope: Scope<'a>,
     takes_placeholders: bool,
     took_one: Cell<bool>,
+    /// If set, earlier steps are taken to pass, and this is the value of `roster`.
+    assumed_roster: Option<&'a Value>,
 }
 
 impl<'a> Scope<'a> {
-    /// Takes a placeholder for unknown, as conditions must.
+    /// Treats a placeholder as unknown. Conditions are read this way, so that none is decided by a guess.
     pub(super) fn exactly(self) -> Reading<'a> {
         Reading {
             scope: self,
             takes_placeholders: false,
             took_one: Cell::new(false),
+            assumed_roster: None,
+        }
+    }
+
+    /// Reads values as if every earlier step had passed. A step whose outputs only a run can tell
+    /// has none, so that `default` gives its alternative.
+    pub(super) fn assuming_passes(self, roster: &'a Value) -> Reading<'a> {
+        Reading {
+            takes_placeholders: true,
+            assumed_roster: Some(roster),
+            ..self.exactly()
         }
     }
 
     /// Works a value out from whatever is known, placeholders too.
-    pub(super) fn foresee(
+    pub(super) fn evaluate(
         self,
         render: impl FnOnce(&dyn Values) -> Result<Value, EvalError>,
     ) -> Result<PlannedOutputs<Value>, EvalError> {
@@ -68,7 +81,7 @@ impl<'a> Scope<'a> {
 impl Values for Reading<'_> {
     fn get(&self, variable: &Variable) -> Result<Cow<'_, Value>, EvalError> {
         let run_id = PlannedOutputs::Placeholder(RUN_ID.into());
-        let foreseen = match variable {
+        let expected = match variable {
             Variable::Item => return self.scope.item.map(Cow::Borrowed).ok_or(EvalError::Unknown),
             Variable::RunId => return self.pick(Some(&run_id)).cloned().map(Cow::Owned),
             Variable::Input(name) => self.scope.inputs.get(name),
@@ -77,16 +90,29 @@ impl Values for Reading<'_> {
             }
             Variable::Step(..) | Variable::Outputs | Variable::Roster => None,
         };
-        self.pick(foreseen).map(Cow::Borrowed)
+        let known = self.pick(expected).map(Cow::Borrowed);
+        known.or_else(|unknown| self.assume(variable).ok_or(unknown))
     }
 }
 
 impl Reading<'_> {
+    fn assume(&self, variable: &Variable) -> Option<Cow<'_, Value>> {
+        let roster = self.assumed_roster?;
+        match variable {
+            Variable::Roster => Some(Cow::Borrowed(roster)),
+            Variable::Step(_, StepField::Outputs) => Some(Cow::Owned(Value::Null)),
+            Variable::Step(name, StepField::Status) => Some(Cow::Owned(
+                self.scope.frame.named(name)?.status.name().into(),
+            )),
+            _ => None,
+        }
+    }
+
     fn pick<'v>(
         &self,
-        foreseen: Option<&'v PlannedOutputs<Value>>,
+        expected: Option<&'v PlannedOutputs<Value>>,
     ) -> Result<&'v Value, EvalError> {
-        match foreseen {
+        match expected {
             Some(PlannedOutputs::Known(value)) => Ok(value),
             Some(PlannedOutputs::Placeholder(value)) if self.takes_placeholders => {
                 self.took_one.set(true);

@@ -6,7 +6,8 @@ use std::rc::Rc;
 use serde_json::{Map, Value};
 
 use super::PlannedStep;
-use super::scope::{Foresight, RUN_ID, Scope};
+use super::provided::Provided;
+use super::scope::{PlannedEnd, RUN_ID, Scope};
 use crate::document::{Kind, Span};
 use crate::expr::{Condition, EvalError, Templated};
 use crate::registry::Action;
@@ -29,16 +30,22 @@ pub(super) struct Walker<'a> {
     outermost: &'a Workflow,
     /// The inputs of the workflow being walked that are used by steps which will run.
     inputs_used: HashSet<String>,
-    /// The latest value that a step has provided for each parameter, such as the chosen nodes.
-    provided: HashMap<&'static str, PlannedOutputs<Value>>,
+    provided: Provided,
     /// `None` when only mistakes are looked for.
     pub(super) planned: Option<Vec<PlannedStep>>,
     pub(super) used: Vec<Rc<dyn Action>>,
     pub(super) found: Diagnostics,
 }
 
+/// What a plan says of a step whose parameters it had to assume.
+const ASSUMED: &str = "shown as if every earlier step passes; the run works out the real values";
+
+fn cannot_be_shown(why: impl std::fmt::Display) -> String {
+    format!("cannot be shown before the run: {why}")
+}
+
 /// The outputs of a step that would run, or how it would end instead.
-type Prospect = Result<PlannedOutputs<Value>, Problem>;
+type Expected = Result<PlannedOutputs<Value>, Problem>;
 
 impl<'a> Walker<'a> {
     pub(super) fn new(
@@ -52,7 +59,7 @@ impl<'a> Walker<'a> {
             instances: 0,
             outermost,
             inputs_used: HashSet::new(),
-            provided: HashMap::new(),
+            provided: Provided::default(),
             planned,
             used: Vec::new(),
             found: Diagnostics::default(),
@@ -63,16 +70,16 @@ impl<'a> Walker<'a> {
         let workflow = self.outermost;
         self.secrets = inputs.secrets.clone();
         // With masks for values, no secret can reach the plan or a message.
-        let foresee = |value: &Value| match self.secrets.mask(value.clone()) {
+        let classify = |value: &Value| match self.secrets.mask(value.clone()) {
             masked if masked == *value => PlannedOutputs::Known(masked),
             masked => PlannedOutputs::Placeholder(masked),
         };
-        let foreseen = inputs
+        let expected = inputs
             .values
             .iter()
-            .map(|(name, value)| (name.clone(), foresee(value)))
+            .map(|(name, value)| (name.clone(), classify(value)))
             .collect();
-        let _ = self.call(workflow, &foreseen, "");
+        let _ = self.call(workflow, &expected, "");
         let unused = workflow.unused_thresholds(|name| inputs.given(name), &self.inputs_used);
         self.found.0.extend(unused);
     }
@@ -83,9 +90,9 @@ impl<'a> Walker<'a> {
         workflow: &Workflow,
         inputs: &HashMap<String, PlannedOutputs<Value>>,
         path: &str,
-    ) -> Prospect {
+    ) -> Expected {
         let callers = std::mem::take(&mut self.inputs_used);
-        let prospect = self.call(workflow, inputs, path);
+        let outcome = self.call(workflow, inputs, path);
         let used = std::mem::replace(&mut self.inputs_used, callers);
         let given = |name: &str| match inputs.get(name)? {
             PlannedOutputs::Known(value) => Some(value),
@@ -97,7 +104,7 @@ impl<'a> Walker<'a> {
                 .0
                 .extend(workflow.unused_thresholds(given, &used));
         }
-        prospect
+        outcome
     }
 
     fn call(
@@ -105,7 +112,7 @@ impl<'a> Walker<'a> {
         workflow: &Workflow,
         inputs: &HashMap<String, PlannedOutputs<Value>>,
         path: &str,
-    ) -> Prospect {
+    ) -> Expected {
         let frame = Frame::new(&workflow.root, None);
         self.group(
             &workflow.root,
@@ -120,7 +127,7 @@ impl<'a> Walker<'a> {
     }
 
     /// `scope` has the group's own frame.
-    fn group(&mut self, group: &Group, scope: Scope<'_>, path: &str) -> Prospect {
+    fn group(&mut self, group: &Group, scope: Scope<'_>, path: &str) -> Expected {
         let mut all_skipped = true;
         for index in &group.order {
             let step = &group.steps[*index];
@@ -135,7 +142,7 @@ impl<'a> Walker<'a> {
             all_skipped &= status == Status::Skipped;
             scope.frame.fill(
                 *index,
-                Foresight {
+                PlannedEnd {
                     path,
                     status,
                     outputs,
@@ -149,13 +156,13 @@ impl<'a> Walker<'a> {
                 "every step inside is skipped",
             )),
             Some(outputs) => Ok(scope
-                .foresee(|values| outputs.render(values))
+                .evaluate(|values| outputs.render(values))
                 .unwrap_or(PlannedOutputs::Unknown)),
             None => Ok(PlannedOutputs::Known(Map::new().into())),
         }
     }
 
-    fn step(&mut self, step: &Step, scope: Scope<'_>, path: &str) -> Prospect {
+    fn step(&mut self, step: &Step, scope: Scope<'_>, path: &str) -> Expected {
         let Some(for_each) = &step.for_each else {
             return self.listed(step, scope, path, |walker, entry| {
                 walker.gates(step, scope, path)?;
@@ -201,8 +208,8 @@ impl<'a> Walker<'a> {
         step: &Step,
         scope: Scope<'_>,
         path: &str,
-        work: impl FnOnce(&mut Self, &mut PlannedStep) -> Prospect,
-    ) -> Prospect {
+        work: impl FnOnce(&mut Self, &mut PlannedStep) -> Expected,
+    ) -> Expected {
         self.instances += 1;
         if self.instances == MOST_STEPS + 1 {
             self.refuse(
@@ -221,15 +228,15 @@ impl<'a> Walker<'a> {
         let place = planned.len();
         planned.push(PlannedStep::default());
         let mut entry = describe(step, scope, path);
-        let prospect = work(self, &mut entry);
-        entry.ends = prospect.as_ref().err().cloned();
+        let outcome = work(self, &mut entry);
+        entry.ends = outcome.as_ref().err().cloned();
         if let Some(planned) = &mut self.planned {
             if let Some(problem) = entry.ends.as_ref().filter(|_| planned.len() == place + 1) {
                 list_unreached(step, path, problem.status, planned);
             }
             planned[place] = entry;
         }
-        prospect
+        outcome
     }
 
     fn gates(&mut self, step: &Step, scope: Scope<'_>, path: &str) -> Result<(), Problem> {
@@ -242,8 +249,8 @@ impl<'a> Walker<'a> {
             .iter()
             .filter(|link| link.edge == Edge::Needs)
             .filter_map(|link| {
-                let (other, foresight) = scope.frame.linked(link)?;
-                Some((other.name.as_str(), foresight?.status))
+                let (other, planned) = scope.frame.linked(link)?;
+                Some((other.name.as_str(), planned?.status))
             });
         obstacle(needed).map_or(Ok(()), |(name, status)| Err(withheld(name, status)))?;
         self.gate(step.when.as_deref(), "when", Status::Skipped, scope)
@@ -273,7 +280,7 @@ impl<'a> Walker<'a> {
         scope: Scope<'_>,
         path: &str,
         entry: &mut PlannedStep,
-    ) -> Prospect {
+    ) -> Expected {
         self.inputs_used.extend(step.inputs_used().cloned());
         step.requires.iter().try_for_each(|condition| {
             self.gate(Some(condition), "requires", Status::Unsupported, scope)
@@ -285,11 +292,11 @@ impl<'a> Walker<'a> {
                 scope,
             );
         }
-        let prospect = match &step.body {
+        let outcome = match &step.body {
             Body::Action(action, with) => {
-                let prospect = self.action(action, with, scope, path, entry);
-                self.note_provided(action.as_ref(), &prospect);
-                prospect
+                let outcome = self.action(action, with, scope, path, entry);
+                self.provided.note(action.as_ref(), &outcome);
+                outcome
             }
             Body::Call(workflow, with) => {
                 let mut inputs: HashMap<_, _> = workflow
@@ -315,7 +322,7 @@ impl<'a> Walker<'a> {
             ),
             Body::Check | Body::Broken => Ok(PlannedOutputs::Unknown),
         };
-        prospect.map_err(|problem| match problem.status {
+        outcome.map_err(|problem| match problem.status {
             Status::Skipped if !step.expect.is_empty() => Expectation::never_evaluated(),
             _ => problem,
         })
@@ -330,22 +337,22 @@ impl<'a> Walker<'a> {
     ) -> Vec<(String, PlannedOutputs<Value>)> {
         let mut all = Vec::new();
         for entry in with.node.entries() {
-            let foreseen = self.settled(
-                scope.foresee(|values| with.render_part(&entry.value, values)),
+            let expected = self.settled(
+                scope.evaluate(|values| with.render_part(&entry.value, values)),
                 &entry.value.span,
                 scope,
             );
-            if matches!(&foreseen, Some(PlannedOutputs::Known(value)) if with.omits(&entry.value, value))
+            if matches!(&expected, Some(PlannedOutputs::Known(value)) if with.omits(&entry.value, value))
             {
                 continue;
             }
-            let mismatch = match (&foreseen, wanted) {
+            let mismatch = match (&expected, wanted) {
                 (Some(PlannedOutputs::Known(value)), Type::Record(record)) => record
                     .field(&entry.key)
                     .and_then(|field| field.first_mismatch(value)),
                 _ => None,
             };
-            let foreseen = foreseen.filter(|_| mismatch.is_none());
+            let expected = expected.filter(|_| mismatch.is_none());
             if let Some(mismatch) = mismatch {
                 self.refuse(
                     &entry.value.locate(&mismatch.path).0.span,
@@ -356,7 +363,7 @@ impl<'a> Walker<'a> {
             }
             all.push((
                 entry.key.clone(),
-                foreseen.unwrap_or(PlannedOutputs::Unknown),
+                expected.unwrap_or(PlannedOutputs::Unknown),
             ));
         }
         all
@@ -369,22 +376,35 @@ impl<'a> Walker<'a> {
         scope: Scope<'_>,
         path: &str,
         entry: &mut PlannedStep,
-    ) -> Prospect {
+    ) -> Expected {
         if !self.used.iter().any(|used| Rc::ptr_eq(used, action)) {
             self.used.push(Rc::clone(action));
         }
         let files = &scope.workflow.files;
         if self.planned.is_some() {
-            let with = self.with_provided_names(action.as_ref(), entry.with());
+            let with = self.provided.with_stand_ins(action.as_ref(), entry.with());
             entry.requirements = action.requirements(&with, files);
         }
-        let written = scope.foresee(|values| with.render(values));
-        let (value, exact) = match written.map(|with| self.filled(action.as_ref(), with)) {
+        let written = scope.evaluate(|values| with.render(values));
+        let (value, exact) = match written.map(|with| self.provided.fill(action.as_ref(), with)) {
             Ok(PlannedOutputs::Known(value)) => (value, true),
             Ok(PlannedOutputs::Placeholder(value)) => (value, false),
             Ok(PlannedOutputs::Unknown) | Err(_) => {
                 self.validate_known(action.as_ref(), with, scope);
-                return Ok(PlannedOutputs::Unknown);
+                // Only a step with requirements has manifests, which must not be omitted in silence.
+                if entry.requirements.is_empty() {
+                    return Ok(PlannedOutputs::Unknown);
+                }
+                match self.provided.assume(action.as_ref(), with, scope) {
+                    Ok(value) => {
+                        entry.actions.push(ASSUMED.to_owned());
+                        (value, false)
+                    }
+                    Err(why) => {
+                        entry.actions.push(cannot_be_shown(why));
+                        return Ok(PlannedOutputs::Unknown);
+                    }
+                }
             }
         };
         if let Err(Invalid {
@@ -395,6 +415,8 @@ impl<'a> Walker<'a> {
         {
             if exact {
                 self.refuse(&with.node.locate(&path).0.span, message, hint, scope);
+            } else if !entry.requirements.is_empty() {
+                entry.actions = vec![cannot_be_shown(message)];
             }
             return Ok(PlannedOutputs::Unknown);
         }
@@ -413,80 +435,21 @@ impl<'a> Walker<'a> {
             Ok(plan) => plan,
             Err(problem) if exact => return Err(problem),
             // A placeholder's problem may not be the real value's.
-            Err(problem) => {
-                crate::Plan::action(format!("cannot be shown before the run: {problem}"))
-            }
+            Err(problem) => crate::Plan::action(cannot_be_shown(problem)),
         };
-        (entry.actions, entry.manifests) = (plan.actions, plan.manifests);
+        entry.actions.extend(plan.actions);
+        entry.manifests = plan.manifests;
         Ok(match plan.outputs {
             PlannedOutputs::Known(outputs) if !exact => PlannedOutputs::Placeholder(outputs),
             outputs => outputs,
         })
     }
 
-    /// Adds a stand-in for each parameter that an earlier step will provide.
-    fn with_provided_names(&self, action: &dyn Action, with: &Value) -> Value {
-        let mut with = with.as_object().cloned().unwrap_or_default();
-        for name in self
-            .provided
-            .keys()
-            .filter(|name| action.has_parameter(name))
-        {
-            with.entry(*name)
-                .or_insert_with(|| format!("${{{{ {name} }}}}").into());
-        }
-        with.into()
-    }
-
-    /// Adds the roster's defaults to the parameters, as far as a plan can tell them.
-    fn filled(&self, action: &dyn Action, with: PlannedOutputs<Value>) -> PlannedOutputs<Value> {
-        let (mut with, mut exact) = match with {
-            PlannedOutputs::Known(with) => (with, true),
-            PlannedOutputs::Placeholder(with) => (with, false),
-            PlannedOutputs::Unknown => return PlannedOutputs::Unknown,
-        };
-        if action.takes(&with).is_some() {
-            for (parameter, provided) in &self.provided {
-                if with[parameter].is_null() && action.has_parameter(parameter) {
-                    exact &= matches!(provided, PlannedOutputs::Known(_));
-                    if let PlannedOutputs::Known(value) | PlannedOutputs::Placeholder(value) =
-                        provided
-                    {
-                        with[parameter] = value.clone();
-                    }
-                }
-            }
-            if with[NODES].is_null() {
-                return PlannedOutputs::Unknown;
-            }
-        }
-        if exact {
-            PlannedOutputs::Known(with)
-        } else {
-            PlannedOutputs::Placeholder(with)
-        }
-    }
-
-    /// Once a step has tested the chosen nodes, only a run can tell which of them go on.
-    fn note_provided(&mut self, action: &dyn Action, prospect: &Prospect) {
-        if action.measures_nodes()
-            && let Some(PlannedOutputs::Known(nodes)) = self.provided.get_mut(NODES)
-        {
-            let nodes = PlannedOutputs::Placeholder(nodes.take());
-            self.provided.insert(NODES, nodes);
-        }
-        for (parameter, output) in action.provides() {
-            let outputs = prospect.clone().unwrap_or(PlannedOutputs::Unknown);
-            let value = outputs.map(|outputs| outputs[output].clone());
-            self.provided.insert(parameter, value);
-        }
-    }
-
     /// Judges the keys that are known. What the step type says of the others' stand-ins is dropped.
     fn validate_known(&mut self, action: &dyn Action, with: &Templated, scope: Scope<'_>) {
         let (mut whole, mut known) = (Map::new(), Vec::new());
-        for (key, foreseen) in self.parameters(with, action.params(), scope) {
-            let value = if let PlannedOutputs::Known(value) = foreseen {
+        for (key, expected) in self.parameters(with, action.params(), scope) {
+            let value = if let PlannedOutputs::Known(value) = expected {
                 known.push(key.clone());
                 Some(value)
             } else {

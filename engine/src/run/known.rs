@@ -43,6 +43,14 @@ pub(super) struct Filled {
     pub(super) held_back: Vec<String>,
 }
 
+/// The value of `roster` in an expression, if all of these chosen `nodes` are good.
+pub(crate) fn healthy_roster(nodes: &Value) -> Value {
+    let mut known = Known::default();
+    known.provide(NODES, nodes, &Known::default());
+    known.verdicts.prove(node_names(nodes));
+    known.as_value()
+}
+
 impl Known {
     /// What the first steps of a run know.
     pub(super) fn nothing() -> Arc<Self> {

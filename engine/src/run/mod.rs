@@ -39,7 +39,7 @@ pub use self::event::{Event, Observer};
 pub use self::evidence::Evidence;
 use self::group::{Call, Surroundings};
 use self::known::Known;
-pub(crate) use self::known::NODES;
+pub(crate) use self::known::{NODES, healthy_roster};
 pub use self::recover::clean;
 use self::release::Releaser;
 use self::shared::Shared;

@@ -26,7 +26,7 @@ pub(crate) struct CordonParams {
     /// Why, in one line. It is stored on each node, with the run's id.
     reason: String,
     /// The most nodes that `flow` may hold out of service, with those of earlier runs. If there
-    /// would be more, none is touched: so many point to the fabric or the test. Default: 3.
+    /// would be more, none is touched, because so many failures suggest a shared cause. Default: 3.
     max: Option<usize>,
     /// On Kubernetes, also evicts the nodes' pods, as `kubectl drain --ignore-daemonsets` does.
     /// Slurm always lets running jobs finish.
@@ -112,15 +112,15 @@ impl StepType for Cordon {
         context: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
         let cordons = cordons_of(&self.0)?;
-        let holds = cordons.states().await?;
-        let named = named_holds(&params.nodes, &holds)?;
+        let states = cordons.states().await?;
+        let named = named_states(&params.nodes, &states)?;
         let mut outputs = Outputs {
-            held_by_others: those(&named, CordonedBy::SomeoneElse),
+            held_by_others: names_in(&named, CordonedBy::SomeoneElse),
             ..Outputs::default()
         };
         let (free, held) = (
-            those(&named, CordonedBy::Nobody),
-            those(&holds, CordonedBy::Flow).len(),
+            names_in(&named, CordonedBy::Nobody),
+            names_in(&states, CordonedBy::Flow).len(),
         );
         if !free.is_empty() && free.len() + held > params.max() {
             let message = format!(
@@ -148,7 +148,7 @@ impl StepType for Cordon {
             }
         }
         if params.drain {
-            for node in those(&named, CordonedBy::Flow)
+            for node in names_in(&named, CordonedBy::Flow)
                 .iter()
                 .chain(&outputs.changed)
             {
@@ -188,21 +188,21 @@ impl StepType for Uncordon {
         _: &StepContext,
     ) -> Result<Outcome<Outputs>, Problem> {
         let (cordons, filter) = (cordons_of(&self.0)?, self.0.filter());
-        let mut holds = cordons.states().await?;
+        let mut states = cordons.states().await?;
         if let Some(names) = params
             .nodes
             .as_ref()
             .or(Some(&filter.nodes).filter(|names| !names.is_empty()))
         {
-            holds = named_holds(names, &holds)?;
+            states = named_states(names, &states)?;
         }
-        holds.retain(|node, _| filter.admits(node));
+        states.retain(|node, _| filter.admits(node));
         let mut outputs = Outputs {
-            held_by_others: those(&holds, CordonedBy::SomeoneElse),
+            held_by_others: names_in(&states, CordonedBy::SomeoneElse),
             ..Outputs::default()
         };
         let mut problems = Vec::new();
-        for node in those(&holds, CordonedBy::Flow) {
+        for node in names_in(&states, CordonedBy::Flow) {
             match cordons.uncordon(&node).await {
                 Ok(()) => outputs.changed.push(node),
                 Err(problem) => problems.push(problem),
@@ -222,14 +222,14 @@ fn cordons_of(site: &Site) -> Result<&dyn Cordons, Problem> {
     })
 }
 
-/// The holds on the nodes with these names, all of which must exist.
-fn named_holds(
+/// The states of the nodes with these names, all of which must exist.
+fn named_states(
     names: &[String],
-    holds: &BTreeMap<String, CordonedBy>,
+    states: &BTreeMap<String, CordonedBy>,
 ) -> Result<BTreeMap<String, CordonedBy>, Problem> {
     let unknown: BTreeSet<&String> = names
         .iter()
-        .filter(|name| !holds.contains_key(*name))
+        .filter(|name| !states.contains_key(*name))
         .collect();
     if !unknown.is_empty() {
         return Err(Problem::error(
@@ -242,14 +242,14 @@ fn named_holds(
     }
     Ok(names
         .iter()
-        .map(|name| (name.clone(), holds[name]))
+        .map(|name| (name.clone(), states[name]))
         .collect())
 }
 
-fn those(holds: &BTreeMap<String, CordonedBy>, wanted: CordonedBy) -> Vec<String> {
-    holds
+fn names_in(states: &BTreeMap<String, CordonedBy>, wanted: CordonedBy) -> Vec<String> {
+    states
         .iter()
-        .filter(|(_, hold)| **hold == wanted)
+        .filter(|(_, state)| **state == wanted)
         .map(|(node, _)| node.clone())
         .collect()
 }

@@ -181,7 +181,7 @@ fn offers_none(candidate: &Candidate) -> bool {
     candidate.unusable == Some(Unusable::NoGpus)
 }
 
-/// What counts is what a device plugin is for: that every GPU node offers its GPUs.
+/// Checks that every GPU node offers its GPUs. Which operator or plugin provides them does not matter.
 fn gpus(candidates: &[Candidate]) -> Result<String, Problem> {
     let without: Vec<&String> = candidates
         .iter()

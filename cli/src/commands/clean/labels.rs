@@ -7,7 +7,7 @@ use flow_engine::text::{count, printable};
 use flow_engine::{Diagnostic, Duration, Problem};
 use futures::future::join_all;
 
-use super::{Cleaned, Journaled, Spared};
+use super::cleaned::{Cleaned, Spared};
 use crate::config::Config;
 use crate::embedded;
 use crate::failure::Failure;
@@ -64,11 +64,21 @@ impl ClusterArgs {
         let site = args.resolve(&Config::find(None)?, &embedded::behind("."))?;
         let configured = site.0.require_cluster();
         match configured {
-            // Its advice is about `flow run`.
+            // The problem's fix is left out, because it names flags of `flow run`.
             Err(problem) if self.are_given() => Err(Diagnostic::new(problem.message).into()),
             _ => Ok(site),
         }
     }
+}
+
+/// What this machine knows of a run that was found on a cluster.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Journaled {
+    No,
+    Live,
+    /// Its things have just been listed, or have just refused to go.
+    Reported,
+    Dead,
 }
 
 /// One search of a cluster.

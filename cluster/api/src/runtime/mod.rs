@@ -129,7 +129,7 @@ impl Runtime {
     pub fn find(files: &Files, job: &MpiJob) -> Result<Self, Problem> {
         let node = job.node();
         let accelerator = node.accelerator.as_deref().unwrap_or("unknown");
-        // Where the two fabrics have a runtime each, the network is the one that every node has.
+        // Where NVLink and the network have a runtime each, the default is the network.
         let names = match &job.variant {
             Some(variant) => vec![format!("runtime-{variant}.yaml")],
             None => vec!["runtime.yaml".to_owned(), "runtime-net.yaml".to_owned()],
@@ -219,8 +219,8 @@ fn settings(map: &IndexMap<String, Option<Setting>>) -> IndexMap<String, String>
         .collect()
 }
 
-/// Reads the user's own files in `runtimes/`. Which of them a run needs is known only once it has
-/// found its nodes, and a mistake should not wait until then.
+/// Reads the user's own files in `runtimes/`. A run only knows which it needs once it has found
+/// its nodes, and a mistake in one should be reported before the run starts.
 pub fn check_own_files(files: &Files) -> Result<(), Problem> {
     let is_own = |path: &String| files.own(path).is_some();
     for path in files.list(FOLDER).into_iter().filter(is_own) {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use flow_engine::Problem;
 
+pub(crate) use self::output::not_rehearsed;
 pub use self::output::{CommandOutput, TaskOutput};
 pub use self::script::{Part, RUNNER, Script};
 use crate::{Node, Volume};
@@ -76,7 +77,7 @@ pub struct Work<'a> {
     pub commands: Vec<Command>,
 }
 
-/// Two nodes that meet. All of the server's commands start at once, before the client's first.
+/// Two nodes that test each other. All of the server's commands start at once, before the client's first.
 #[derive(Clone, Debug)]
 pub struct Pair<'a> {
     /// The end that listens. It is stopped soon after the client has ended.

@@ -55,7 +55,7 @@ impl TaskOutput {
         }
     }
 
-    /// Like [`Self::read`], and stores the text as the evidence file `name`, whole or not.
+    /// Like [`Self::read`], and stores the text as the evidence file `name`, complete or not.
     pub fn store(
         output: &str,
         part: Part,
@@ -82,7 +82,7 @@ impl TaskOutput {
         Ok(self)
     }
 
-    /// Output that lacks its beginning or its end proves nothing.
+    /// Refuses output that lacks its beginning or its end, because part of it was lost.
     pub(super) fn parse(output: &str) -> Result<Self, Problem> {
         match Self::split(output) {
             Some((parsed, true)) => Ok(parsed),
@@ -97,7 +97,7 @@ impl TaskOutput {
             .ok_or_else(|| incomplete(output))
     }
 
-    /// The whole commands after the beginning, and whether the end follows them.
+    /// The commands whose output is complete, and whether the end marker follows them.
     fn split(output: &str) -> Option<(Self, bool)> {
         let mut lines = output.lines();
         lines.find(|line| line.strip_prefix(MARK) == Some("begin"))?;
@@ -145,7 +145,7 @@ fn command<'a>(
     }
 }
 
-fn not_rehearsed() -> Problem {
+pub(crate) fn not_rehearsed() -> Problem {
     Problem::unsupported("not_rehearsed", "a rehearsal does not know this command")
         .with_fix("say what it would print, with the key `rehearsal`")
 }

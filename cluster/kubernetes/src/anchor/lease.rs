@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 /// The longest pause between renewals. They are also how `flow clean` tells, from any machine,
 /// that a run lives, and it cannot wait for minutes.
-pub(super) const PULSE: Duration = Duration::from_secs(4);
+pub(super) const HEARTBEAT_PERIOD: Duration = Duration::from_secs(4);
 
 /// How long one renewal may take. On a dead connection it would use up a short lease.
 const RENEWAL_DEADLINE: Duration = Duration::from_secs(8);
@@ -24,7 +24,7 @@ pub(crate) const SILENCE: Duration = Duration::from_secs(20);
 pub(super) const ADMISSION_PATIENCE: Duration = Duration::from_mins(1);
 
 /// Whether an anchor has neither expired nor been deleted.
-pub(crate) fn stands(anchor: &Object) -> bool {
+pub(crate) fn is_alive(anchor: &Object) -> bool {
     let failed = anchor.holds("Failed").or(anchor.holds("FailureTarget"));
     failed.is_none() && !anchor.is_terminating()
 }
@@ -59,7 +59,7 @@ impl Age {
 
     /// The age of an anchor that was still suspended at the look before this one.
     pub(super) fn just_admitted() -> Self {
-        Self::from_now(PULSE)
+        Self::from_now(HEARTBEAT_PERIOD)
     }
 
     /// The age of an anchor that an earlier process made, as far as our clock and the server's agree.
@@ -159,7 +159,7 @@ impl Renewal {
             sleep(pause).await;
             let renewed = timeout(RENEWAL_DEADLINE, self.renew(&address, lease)).await;
             pause = match renewed.unwrap_or_else(|_| Err(ApiError::lost("no answer"))) {
-                Ok(()) if self.stopped_at.is_some() => period.min(PULSE),
+                Ok(()) if self.stopped_at.is_some() => period.min(HEARTBEAT_PERIOD),
                 Ok(()) => period,
                 Err(error) if error.is(404) => return,
                 Err(error) => {
@@ -262,7 +262,7 @@ mod tests {
             &anchor.into(),
             Age::zero(),
             LEASE,
-            PULSE,
+            HEARTBEAT_PERIOD,
         );
         sleep(Duration::from_hours(1)).await;
         assert!(job.deadline().unwrap() > 4190);
@@ -286,7 +286,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_anchor_that_stays_suspended_is_deleted() {
         let (job, lease) = evicted().await;
-        sleep(ADMISSION_PATIENCE + 3 * PULSE).await;
+        sleep(ADMISSION_PATIENCE + 3 * HEARTBEAT_PERIOD).await;
         assert_eq!((job.deadline(), lease.was_given_up()), (None, true));
     }
 }

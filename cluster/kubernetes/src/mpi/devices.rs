@@ -9,7 +9,7 @@ use crate::{Session, failed_to};
 
 /// The resource that every worker requests, and how many of it. `preferred` is the target's.
 ///
-/// Without one NCCL falls back to TCP, so nodes that lack it have failed the test of their fabric.
+/// Without one NCCL falls back to TCP, so a node that lacks it fails.
 pub(super) fn fabric(
     wanted: &Fabric,
     preferred: Option<&str>,

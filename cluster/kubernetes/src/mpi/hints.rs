@@ -1,4 +1,4 @@
-//! What a job's pods say for Kueue's sake, beyond what the scheduler needs.
+//! Selectors and requests that a job's pods carry only so that Kueue admits them correctly.
 //!
 //! Kueue gives each pod the first flavor that its selectors allow, and binds the pod to that
 //! flavor's labels. It never looks at the nodes, so pinning by host name tells it nothing.
@@ -59,7 +59,7 @@ fn pairs(labels: &Value) -> impl Iterator<Item = (String, String)> {
 }
 
 /// The hints of one job. They change when Kueue's answer shows that others would do better.
-pub(super) struct Hints<'a> {
+pub(super) struct QueueHints<'a> {
     /// The labels of each chosen node; empty if they are not known.
     nodes: Vec<&'a Labels>,
     /// Labels of flavors that none of the nodes has.
@@ -67,7 +67,7 @@ pub(super) struct Hints<'a> {
     launcher_asks_for_cpu: bool,
 }
 
-impl<'a> Hints<'a> {
+impl<'a> QueueHints<'a> {
     pub(super) fn new(cluster: &'a ClusterLabels, nodes: &[Node]) -> Self {
         let known = nodes.iter().map(|node| cluster.of_nodes.get(&node.name));
         let mut hints = Self {
@@ -186,7 +186,7 @@ mod tests {
             |host: &str| Labels::from([("host".into(), host.into()), ("pool".into(), "a".into())]);
         let (first, second) = (labels("1"), labels("2"));
         let check = |selectors: [Value; 2]| {
-            let mut hints = Hints {
+            let mut hints = QueueHints {
                 nodes: vec![&first, &second],
                 ruled_out: BTreeSet::new(),
                 launcher_asks_for_cpu: true,

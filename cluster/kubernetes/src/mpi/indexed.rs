@@ -13,7 +13,7 @@ pub(super) const INDEX: &str = "batch.kubernetes.io/job-completion-index";
 
 pub(super) fn render(blueprint: &Blueprint<'_>, keys: &KeyPair) -> Rendered {
     let Blueprint {
-        stamp, job, name, ..
+        marks, job, name, ..
     } = blueprint;
     let mpirun = blueprint.mpirun(&[
         "--hostfile",
@@ -43,7 +43,7 @@ pub(super) fn render(blueprint: &Blueprint<'_>, keys: &KeyPair) -> Rendered {
         "backoffLimit": 0,
         "template": pod,
     }});
-    let object = |kind: Kind, body| (kind.clone(), stamp.object(&kind, name, body));
+    let object = |kind: Kind, body| (kind.clone(), marks.object(&kind, name, body));
     Rendered {
         objects: vec![
             object(Kind::SECRET, &secret),

@@ -57,7 +57,7 @@ fn render(workload: Workload, blueprint: &Blueprint<'_>, keys: &KeyPair) -> Rend
         Workload::Job => indexed::render(blueprint, keys),
     };
     if let (Some(queue), Some((_, object))) =
-        (&blueprint.stamp.target.queue, rendered.objects.last_mut())
+        (&blueprint.marks.target.queue, rendered.objects.last_mut())
     {
         object["metadata"]["labels"][kueue::QUEUE_LABEL] = json!(queue);
     }
@@ -104,24 +104,24 @@ pub(super) fn plan(
     job: &MpiJob,
     context: &PlanContext<'_>,
 ) -> Result<Plan<()>, Problem> {
-    let stamp = cluster.stamp(context);
+    let marks = cluster.marks(context);
     let runtime = Runtime::find(context.files(), job)?;
     let networks = runtime
         .networks
         .as_ref()
         .map(devices::placeholder_networks)
         .unwrap_or_default();
-    let described = stamp
+    let described = marks
         .target
         .queue
         .as_ref()
         .and_then(|_| cluster.described_nodes(context.files()));
     let labels = ClusterLabels::of_nodes(described.unwrap_or_default());
     let blueprint = Blueprint::new(
-        &stamp,
+        &marks,
         job,
         &runtime,
-        &Images::load(context.files(), stamp.target)?,
+        &Images::load(context.files(), marks.target)?,
         networks,
         &labels,
     )?;
@@ -138,8 +138,8 @@ pub(super) fn plan(
         some_of(job.nodes.iter().map(|node| &node.name), 4),
         runtime.path,
     );
-    let mut manifests = vec![stamp.anchor_manifest(context.files())?];
-    manifests.extend(uses_own_domain(job).then(|| domain::manifest(&stamp)));
+    let mut manifests = vec![marks.anchor_manifest(context.files())?];
+    manifests.extend(uses_own_domain(job).then(|| domain::manifest(&marks)));
     manifests.extend(
         render(workload, &blueprint, &KeyPair::placeholder())
             .objects
@@ -170,13 +170,13 @@ pub(super) async fn run(
         None => Vec::new(),
     };
 
-    let stamp = session
-        .anchored(cluster.stamp(&context.identity()), context)
+    let marks = session
+        .ensure_anchor(cluster.marks(&context.identity()), context)
         .await?;
     let labels = (cluster.labels)
         .get_or_init(|| ClusterLabels::read(cluster, session))
         .await;
-    let mut blueprint = Blueprint::new(&stamp, job, &runtime, &images, networks, labels)?;
+    let mut blueprint = Blueprint::new(&marks, job, &runtime, &images, networks, labels)?;
     let image = images.resolve(job.image.as_ref().unwrap_or(&runtime.image));
     let progress = JobProgress::new(&cluster.step_jobs, context, job.index);
     let keys = KeyPair::generate()?;
@@ -185,7 +185,7 @@ pub(super) async fn run(
     let ended = loop {
         let rendered = render(workload, &blueprint, &keys);
         let ended = async {
-            let created = submit::create(session, &stamp, &rendered, context).await?;
+            let created = submit::create(session, &marks, &rendered, context).await?;
             context.ran_on("image", &image, job.nodes.iter().map(|node| &node.name));
             let watched = supervise::Watched {
                 job,
@@ -210,11 +210,11 @@ pub(super) async fn run(
                     problem.message
                 ));
                 submit::withdraw(session, &rendered).await;
-                blueprint.name = stamp.name(format!("{}{suffix}", job.index));
+                blueprint.name = marks.name(format!("{}{suffix}", job.index));
                 continue;
             }
         }
-        // A job that went wrong may still hold the quota that the step's other jobs wait for.
+        // A failed job may still hold the quota that the step's other jobs wait for.
         let is_in_the_way = ended.is_err() && progress.another_is_queued() && !context.keeps();
         if job.kubernetes.vacate || is_in_the_way {
             submit::withdraw(session, &rendered).await;
@@ -222,7 +222,7 @@ pub(super) async fn run(
         break ended;
     };
     match ended {
-        Err(problem) => Err(session.blame_anchor(&stamp, problem).await),
+        Err(problem) => Err(session.explain_by_lost_anchor(&marks, problem).await),
         Ok(end) => Ok(JobEnd {
             env: blueprint.env,
             ..end

@@ -1,4 +1,4 @@
-//! The pods of an MPI job, whatever carries it.
+//! The pods of an MPI job, whether it runs as a TrainJob or a plain Job.
 
 use flow_cluster::{
     Claim, GPU_RESOURCES, Images, MpiJob, Node, Program, Runtime, Volume, VolumeSource, overlay,
@@ -8,7 +8,7 @@ use flow_kube_client::{Json, merge_patch};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::hints::{ClusterLabels, Hints};
+use super::hints::{ClusterLabels, QueueHints};
 use super::{CONTAINER, devices};
 use crate::nodes::{CLIQUE_LABEL, HOSTNAME_LABEL};
 use crate::object_labels::literal;
@@ -23,11 +23,11 @@ pub(super) const KEYS_VOLUME: &str = "mpi-ssh-auth";
 
 /// All that is needed to render one job.
 pub(super) struct Blueprint<'a> {
-    pub(super) stamp: &'a ObjectLabels<'a>,
+    pub(super) marks: &'a ObjectLabels<'a>,
     pub(super) job: &'a MpiJob,
     pub(super) name: String,
-    pub(super) hints: Hints<'a>,
-    /// What reaches the ranks.
+    pub(super) hints: QueueHints<'a>,
+    /// The ranks' environment.
     pub(super) env: IndexMap<String, String>,
     runtime: &'a Runtime,
     images: Images,
@@ -38,7 +38,7 @@ pub(super) struct Blueprint<'a> {
 
 impl<'a> Blueprint<'a> {
     pub(super) fn new(
-        stamp: &'a ObjectLabels<'a>,
+        marks: &'a ObjectLabels<'a>,
         job: &'a MpiJob,
         runtime: &'a Runtime,
         images: &Images,
@@ -50,16 +50,16 @@ impl<'a> Blueprint<'a> {
         let volume = job.volume.as_ref().map(Volume::source).transpose()?;
         env.extend(volume.map(|source| (Volume::VARIABLE.to_owned(), source.path().to_owned())));
         Ok(Self {
-            stamp,
+            marks,
             job,
-            name: stamp.name(job.index),
-            hints: Hints::new(labels, &job.nodes),
+            name: marks.name(job.index),
+            hints: QueueHints::new(labels, &job.nodes),
             env,
             runtime,
             images: images.clone(),
             fabric: devices::fabric(
                 &runtime.fabric,
-                stamp.target.rdma_resource.as_deref(),
+                marks.target.rdma_resource.as_deref(),
                 &job.nodes,
             )?,
             networks,
@@ -151,7 +151,7 @@ impl<'a> Blueprint<'a> {
         }
         let claim = match &self.job.kubernetes.claim {
             Claim::Template(name) => Some(name.clone()),
-            _ => super::uses_own_domain(self.job).then(|| domain::name(self.stamp)),
+            _ => super::uses_own_domain(self.job).then(|| domain::name(self.marks)),
         };
         if let Some(template) = claim {
             resources["claims"] = json!([{"name": "imex"}]);
@@ -213,7 +213,7 @@ impl<'a> Blueprint<'a> {
                 merge_patch(container, &json!({"image": image}));
             }
         }
-        self.stamp.pod(&mut pod);
+        self.marks.pod(&mut pod);
         let pinned = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": pins(&self.job.nodes)}});
         merge_patch(
             &mut pod["spec"],

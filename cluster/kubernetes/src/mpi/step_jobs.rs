@@ -73,7 +73,7 @@ impl Drop for JobProgress<'_> {
 }
 
 impl Step {
-    /// The first job that works speaks for the step, and the first in a queue if none works.
+    /// Shows the progress of the first running job or, if none runs, of the first queued one.
     fn show(&mut self, context: &StepContext) {
         let (mut queued, mut working) = (Vec::new(), Vec::new());
         for wait in self.waits.values() {

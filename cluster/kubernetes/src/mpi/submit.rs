@@ -15,12 +15,12 @@ const VACATE_WITHIN: Duration = Duration::from_mins(2);
 /// Creates all of a job's objects, and gives the one that starts the pods.
 pub(super) async fn create(
     session: &Session,
-    stamp: &ObjectLabels<'_>,
+    marks: &ObjectLabels<'_>,
     rendered: &Rendered,
     context: &StepContext,
 ) -> Result<Object, Problem> {
     for template in &rendered.templates {
-        session.admit(stamp, template).await?;
+        session.admit(marks, template).await?;
     }
     let mut latest = Object::from(Value::Null);
     for (position, (kind, object)) in rendered.objects.iter().enumerate() {

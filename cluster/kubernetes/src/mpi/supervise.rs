@@ -13,18 +13,18 @@ use indexmap::IndexMap;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::hints::Hints;
+use super::hints::QueueHints;
 use super::kueue::WorkloadWatch;
 use super::step_jobs::JobProgress;
 use super::trainjob::{LAUNCHER, ROLE_LABEL};
 use super::{CONTAINER, indexed};
 use crate::log::{Follower, Stage};
-use crate::trouble::{self, Patience, Trouble, place};
+use crate::obstacle::{self, GracePeriods, Obstacle, place};
 use crate::{Kubernetes, Session, failed_to};
 
-/// Each look reads every pod. With more pods than this, changes are taken in batches, so that the
+/// Each check reads every pod. With more pods than this, changes are taken in batches, so that the
 /// work does not grow with the square of the nodes.
-const CROWD: usize = 50;
+const MANY_PODS: usize = 50;
 const BATCH: std::time::Duration = std::time::Duration::from_millis(500);
 
 /// How long one watch may lag behind another.
@@ -54,12 +54,12 @@ struct Supervisor<'a, 'labels> {
     pods: Mirror,
     events: Mirror,
     trainjob: Option<Mirror>,
-    patience: Patience,
+    grace_periods: GracePeriods,
     /// The TrainJob as it was created, or the plain Job as it was last read.
     job: Object,
     next_poll: Instant,
     workload: WorkloadWatch,
-    hints: &'a mut Hints<'labels>,
+    hints: &'a mut QueueHints<'labels>,
     /// The uid of each pod seen.
     counted: HashSet<String>,
     /// The last state of the first pod that was deleted.
@@ -80,7 +80,7 @@ pub(super) async fn run(
     cluster: &Kubernetes,
     session: &Session,
     watched: &Watched<'_>,
-    hints: &mut Hints<'_>,
+    hints: &mut QueueHints<'_>,
     context: &StepContext,
 ) -> Result<JobEnd, Problem> {
     let mut supervisor = Supervisor::open(cluster, session, watched, hints, context).await?;
@@ -154,7 +154,7 @@ impl<'a, 'labels> Supervisor<'a, 'labels> {
         cluster: &'a Kubernetes,
         session: &'a Session,
         watched: &'a Watched<'a>,
-        hints: &'a mut Hints<'labels>,
+        hints: &'a mut QueueHints<'labels>,
         context: &'a StepContext,
     ) -> Result<Self, Problem> {
         let namespace = &session.namespace;
@@ -176,7 +176,7 @@ impl<'a, 'labels> Supervisor<'a, 'labels> {
             cluster,
             session,
             context,
-            patience: Patience::default(),
+            grace_periods: GracePeriods::default(),
             job: watched.created.clone(),
             next_poll: Instant::now() + POLL,
             workload: WorkloadWatch::open(session, watched.created).await,
@@ -187,12 +187,12 @@ impl<'a, 'labels> Supervisor<'a, 'labels> {
         })
     }
 
-    /// Waits until something changes, or a trouble's grace ends.
+    /// Waits until something changes, or an obstacle's grace ends.
     async fn changed(&mut self) -> Result<(), Problem> {
-        if self.pods.objects().nth(CROWD).is_some() {
+        if self.pods.objects().nth(MANY_PODS).is_some() {
             tokio::time::sleep(BATCH).await;
         }
-        let next_look = self.patience.next_look();
+        let next_look = self.grace_periods.next_look();
         let polls = self.trainjob.is_none()
             && self.workload.has_queue()
             && self.pods.objects().next().is_none();
@@ -239,11 +239,11 @@ impl<'a, 'labels> Supervisor<'a, 'labels> {
 
     fn trainjob_failure(&self) -> Option<String> {
         let failed = self.trainjob_condition("Failed")?;
-        Some(trouble::said("the TrainJob failed", failed))
+        Some(obstacle::with_cause("the TrainJob failed", failed))
     }
 
     /// A TrainJob that is over while its launcher is not. The pods usually tell more, a moment later.
-    fn trainjob_trouble(&self) -> Option<Trouble> {
+    fn trainjob_obstacle(&self) -> Option<Obstacle> {
         let name = self.watched.name;
         let (reason, what) = match self.trainjob.as_ref()?.get(name) {
             None => ("trainjob_deleted", "the TrainJob was deleted".to_owned()),
@@ -261,7 +261,7 @@ impl<'a, 'labels> Supervisor<'a, 'labels> {
         } else {
             LAG
         };
-        Some(Trouble::new(
+        Some(Obstacle::new(
             name,
             grace,
             Problem::error(reason, format!("{name} measured nothing: {what}"))
@@ -269,7 +269,7 @@ impl<'a, 'labels> Supervisor<'a, 'labels> {
         ))
     }
 
-    /// The launcher's word is not enough if Trainer says that the job failed.
+    /// Fails if Trainer says that the job failed, even though the launcher exited with 0.
     async fn confirm_success(&mut self) -> Result<(), Problem> {
         let name = self.watched.name;
         let deadline = Instant::now() + LAG;

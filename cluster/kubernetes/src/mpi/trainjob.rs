@@ -16,12 +16,12 @@ const WORKERS: &str = "node";
 
 pub(super) fn render(blueprint: &Blueprint<'_>) -> Rendered {
     let Blueprint {
-        stamp, job, name, ..
+        marks, job, name, ..
     } = blueprint;
     let worker = blueprint.worker(r#"exec "${sshd[@]}" -D -e"#, &[]);
     let launcher = blueprint.launcher(&blueprint.mpirun(&[]));
     // Kubernetes would otherwise run a failed benchmark again, and the second run might pass.
-    let once = |pod: &Value| json!({"metadata": {"labels": stamp.labels()}, "spec": {"backoffLimit": 0, "template": pod}});
+    let once = |pod: &Value| json!({"metadata": {"labels": marks.labels()}, "spec": {"backoffLimit": 0, "template": pod}});
 
     // All goes in the runtime: the TrainJob's field for overrides has a new name in each release.
     let runtime = json!({"spec": {
@@ -45,7 +45,7 @@ pub(super) fn render(blueprint: &Blueprint<'_>) -> Rendered {
             &json!({"secretName": format!("{name}-mpi-ssh-auth")}),
         );
     }
-    let object = |kind: Kind, body| (kind.clone(), stamp.object(&kind, name, body));
+    let object = |kind: Kind, body| (kind.clone(), marks.object(&kind, name, body));
     let (kind, mut trainjob) = object(Kind::TRAIN_JOB, &trainjob);
     // Trainer's webhook denies every update of a TrainJob whose runtime is gone, even the one by
     // which the garbage collector lets it go. So the runtime owns the TrainJob, and waits for it.

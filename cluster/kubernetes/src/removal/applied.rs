@@ -9,14 +9,14 @@ use flow_kube_client::{Json, Kind, Object};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Dependents, Made};
+use super::{Dependents, ObjectRecord};
 use crate::Session;
 
 /// One applied object. A stored format.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Applied {
     #[serde(flatten)]
-    made: Made,
+    made: ObjectRecord,
     /// Whether its manifest asks for it to be deleted once it has finished.
     deletes_itself: bool,
 }

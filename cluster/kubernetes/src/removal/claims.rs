@@ -42,15 +42,15 @@ impl Session {
     /// so that they are removed after it.
     pub(crate) fn own_claims(
         &self,
-        stamp: &ObjectLabels<'_>,
+        marks: &ObjectLabels<'_>,
         namespace: &str,
         context: &StepContext,
     ) -> Result<(), Problem> {
         let set = ClaimSet {
             cluster: self.endpoint().cloned(),
             namespace: namespace.to_owned(),
-            labels: stamp.selector(),
-            anchored: namespace == stamp.namespace,
+            labels: marks.selector(),
+            anchored: namespace == marks.namespace,
         };
         context.own::<ClaimSets>(&set, Lifetime::Group).map(drop)
     }

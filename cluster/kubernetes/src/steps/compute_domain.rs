@@ -43,17 +43,17 @@ impl StepType for ComputeDomain {
     }
 
     fn plan(&self, Params {}: Params, context: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
-        let stamp = Kubernetes::of(&self.0)?.stamp(context);
+        let marks = Kubernetes::of(&self.0)?.marks(context);
         Ok(Plan {
             actions: vec![
                 "create a ComputeDomain, and wait for its ResourceClaimTemplate".to_owned(),
             ],
             manifests: vec![
-                stamp.anchor_manifest(context.files())?,
-                domain::manifest(&stamp),
+                marks.anchor_manifest(context.files())?,
+                domain::manifest(&marks),
             ],
             outputs: PlannedOutputs::Placeholder(Outputs {
-                claim_template: domain::name(&stamp),
+                claim_template: domain::name(&marks),
             }),
         })
     }

@@ -55,7 +55,7 @@ pub(crate) fn rdma_resource<'a>(node: &'a Node, target: &Target) -> Option<(&'a 
 
 /// The pods of one task.
 pub(super) struct Pods<'a> {
-    stamp: ObjectLabels<'a>,
+    marks: ObjectLabels<'a>,
     pub(super) task: &'a Task,
     image: String,
     /// Whether a queue admits them, after which the scheduler must place them.
@@ -64,18 +64,18 @@ pub(super) struct Pods<'a> {
 
 impl<'a> Pods<'a> {
     pub(super) fn new(
-        stamp: ObjectLabels<'a>,
+        marks: ObjectLabels<'a>,
         task: &'a Task,
         files: &Files,
     ) -> Result<Self, Problem> {
-        let image = Images::load(files, stamp.target)?.resolve(
+        let image = Images::load(files, marks.target)?.resolve(
             task.image
                 .as_deref()
                 .filter(|image| !image.is_empty())
                 .unwrap_or("probe"),
         );
         Ok(Self {
-            stamp,
+            marks,
             task,
             image,
             are_queued: false,
@@ -83,7 +83,7 @@ impl<'a> Pods<'a> {
     }
 
     pub(super) fn selector(&self) -> String {
-        format!("{},{TASK_LABEL}={}", self.stamp.selector(), self.task.name)
+        format!("{},{TASK_LABEL}={}", self.marks.selector(), self.task.name)
     }
 
     /// The pod, and the longest that its commands can take.
@@ -116,7 +116,7 @@ impl<'a> Pods<'a> {
         if self.are_queued || matches!(volume, Some(VolumeSource::Claim(_))) {
             place_through_scheduler(&mut pod, work.node);
         }
-        if let Some(queue) = self.stamp.target.queue.as_ref().filter(|_| self.are_queued) {
+        if let Some(queue) = self.marks.target.queue.as_ref().filter(|_| self.are_queued) {
             pod["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = json!(queue);
         }
         self.add_site_settings(&mut pod, part);
@@ -124,13 +124,13 @@ impl<'a> Pods<'a> {
         if let Some(source) = volume {
             add_volume(&mut pod, work, source)?;
         }
-        self.stamp.pod(&mut pod);
-        let name = self.stamp.name(format!("{}-{index}", task.name));
-        Ok((self.stamp.object(&Kind::POD, &name, &pod), script.limit))
+        self.marks.pod(&mut pod);
+        let name = self.marks.name(format!("{}-{index}", task.name));
+        Ok((self.marks.object(&Kind::POD, &name, &pod), script.limit))
     }
 
     fn add_site_settings(&self, pod: &mut Value, part: Part) {
-        let target = self.stamp.target;
+        let target = self.marks.target;
         let settings = if part == Part::Alone {
             &target.node_pods
         } else {
@@ -202,7 +202,7 @@ impl<'a> Pods<'a> {
     fn gpus<'n>(&self, node: &'n Node) -> Result<(&'n str, u32), Problem> {
         let mut resources = GPU_RESOURCES
             .into_iter()
-            .filter(|resource| self.stamp.target.takes_gpus(resource));
+            .filter(|resource| self.marks.target.takes_gpus(resource));
         let found = resources.find_map(|resource| node.devices.get_key_value(resource));
         found
             .map(|(resource, count)| (resource.as_str(), *count))
@@ -217,7 +217,7 @@ impl<'a> Pods<'a> {
 
     /// Asks for the node's RDMA resource, and says whether it has one.
     fn grant_rdma(&self, container: &mut Value, node: &Node) -> Result<bool, Problem> {
-        let target = self.stamp.target;
+        let target = self.marks.target;
         let is_nic = |name: &&str| name.contains('/') && !GPU_RESOURCES.contains(name);
         let asked: Vec<&str> = container["resources"]["limits"]
             .entries()
@@ -286,7 +286,7 @@ mod tests {
             queue: Some("gpus".to_owned()),
             ..Target::default()
         };
-        let stamp = ObjectLabels {
+        let marks = ObjectLabels {
             target: &target,
             namespace: "checks",
             run: "r".to_owned(),
@@ -294,7 +294,7 @@ mod tests {
             anchor_uid: "u".to_owned(),
         };
         let pods = Pods {
-            stamp,
+            marks,
             task: &Task::new("t"),
             image: "busybox".to_owned(),
             are_queued: true,

@@ -20,7 +20,7 @@ use super::session::POD_RIGHTS;
 use super::{Kubernetes, Session, failed_to, log};
 pub(crate) use manifest::rdma_resource;
 
-/// The most requests in flight for one task. More only earns 429s.
+/// The most requests in flight for one task. The API server would throttle more.
 pub(super) const FAN_OUT: usize = 16;
 
 /// How long a pod's log may stay unreadable or incomplete.
@@ -35,9 +35,9 @@ pub(super) fn plan(
     work: &[Work<'_>],
     context: &PlanContext<'_>,
 ) -> Result<Plan<()>, Problem> {
-    let stamp = cluster.stamp(context);
-    let mut manifests = vec![stamp.anchor_manifest(context.files())?];
-    let pods = Pods::new(stamp, task, context.files())?;
+    let marks = cluster.marks(context);
+    let mut manifests = vec![marks.anchor_manifest(context.files())?];
+    let pods = Pods::new(marks, task, context.files())?;
     for (index, work) in work.iter().enumerate() {
         manifests.push(pods.render(index, work, Part::Alone)?.0);
     }
@@ -57,13 +57,13 @@ pub(super) async fn run(
     let Some(first) = work.first() else {
         return Ok(Vec::new());
     };
-    let crew = Crew::hire(cluster, task, first, context).await?;
+    let task_run = TaskRun::prepare(cluster, task, first, context).await?;
     let all = work
         .iter()
         .enumerate()
-        .map(|(index, work)| crew.run_to_end(index, work, Part::Alone));
-    let outputs = crew.watch.during(join_all(all), context).await?;
-    crew.check_anchor(outputs.iter()).await?;
+        .map(|(index, work)| task_run.run_to_end(index, work, Part::Alone));
+    let outputs = task_run.watch.during(join_all(all), context).await?;
+    task_run.check_anchor(outputs.iter()).await?;
     Ok(outputs)
 }
 
@@ -76,20 +76,20 @@ pub(super) async fn run_pairs(
     let Some(first) = pairs.first() else {
         return Ok(Vec::new());
     };
-    let crew = Crew::hire(cluster, task, &first.client, context).await?;
+    let task_run = TaskRun::prepare(cluster, task, &first.client, context).await?;
     let all = pairs
         .iter()
         .enumerate()
-        .map(|(index, pair)| crew.meet(index, pair));
-    let outputs = crew.watch.during(join_all(all), context).await?;
+        .map(|(index, pair)| task_run.run_pair(index, pair));
+    let outputs = task_run.watch.during(join_all(all), context).await?;
     let ends = outputs.iter().flat_map(|pair| [&pair.server, &pair.client]);
-    crew.check_anchor(ends).await?;
+    task_run.check_anchor(ends).await?;
     Ok(outputs)
 }
 
 /// What the pods of one task have in common. One bad node does not hide the others: each pod
 /// has its own result.
-struct Crew<'a> {
+struct TaskRun<'a> {
     session: &'a Session,
     context: &'a StepContext,
     pods: Pods<'a>,
@@ -98,9 +98,9 @@ struct Crew<'a> {
     start: Duration,
 }
 
-impl<'a> Crew<'a> {
+impl<'a> TaskRun<'a> {
     /// Makes sure that a pod like `sample`'s would be admitted, and journals the pods to come.
-    async fn hire(
+    async fn prepare(
         cluster: &'a Kubernetes,
         task: &'a Task,
         sample: &Work<'_>,
@@ -110,12 +110,12 @@ impl<'a> Crew<'a> {
         session
             .require_rights(&POD_RIGHTS, &session.namespace)
             .await?;
-        let stamp = session
-            .anchored(cluster.stamp(&context.identity()), context)
+        let marks = session
+            .ensure_anchor(cluster.marks(&context.identity()), context)
             .await?;
-        let mut pods = Pods::new(stamp.clone(), task, context.files())?;
+        let mut pods = Pods::new(marks.clone(), task, context.files())?;
         let admit = async |pods: &Pods<'_>| match pods.render(0, sample, Part::Alone) {
-            Ok((pod, _)) => session.admit(&stamp, &json!({"spec": pod["spec"]})).await,
+            Ok((pod, _)) => session.admit(&marks, &json!({"spec": pod["spec"]})).await,
             Err(_) => Ok(()),
         };
         match admit(&pods).await {
@@ -129,7 +129,7 @@ impl<'a> Crew<'a> {
         let set = PodSet {
             cluster: session.endpoint().cloned(),
             namespace: session.namespace.clone(),
-            labels: stamp.selector(),
+            labels: marks.selector(),
         };
         context.own::<PodSets>(&set, Lifetime::Step)?;
         let watch = Watch::new(session, pods.selector());
@@ -139,11 +139,11 @@ impl<'a> Crew<'a> {
             pods,
             watch,
             requests: Semaphore::new(FAN_OUT),
-            start: stamp.target.start_timeout(),
+            start: marks.target.start_timeout(),
         })
     }
 
-    /// Pods that went with the run's anchor say nothing about their nodes.
+    /// Fails if the run's anchor is gone. Its pods were deleted with it, through no fault of their nodes.
     async fn check_anchor(
         &self,
         mut outputs: impl Iterator<Item = &Result<TaskOutput, Problem>>,
@@ -188,11 +188,11 @@ impl<'a> Crew<'a> {
             Ok(()) => self.read(&pod, work, part).await,
             Err(problem) => Err(problem),
         };
-        self.dismiss(pod).await;
+        self.delete_pod(pod).await;
         output
     }
 
-    async fn meet(&self, index: usize, pair: &Pair<'_>) -> PairOutput {
+    async fn run_pair(&self, index: usize, pair: &Pair<'_>) -> PairOutput {
         let serving = pair.server.serving(&pair.client, self.start);
         let without_server = |problem| PairOutput::without_server(serving.node, problem);
         let mut server = match self.create(2 * index, &serving, Part::Server).await {
@@ -215,12 +215,12 @@ impl<'a> Crew<'a> {
             }
             Err(problem) => without_server(problem),
         };
-        self.dismiss(server).await;
+        self.delete_pod(server).await;
         output
     }
 
     async fn read(&self, pod: &Pod, work: &Work<'_>, part: Part) -> Result<TaskOutput, Problem> {
-        // It starts at the first failure: among many pods, the wait for a turn could use it up.
+        // The backoff starts at the first failure. With many pods, waiting for a turn could use up its time.
         let mut backoff: Option<Backoff> = None;
         loop {
             let text = self
@@ -249,7 +249,7 @@ impl<'a> Crew<'a> {
 
     /// Frees the node for the next task. What cannot be deleted here is left to the step's cleanup,
     /// which reports it.
-    async fn dismiss(&self, mut pod: Pod) {
+    async fn delete_pod(&self, mut pod: Pod) {
         let holds_devices = !pod.has_ended();
         if self.context.keeps() && !pod.is_running() {
             return;

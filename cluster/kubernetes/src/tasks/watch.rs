@@ -1,4 +1,4 @@
-//! One watch on a task's pods, which tells each of them of its own changes.
+//! One watch on a task's pods, which passes each change to whatever waits for that pod.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -13,12 +13,12 @@ use tokio::sync::watch::{Receiver, Sender, channel};
 use tokio::time::{sleep, timeout_at};
 
 use super::manifest::CONTAINER;
-use crate::trouble::{self, Patience, Trouble};
+use crate::obstacle::{self, GracePeriods, Obstacle};
 use crate::{Session, failed_to};
 
-/// How long a kubelet may ignore a new pod, and how long a node may be out of touch.
-const UNHEARD: Duration = Duration::from_mins(2);
-const OUT_OF_TOUCH: Duration = Duration::from_secs(20);
+/// How long a kubelet may ignore a new pod, and how long a node may be unreachable.
+const KUBELET_GRACE: Duration = Duration::from_mins(2);
+const UNREACHABLE_GRACE: Duration = Duration::from_secs(20);
 
 /// How late the end of a pod may be reported.
 const REPORT: Duration = Duration::from_mins(1);
@@ -33,7 +33,7 @@ const NODE_LOST: &str = "node_lost";
 pub(super) struct Seen {
     pod: Option<Object>,
     gone: bool,
-    from_events: Option<Trouble>,
+    from_events: Option<Obstacle>,
 }
 
 pub(super) struct Watch<'a> {
@@ -83,18 +83,18 @@ impl<'a> Watch<'a> {
         mut events: Mirror,
         context: &StepContext,
     ) -> Result<Infallible, Problem> {
-        let mut troubled: Vec<String> = Vec::new();
+        let mut obstructed: Vec<String> = Vec::new();
         loop {
             tokio::select! {
-                changes = pods.changed() => self.hand_out(changes.map_err(failed_to("watch pods"))?),
+                changes = pods.changed() => self.distribute(changes.map_err(failed_to("watch pods"))?),
                 changes = events.changed() => drop(changes.map_err(failed_to("watch events"))?),
             }
-            for name in troubled.drain(..) {
+            for name in obstructed.drain(..) {
                 self.tell(&name, |seen| seen.from_events = None);
             }
-            for (name, trouble) in trouble::of_pod_events(&events, &pods) {
-                self.tell(&name, |seen| seen.from_events = Some(trouble));
-                troubled.push(name);
+            for (name, obstacle) in obstacle::of_pod_events(&events, &pods) {
+                self.tell(&name, |seen| seen.from_events = Some(obstacle));
+                obstructed.push(name);
             }
             self.pods
                 .borrow_mut()
@@ -104,7 +104,7 @@ impl<'a> Watch<'a> {
         }
     }
 
-    fn hand_out(&self, changes: Vec<Change>) {
+    fn distribute(&self, changes: Vec<Change>) {
         for change in changes {
             let gone = matches!(change, Change::Gone(_));
             if let Change::Put(pod) | Change::Gone(pod) = change {
@@ -131,7 +131,7 @@ pub(super) struct Pod {
     /// How long it may take to start, and then to end.
     start: Duration,
     limit: Duration,
-    patience: Patience,
+    grace_periods: GracePeriods,
     lost: bool,
 }
 
@@ -151,7 +151,7 @@ impl Pod {
         let (address, uid, place) = (
             Kind::POD.of(created),
             created.uid().to_owned(),
-            trouble::place(created),
+            obstacle::place(created),
         );
         Self {
             address,
@@ -160,7 +160,7 @@ impl Pod {
             seen,
             start,
             limit,
-            patience: Patience::default(),
+            grace_periods: GracePeriods::default(),
             lost: false,
         }
     }
@@ -173,7 +173,7 @@ impl Pod {
                 (true, false) => Some(Ok(address.to_owned())),
                 (true, true) if pod.has_ended() => Some(Err(Problem::error(
                     "pod_failed",
-                    format!("{} ended before it had an address", trouble::place(pod)),
+                    format!("{} ended before it had an address", obstacle::place(pod)),
                 ))),
                 _ => None,
             }
@@ -184,26 +184,26 @@ impl Pod {
     /// Waits until its script has run to the end.
     pub(super) async fn ended(&mut self) -> Result<(), Problem> {
         // Its devices are free only once the phase says so, which is after the container's end.
-        self.until(|pod| match trouble::exit_code(pod, CONTAINER).filter(|_| pod.has_ended())? {
+        self.until(|pod| match obstacle::exit_code(pod, CONTAINER).filter(|_| pod.has_ended())? {
             0 => Some(Ok(())),
             code => {
-                let problem = Problem::error("pod_failed", format!("{} exited with code {code}", trouble::place(pod)));
+                let problem = Problem::error("pod_failed", format!("{} exited with code {code}", obstacle::place(pod)));
                 Some(Err(problem.with_fix("its image needs sh, mktemp, timeout and a writable /tmp; see its log with --keep")))
             }
         })
         .await
     }
 
-    /// Refuses a running pod whose node is out of touch, without waiting for it to return.
+    /// Fails at once if a running pod's node is unreachable.
     pub(super) fn still_answers(&mut self) -> Result<(), Problem> {
-        let trouble = self
+        let obstacle = self
             .seen
             .borrow()
             .pod
             .as_ref()
-            .and_then(|pod| self.out_of_touch(pod));
-        self.lost = trouble.is_some();
-        trouble.map_or(Ok(()), |trouble| Err(trouble.problem))
+            .and_then(|pod| self.unreachable(pod));
+        self.lost = obstacle.is_some();
+        obstacle.map_or(Ok(()), |obstacle| Err(obstacle.problem))
     }
 
     pub(super) async fn gone(&mut self) {
@@ -237,7 +237,9 @@ impl Pod {
         loop {
             match self.look(&reached) {
                 Ok(Some(value)) => return Ok(value),
-                Ok(None) => drop(timeout_at(self.patience.next_look(), self.seen.changed()).await),
+                Ok(None) => {
+                    drop(timeout_at(self.grace_periods.next_look(), self.seen.changed()).await)
+                }
                 Err(problem) => {
                     self.lost = problem.reason == NODE_LOST;
                     return Err(problem);
@@ -261,22 +263,22 @@ impl Pod {
             );
         }
         if let Some(pod) = pod.as_ref().filter(|pod| pod.node().is_empty()) {
-            let trouble = trouble::of_pod(pod, CONTAINER).unwrap_or_else(|| self.unadmitted());
-            return self.patience.bear(trouble).map(|()| None);
+            let obstacle = obstacle::of_pod(pod, CONTAINER).unwrap_or_else(|| self.unadmitted());
+            return self.grace_periods.tolerate(obstacle).map(|()| None);
         }
         let Some(pod) =
-            pod.filter(|pod| pod.has_ended() || !trouble::container(pod, CONTAINER).is_null())
+            pod.filter(|pod| pod.has_ended() || !obstacle::container(pod, CONTAINER).is_null())
         else {
             return self
                 .patience
-                .bear(self.lost("its kubelet never took it up", UNHEARD))
+                .tolerate(self.lost("its kubelet never started it", KUBELET_GRACE))
                 .map(|()| None);
         };
-        if let Some(trouble) = trouble::of_pod(&pod, CONTAINER)
+        if let Some(obstacle) = obstacle::of_pod(&pod, CONTAINER)
             .or(from_events)
-            .or_else(|| self.out_of_touch(&pod))
+            .or_else(|| self.unreachable(&pod))
         {
-            self.patience.bear(trouble)?;
+            self.grace_periods.tolerate(obstacle)?;
         }
         if let Some(reached) = reached(&pod) {
             return reached.map(Some);
@@ -284,50 +286,50 @@ impl Pod {
         let late = if has_started(&pod) {
             self.overdue()
         } else {
-            trouble::of_slow_start(&pod, CONTAINER, self.start)
+            obstacle::of_slow_start(&pod, CONTAINER, self.start)
         };
-        self.patience.bear(late).map(|()| None)
+        self.grace_periods.tolerate(late).map(|()| None)
     }
 
     /// The node controller marks the pods of a silent node unready, and leaves the rest of their
     /// status as the kubelet last wrote it.
-    fn out_of_touch(&self, pod: &Object) -> Option<Trouble> {
+    fn unreachable(&self, pod: &Object) -> Option<Obstacle> {
         let ready = pod.condition("Ready")?;
         let is_marked = ready["status"] == "False"
             && ready["reason"] != "ReadinessGatesNotReady"
             && pod.holds("ContainersReady").is_some();
-        is_marked.then(|| self.lost("the node stopped answering", OUT_OF_TOUCH))
+        is_marked.then(|| self.lost("the node stopped answering", UNREACHABLE_GRACE))
     }
 
-    fn lost(&self, why: &str, grace: Duration) -> Trouble {
+    fn lost(&self, why: &str, grace: Duration) -> Obstacle {
         let problem = Problem::error(NODE_LOST, format!("{self} is lost: {why}"));
-        Trouble::new(
+        Obstacle::new(
             &self.address.name,
             grace,
             problem.with_fix("check the node's power, network and kubelet, then test it again"),
         )
     }
 
-    fn unadmitted(&self) -> Trouble {
+    fn unadmitted(&self) -> Obstacle {
         let message = format!(
             "{self} was not admitted by its queue within {}",
             flow_engine::Duration(self.start)
         );
         let fix = "`kubectl get workloads` says why; or raise the target's start_timeout";
-        Trouble::new(
+        Obstacle::new(
             &self.address.name,
             self.start,
             Problem::error("start_timeout", message).with_fix(fix),
         )
     }
 
-    fn overdue(&self) -> Trouble {
+    fn overdue(&self) -> Obstacle {
         let limit = self.limit + REPORT;
         let problem = Problem::error(
             "hang",
             format!("{self} did not end within {}", flow_engine::Duration(limit)),
         );
-        Trouble::new(
+        Obstacle::new(
             &self.address.name,
             limit,
             problem.with_fix("the node itself may hang: check its kernel log"),

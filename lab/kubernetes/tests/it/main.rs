@@ -8,6 +8,7 @@
 mod apply;
 mod cleanup;
 mod faults;
+mod jobs_and_volumes;
 mod mpi;
 mod passes;
 mod plugin;

@@ -6,6 +6,7 @@ mod code;
 mod dependants;
 mod faults;
 mod hostlist;
+mod jobs_and_volumes;
 mod listing;
 mod logs;
 mod nccl;

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use flow_cluster::{KubernetesOptions, MpiJob, Node, Program, Site, SlurmOptions};
-use flow_engine::text::{count, some_of};
-use flow_engine::{Component, Files, Problem, Status};
+use flow_engine::text::some_of;
+use flow_engine::{Files, Problem, Status};
 use indexmap::{IndexMap, IndexSet};
 
 use super::benchmark_params::Benchmark;
@@ -184,50 +184,9 @@ impl Benchmark<'_> {
                 "choose at least two nodes of each type",
             )
         } else {
-            require_all_gpus(job, files)?;
+            job.require_all_gpus(files)?;
             return has_devices;
         };
         Err(Problem::unsupported(reason, message).with_fix(fix))
-    }
-}
-
-/// A node that has lost a GPU would pass a test of those that are left.
-fn require_all_gpus(job: &MpiJob, files: &Files) -> Result<(), Problem> {
-    let described = job.node().described(files);
-    let counts = job.nodes.iter().map(|node| node.gpus);
-    let expected = described
-        .map_or_else(
-            || counts.max().unwrap_or(0),
-            |hardware| hardware.gpus.count.get().into(),
-        )
-        .max(1);
-    let odd: Vec<&Node> = job
-        .nodes
-        .iter()
-        .filter(|node| node.gpus != expected)
-        .collect();
-    let offers = some_of(
-        odd.iter()
-            .map(|node| format!("{} offers {}", node.name, node.gpus)),
-        6,
-    );
-    let message = format!(
-        "each node should offer {}, but {offers}",
-        count(expected as usize, "GPU")
-    );
-    if odd.iter().any(|node| node.gpus < expected) {
-        let short = odd.iter().filter(|node| node.gpus < expected);
-        let lacks = short.map(|node| {
-            let summary = format!("offers {} of its {expected} GPUs", node.gpus);
-            (node.name.clone(), summary)
-        });
-        Err(Problem::fail("gpus_missing", message)
-            .with_fix("check `nvidia-smi` and the device plugin on these nodes")
-            .blaming(Component::Gpu, lacks))
-    } else if odd.is_empty() {
-        Ok(())
-    } else {
-        Err(Problem::unsupported("gpus_shared", message)
-            .with_fix("turn off time slicing and MIG: NCCL needs a whole GPU for each rank"))
     }
 }

@@ -1,4 +1,4 @@
-//! From all GPU nodes to those that are tested, and those that should be and are not.
+//! Chooses the GPU nodes to test, and lists those that should be tested but cannot be.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -85,7 +85,7 @@ pub(super) fn choose(
     if by_family && choice.nodes.iter().all(|node| node.service == "eks") {
         left_out.extend(keep_one_type(&mut choice));
     }
-    // In the order of cliques, so that a limit cuts through as few as it can.
+    // In the order of cliques, so that `--max-nodes` splits as few cliques as possible.
     choice
         .nodes
         .sort_by_cached_key(|node| (node.clique.clone(), natural(&node.name)));
@@ -144,7 +144,7 @@ fn matching(
 }
 
 /// A node loses its product label when its driver is down, and a label may be one that no rule
-/// knows. Such a node counts as untested, unless its instance type or its product sets it apart.
+/// knows. Such a node counts as untested, unless its instance type or product rules the family out.
 fn add_unknown(
     family: &str,
     matching: &mut Vec<Candidate>,

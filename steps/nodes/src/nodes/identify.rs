@@ -80,12 +80,12 @@ pub(super) fn identify(
         };
         let of_type = hardware.map(|hardware| hardware.gpus.accelerator.clone());
         let found = match &node.product {
-            // Slurm's names for GPUs are the site's own, such as `h100`, so the type may speak too.
+            // Slurm's names for GPUs are the site's own, such as `h100`, so the node's type is a fallback.
             Some(product) if site.capabilities().admins_name_gpus => named(product)
                 .or_else(|| named(&format!("NVIDIA-{product}")))
                 .or(of_type),
-            // A driver that is older than its GPUs gives them a name that says nothing. The node's
-            // own instance type then tells, but a type stated for the whole cluster does not.
+            // A driver that is older than its GPUs gives them a generic name. The node's own instance
+            // type is then used, but not a type that was stated for the whole cluster.
             Some(product) => named(product).or_else(|| {
                 let is_its_model =
                     |hardware: &&Hardware| hardware.gpus.model.replace(' ', "-") == *product;
@@ -121,7 +121,7 @@ fn described(files: &Files, name: &str) -> Result<Option<Hardware>, Problem> {
     }
 }
 
-/// The target's word wins; then what the node shows.
+/// The back end's own service, else the target's, else the one that the node's labels show.
 fn shown_service<'a>(
     site: &'a Site,
     platforms: &'a Platforms,

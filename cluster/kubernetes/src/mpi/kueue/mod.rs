@@ -2,7 +2,7 @@
 //! Workload and, for users who may not read that, partly in the Workload's events.
 
 mod advice;
-mod standing;
+mod queue_state;
 #[cfg(test)]
 mod tests;
 
@@ -11,7 +11,7 @@ use flow_kube_client::{Json, Kind, Mirror, Object};
 use crate::Session;
 
 pub(super) use advice::{advice, device_class_advice};
-pub(super) use standing::{Record, Standing};
+pub(super) use queue_state::{QueueState, Record};
 
 pub(super) const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 const JOB_UID_LABEL: &str = "kueue.x-k8s.io/job-uid";

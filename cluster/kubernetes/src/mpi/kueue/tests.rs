@@ -26,10 +26,10 @@ fn event(workload: &str, message: &str) -> Object {
 
 /// `waits`, `refused` or `silent`, and the fix.
 fn verdict(job: &Object, workloads: &[Object], events: &[Object]) -> (&'static str, String) {
-    match Record::new(job, workloads.iter(), events.iter()).standing() {
-        Standing::Silent => ("silent", String::new()),
-        Standing::Waiting(why) => ("waits", advice(why)),
-        Standing::Refused(why, _) => ("refused", advice(why)),
+    match Record::new(job, workloads.iter(), events.iter()).queue_state() {
+        QueueState::Silent => ("silent", String::new()),
+        QueueState::Waiting(why) => ("waits", advice(why)),
+        QueueState::Refused(why, _) => ("refused", advice(why)),
     }
 }
 
@@ -44,31 +44,31 @@ fn only_what_can_pass_is_waited_for() {
     for (reason, message, want, fix) in [
         (
             "Inadmissible",
-            said("LocalQueue x doesn't exist"),
+            with_cause("LocalQueue x doesn't exist"),
             "refused",
             "get localqueues",
         ),
         (
             "Misconfigured",
-            said("ClusterQueue x doesn't exist"),
+            with_cause("ClusterQueue x doesn't exist"),
             "refused",
             "describe workload",
         ),
         (
             "Inadmissible",
-            said("LocalQueue x is inactive"),
+            with_cause("LocalQueue x is inactive"),
             "refused",
             "stopPolicy",
         ),
         (
             "Suspended",
-            said("ClusterQueue x is stopped"),
+            with_cause("ClusterQueue x is stopped"),
             "refused",
             "stopPolicy",
         ),
         (
             "Pending",
-            said("workload namespace doesn't match ClusterQueue selector"),
+            with_cause("workload namespace doesn't match ClusterQueue selector"),
             "refused",
             "namespaceSelector",
         ),
@@ -111,13 +111,13 @@ fn only_what_can_pass_is_waited_for() {
         ),
         (
             "Waiting",
-            said("waiting for all admitted workloads to be in PodsReady condition"),
+            with_cause("waiting for all admitted workloads to be in PodsReady condition"),
             "waits",
             "",
         ),
         (
             "AdmissionGated",
-            said("Admission is gated by: example.com/gate"),
+            with_cause("Admission is gated by: example.com/gate"),
             "waits",
             "",
         ),
@@ -142,7 +142,7 @@ fn an_open_admission_check_is_named() {
         "admissionChecks": [{"state": "Ready"}, {"state": "Pending", "message": "provisioning"}],
     }))];
     let record = Record::new(&job(), workloads.iter(), [].iter());
-    assert_eq!(record.standing(), Standing::Waiting("provisioning"));
+    assert_eq!(record.queue_state(), QueueState::Waiting("provisioning"));
 }
 
 /// The objects of one kind that real controllers made, in one of the recorded states.

@@ -1,4 +1,4 @@
-//! One look at a job's pods: how far it is, or why it will get no further.
+//! Checks a job's pods once, to find how far the job is or why it will get no further.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use super::{Progress, Supervisor};
 use crate::log;
 use crate::mpi::CONTAINER;
 use crate::mpi::step_jobs::Wait;
-use crate::trouble::{self, Trouble, exit_code, place};
+use crate::obstacle::{self, Obstacle, exit_code, place};
 
 /// How long a pod may take to become ready. The images are over 10 GB.
 const START_DEADLINE: Duration = Duration::from_mins(20);
@@ -25,7 +25,7 @@ impl Supervisor<'_, '_> {
         if launchers.len() > 1 {
             let problem = Problem::error(
                 "pod_restarted",
-                "the launcher was started twice, and a second try proves nothing",
+                "the launcher was started twice, so its result cannot be trusted",
             );
             return Err(problem.with_fix("find what changes the Job's backoffLimit"));
         }
@@ -74,7 +74,7 @@ impl Supervisor<'_, '_> {
         let has_started = |pod: &Object| {
             ["running", "terminated"]
                 .iter()
-                .any(|state| !trouble::container(pod, CONTAINER)["state"][state].is_null())
+                .any(|state| !obstacle::container(pod, CONTAINER)["state"][state].is_null())
         };
         let workers: Vec<&Object> = pods.iter().filter(|pod| self.is_worker(pod)).collect();
         let hosts = self.watched.job.nodes.len();
@@ -90,9 +90,9 @@ impl Supervisor<'_, '_> {
             self.hints
                 .check_flavor(&workers, self.watched.node_selector)?;
         }
-        let troubles = if let Some((what, troubles)) = self.queue_wait(&pods) {
+        let obstacles = if let Some((what, obstacles)) = self.queue_wait(&pods) {
             self.watched.progress.report(Wait::InQueue(what));
-            troubles
+            obstacles
         } else {
             self.watched.progress.report(Wait::Working(match launched {
                 _ if ready < hosts && !all_running => {
@@ -102,10 +102,10 @@ impl Supervisor<'_, '_> {
                 Some(_) => format!("{} to end", self.watched.job.name),
             }));
             let pods_are_due = workers.len() < hosts || (ready >= hosts && launcher.is_none());
-            self.start_troubles(&pods, pods_are_due, all_running)
+            self.start_obstacles(&pods, pods_are_due, all_running)
         };
-        for trouble in troubles.into_iter().chain(self.trainjob_trouble()) {
-            self.patience.bear(trouble)?;
+        for obstacle in obstacles.into_iter().chain(self.trainjob_obstacle()) {
+            self.grace_periods.tolerate(obstacle)?;
         }
         Ok(
             launched.map_or(Progress::Waiting, |launcher| Progress::Launched {
@@ -152,11 +152,11 @@ impl Supervisor<'_, '_> {
 
     /// Refuses a pod that has ended for any cause but the launcher's own exit.
     async fn check_alive(&self, pod: &Object) -> Result<(), Problem> {
-        let final_trouble = trouble::of_pod(pod, CONTAINER).filter(Trouble::is_final);
-        if let Some(trouble) = final_trouble
-            .filter(|trouble| !pod.is_terminating() || trouble.problem.reason == "pod_evicted")
+        let final_obstacle = obstacle::of_pod(pod, CONTAINER).filter(Obstacle::is_final);
+        if let Some(obstacle) = final_obstacle
+            .filter(|obstacle| !pod.is_terminating() || obstacle.problem.reason == "pod_evicted")
         {
-            return Err(trouble.problem);
+            return Err(obstacle.problem);
         }
         // In a plain Job, workers leave with 0 just before the launcher does.
         let is_loss = |code: &i32| *code != 0 || self.watched.workload == Workload::TrainJob;
@@ -194,29 +194,29 @@ impl Supervisor<'_, '_> {
             .with_fix("a worker must run sshd: its image needs one, or a way to install it"))
     }
 
-    fn start_troubles(
+    fn start_obstacles(
         &self,
         pods: &[Object],
         pods_are_due: bool,
         all_running: bool,
-    ) -> Vec<Trouble> {
-        let mut troubles: Vec<Trouble> = pods
+    ) -> Vec<Obstacle> {
+        let mut obstacles: Vec<Obstacle> = pods
             .iter()
-            .filter_map(|pod| trouble::of_pod(pod, CONTAINER))
+            .filter_map(|pod| obstacle::of_pod(pod, CONTAINER))
             .collect();
         if !all_running {
-            let mut from_events = trouble::of_pod_events(&self.events, &self.pods);
+            let mut from_events = obstacle::of_pod_events(&self.events, &self.pods);
             for pod in pods
                 .iter()
                 .filter(|pod| pod.holds("Ready").is_none() && !pod.has_ended())
             {
-                troubles.extend(from_events.remove(pod.name()));
-                troubles.push(trouble::of_slow_start(pod, CONTAINER, START_DEADLINE));
+                obstacles.extend(from_events.remove(pod.name()));
+                obstacles.push(obstacle::of_slow_start(pod, CONTAINER, START_DEADLINE));
             }
-            troubles.extend(
-                pods_are_due.then(|| trouble::of_missing_pods(&self.events, self.watched.name)),
+            obstacles.extend(
+                pods_are_due.then(|| obstacle::of_missing_pods(&self.events, self.watched.name)),
             );
         }
-        troubles
+        obstacles
     }
 }

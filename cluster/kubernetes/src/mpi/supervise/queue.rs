@@ -7,9 +7,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{LAG, Supervisor};
 use crate::failed_to;
-use crate::mpi::kueue::{Standing, advice, device_class_advice};
+use crate::mpi::kueue::{QueueState, advice, device_class_advice};
 use crate::mpi::{has_claim, kind_of};
-use crate::trouble::{Trouble, place};
+use crate::obstacle::{Obstacle, place};
 
 const TURN: &str = "its turn in the cluster's queue";
 const UNREADABLE: &str = "this user may not watch Kueue's Workloads, which say why";
@@ -17,7 +17,7 @@ const UNREADABLE: &str = "this user may not watch Kueue's Workloads, which say w
 impl Supervisor<'_, '_> {
     /// If the job may rightly wait, because a queue holds it or it was told to wait for busy
     /// nodes: what it waits for, and what ends that wait.
-    pub(super) fn queue_wait(&self, pods: &[Object]) -> Option<(String, Vec<Trouble>)> {
+    pub(super) fn queue_wait(&self, pods: &[Object]) -> Option<(String, Vec<Obstacle>)> {
         let is_held = |pod: &Object| {
             pod.condition("PodScheduled").is_some_and(|condition| {
                 let lacks_gpus =
@@ -41,22 +41,22 @@ impl Supervisor<'_, '_> {
                 "the job waited {waited} for its queue or for busy nodes, and did not start{cause}"
             );
             let problem = Problem::error("queue_timeout", message).with_fix(fix);
-            Trouble::new(name, waited.0, problem)
+            Obstacle::new(name, waited.0, problem)
         };
-        let standing = is_suspended.then(|| self.workload.record(&self.events).standing());
+        let standing = is_suspended.then(|| self.workload.record(&self.events).queue_state());
         Some(match standing {
-            Some(ref standing @ (Standing::Waiting(why) | Standing::Refused(why, _))) => {
+            Some(ref standing @ (QueueState::Waiting(why) | QueueState::Refused(why, _))) => {
                 let fix = advice(why);
-                let mut troubles = Vec::new();
-                if let Standing::Refused(_, grace) = standing {
+                let mut obstacles = Vec::new();
+                if let QueueState::Refused(_, grace) = standing {
                     let message = format!("Kueue will not admit the job: {why}");
                     let problem = Problem::error("queue_refused", message).with_fix(&fix);
-                    troubles.push(Trouble::new(name, waited.0.min(*grace), problem));
+                    obstacles.push(Obstacle::new(name, waited.0.min(*grace), problem));
                 }
-                troubles.push(timeout(&format!("; Kueue says: {why}"), &fix));
-                (format!("{TURN}: {}", shorten(why, 200)), troubles)
+                obstacles.push(timeout(&format!("; Kueue says: {why}"), &fix));
+                (format!("{TURN}: {}", shorten(why, 200)), obstacles)
             }
-            Some(Standing::Silent) if self.workload.is_denied() => {
+            Some(QueueState::Silent) if self.workload.is_denied() => {
                 let mut cause = UNREADABLE.to_owned();
                 let mut fix = "ask for the roles that `flow rbac WORKFLOW` prints".to_owned();
                 if has_claim(self.watched.job) {
@@ -66,8 +66,8 @@ impl Supervisor<'_, '_> {
                         device_class_advice()
                     );
                 }
-                let trouble = timeout(&format!("; {cause}"), &fix);
-                (format!("{TURN} ({cause})"), vec![trouble])
+                let obstacle = timeout(&format!("; {cause}"), &fix);
+                (format!("{TURN} ({cause})"), vec![obstacle])
             }
             _ => {
                 let fix = "raise the target's queue_timeout, or run when the nodes are free";
@@ -76,7 +76,7 @@ impl Supervisor<'_, '_> {
         })
     }
 
-    /// Reads the plain Job again. The least rights have no watch on Jobs.
+    /// Reads the plain Job again. The roles of `flow rbac` cannot watch Jobs.
     pub(super) async fn poll_job(&mut self) -> Result<(), Problem> {
         let address = Kind::JOB.of(&self.job);
         let job = self.session.api.get(&address).await;
@@ -95,8 +95,8 @@ impl Supervisor<'_, '_> {
         job.uid() == self.job.uid() && !job.is_terminating()
     }
 
-    /// Says so if a job that had pods went wrong because it was suspended or deleted. Whatever its
-    /// pods show then, a launcher that lost its workers included, says nothing of the hardware.
+    /// The problem to report if a job went wrong because it was suspended or deleted. Whatever its
+    /// pods show in that case, such as a launcher that lost its workers, is no hardware fault.
     /// `seen` is the problem that the pods showed, unless that was only the launcher's exit code.
     pub(super) async fn interruption(&mut self, seen: Option<&Problem>) -> Option<Problem> {
         let terminating = || self.pods.objects().find(|pod| pod.is_terminating());
@@ -121,7 +121,7 @@ impl Supervisor<'_, '_> {
             return Some(self.eviction().unwrap_or_else(|| suspended(&address)));
         }
         let has_ended = job.holds("Complete").or(job.holds("Failed")).is_some();
-        // Pods also go after a real failure, which must keep its name.
+        // Pods are also deleted after a real failure, whose own reason must be reported.
         let is_unexplained = seen.is_some_and(|problem| problem.reason == "pod_deleted");
         let lost = lost.filter(|_| is_unexplained && !has_ended)?;
         // Kueue may have admitted it again by now.

@@ -66,21 +66,21 @@ impl Params {
     /// Labels and names an object, and ties it to the anchor if that can be.
     fn mark(
         &self,
-        stamp: &ObjectLabels<'_>,
+        marks: &ObjectLabels<'_>,
         kind: &Kind,
         index: usize,
         object: &mut Value,
     ) -> Result<(), Problem> {
         if object["metadata"]["name"].is_null() {
-            object["metadata"]["name"] = stamp.name(index).into();
+            object["metadata"]["name"] = marks.name(index).into();
         }
-        stamp.label(object);
+        marks.label(object);
         let namespace = object["metadata"]["namespace"]
             .as_str()
-            .unwrap_or(stamp.namespace);
-        let is_anchored = kind.namespaced && namespace == stamp.namespace;
+            .unwrap_or(marks.namespace);
+        let is_anchored = kind.namespaced && namespace == marks.namespace;
         if is_anchored {
-            stamp.anchor(object);
+            marks.anchor(object);
         } else if !self.unanchored {
             let place = if kind.namespaced {
                 format!("in the namespace {namespace}")
@@ -91,12 +91,12 @@ impl Params {
                 "{} {} is {place}, so the run's anchor in {} cannot own it",
                 kind.name,
                 object["metadata"]["name"].text(),
-                stamp.namespace
+                marks.namespace
             );
             return Err(Problem::unsupported("outside_anchor", message)
                 .with_fix("set `unanchored: true` to accept that it will not expire by itself"));
         }
-        volumes::mark_claims(stamp, object, is_anchored);
+        volumes::mark_claims(marks, object, is_anchored);
         Ok(())
     }
 }
@@ -132,16 +132,16 @@ impl StepType for Apply {
     }
 
     fn plan(&self, params: Params, context: &PlanContext<'_>) -> Result<Plan<Outputs>, Problem> {
-        let stamp = Kubernetes::of(&self.0)?.stamp(context);
+        let marks = Kubernetes::of(&self.0)?.marks(context);
         let mut objects = manifests::read(&params, context.files())?;
         let secrets = Secrets::of(&objects);
         for (index, object) in objects.iter_mut().enumerate() {
-            params.mark(&stamp, &manifests::assumed_kind(object), index, object)?;
+            params.mark(&marks, &manifests::assumed_kind(object), index, object)?;
             secrets.hide_in_object(object);
         }
         let mut actions = vec![format!("create {}", listed(&objects))];
         actions.extend(params.wait.iter().map(|wait| format!("wait for {wait}")));
-        objects.insert(0, stamp.anchor_manifest(context.files())?);
+        objects.insert(0, marks.anchor_manifest(context.files())?);
         Ok(Plan {
             actions,
             manifests: objects,
@@ -181,7 +181,7 @@ impl Apply {
         let cluster = Kubernetes::of(&self.0)?;
         let session = cluster.session().await?;
         let rehearsed = cluster.is_simulated();
-        let planned = cluster.stamp(&context.identity());
+        let planned = cluster.marks(&context.identity());
 
         // All is checked before anything is made.
         let mut kinds = Vec::new();
@@ -205,11 +205,11 @@ impl Apply {
             kinds.push(kind);
         }
 
-        let stamp = session.anchored(planned, context).await?;
+        let marks = session.ensure_anchor(planned, context).await?;
         for (index, (kind, object)) in kinds.iter().zip(&mut objects).enumerate() {
-            params.mark(&stamp, kind, index, object)?;
+            params.mark(&marks, kind, index, object)?;
             if volumes::has_claims_to_remove(object) {
-                session.own_claims(&stamp, object["metadata"]["namespace"].text(), context)?;
+                session.own_claims(&marks, object["metadata"]["namespace"].text(), context)?;
             }
         }
         let mut created = format!("created {}", listed(&objects));
@@ -226,7 +226,7 @@ impl Apply {
             )),
             Some(wait) => match wait.for_all(session, &kinds, &mut made, context).await {
                 Ok(()) => Ok(format!("{created}, and saw {wait}")),
-                Err(problem) => Err(session.blame_anchor(&stamp, problem).await),
+                Err(problem) => Err(session.explain_by_lost_anchor(&marks, problem).await),
             },
         };
         Ok((made, verdict))

@@ -19,7 +19,7 @@ pub(super) fn has_claims_to_remove(object: &Value) -> bool {
 
 /// Marks a StatefulSet's claim templates as the step's. The controller copies the marks to each
 /// claim that it makes, and to none that it finds.
-pub(super) fn mark_claims(stamp: &ObjectLabels<'_>, object: &mut Value, is_anchored: bool) {
+pub(super) fn mark_claims(marks: &ObjectLabels<'_>, object: &mut Value, is_anchored: bool) {
     if !has_claims_to_remove(object) {
         return;
     }
@@ -30,9 +30,9 @@ pub(super) fn mark_claims(stamp: &ObjectLabels<'_>, object: &mut Value, is_ancho
     }
     let templates = object["spec"]["volumeClaimTemplates"].as_array_mut();
     for template in templates.into_iter().flatten() {
-        stamp.label(template);
+        marks.label(template);
         if is_anchored {
-            stamp.anchor(template);
+            marks.anchor(template);
         }
     }
 }

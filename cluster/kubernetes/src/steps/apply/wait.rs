@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use crate::trouble::{self, Patience};
+use crate::obstacle::{self, GracePeriods};
 use crate::{Session, failed_to};
 
 /// What the objects must reach. One that fails first, or is deleted, ends the wait at once.
@@ -77,7 +77,7 @@ impl Wait {
             let address = kind.of(object);
             context.waiting_for(format!("{self} of {address}"));
             let mut mirror = session.mirror(address.query()).await?;
-            let mut patience = Patience::default();
+            let mut grace_periods = GracePeriods::default();
             loop {
                 let now = mirror
                     .get(&address.name)
@@ -94,14 +94,17 @@ impl Wait {
                     break;
                 }
                 let main = object["spec"]["containers"][0]["name"].text();
-                trouble::of_pod(object, main)
+                obstacle::of_pod(object, main)
                     .filter(|_| *kind == Kind::POD)
-                    .map_or(Ok(()), |trouble| patience.bear(trouble))?;
+                    .map_or(Ok(()), |obstacle| grace_periods.tolerate(obstacle))?;
                 let failed = (object.phase() == "Failed").then(|| &object["status"]);
                 if let Some(cause) = object.holds("Failed").or(failed) {
                     return Err(Problem::fail(
                         "object_failed",
-                        trouble::said(&format!("{address} failed before it reached {self}"), cause),
+                        obstacle::with_cause(
+                            &format!("{address} failed before it reached {self}"),
+                            cause,
+                        ),
                     ));
                 }
                 if Instant::now() >= deadline {
@@ -114,7 +117,7 @@ impl Wait {
                     ));
                 }
                 if let Ok(changed) =
-                    timeout_at(deadline.min(patience.next_look()), mirror.changed()).await
+                    timeout_at(deadline.min(grace_periods.next_look()), mirror.changed()).await
                 {
                     changed.map_err(failed_to(format!("watch {address}")))?;
                 }

@@ -14,7 +14,7 @@ pub(super) use events::{of_missing_pods, of_pod_events};
 
 /// Something that keeps a pod from running.
 #[derive(Clone, Debug)]
-pub(crate) struct Trouble {
+pub(crate) struct Obstacle {
     /// The object that has it.
     subject: String,
     pub(super) problem: Problem,
@@ -22,11 +22,11 @@ pub(crate) struct Trouble {
     grace: Duration,
 }
 
-const BRIEF: Duration = Duration::from_secs(15);
-const WHILE: Duration = Duration::from_secs(30);
-const LONG: Duration = Duration::from_mins(2);
+const SHORT_GRACE: Duration = Duration::from_secs(15);
+const MEDIUM_GRACE: Duration = Duration::from_secs(30);
+const LONG_GRACE: Duration = Duration::from_mins(2);
 
-impl Trouble {
+impl Obstacle {
     pub(super) fn new(subject: &str, grace: Duration, problem: Problem) -> Self {
         Self {
             subject: subject.to_owned(),
@@ -45,39 +45,39 @@ impl Trouble {
     }
 }
 
-/// How long each trouble has lasted.
+/// Tracks how long each obstacle has lasted, because many pass by themselves.
 #[derive(Default)]
-pub(crate) struct Patience {
-    /// Until when each trouble is borne, by subject and reason: as of the last look, and of this one.
+pub(crate) struct GracePeriods {
+    /// When each obstacle's grace ends, by subject and reason: as of the previous check, and of this one.
     before: HashMap<(String, String), Instant>,
     now: HashMap<(String, String), Instant>,
 }
 
-impl Patience {
-    /// Gives the trouble back once its grace is over.
-    pub(crate) fn bear(&mut self, trouble: Trouble) -> Result<(), Problem> {
-        let key = (trouble.subject, trouble.problem.reason.clone());
+impl GracePeriods {
+    /// Notes the obstacle, and fails with its problem once its grace is over.
+    pub(crate) fn tolerate(&mut self, obstacle: Obstacle) -> Result<(), Problem> {
+        let key = (obstacle.subject, obstacle.problem.reason.clone());
         let deadline = self
             .before
             .get(&key)
             .copied()
-            .unwrap_or_else(|| Instant::now() + trouble.grace);
-        if deadline <= Instant::now() || trouble.grace.is_zero() {
-            return Err(trouble.problem);
+            .unwrap_or_else(|| Instant::now() + obstacle.grace);
+        if deadline <= Instant::now() || obstacle.grace.is_zero() {
+            return Err(obstacle.problem);
         }
         self.now.insert(key, deadline);
         Ok(())
     }
 
-    /// Ends one look at the pods, and forgets the troubles that were not seen in it.
-    /// Gives the time of the next look, should nothing change.
+    /// Ends one check of the pods, and forgets the obstacles that have gone.
+    /// Gives the time at which to check again if nothing changes.
     pub(crate) fn next_look(&mut self) -> Instant {
         self.before = std::mem::take(&mut self.now);
         self.before
             .values()
             .copied()
             .min()
-            .unwrap_or_else(|| Instant::now() + LONG)
+            .unwrap_or_else(|| Instant::now() + LONG_GRACE)
     }
 }
 
@@ -105,19 +105,19 @@ pub(super) fn place(pod: &Object) -> String {
     }
 }
 
-/// What a pod's status says against it. An ordinary exit of its container `main` is no trouble.
-pub(crate) fn of_pod(pod: &Object, main: &str) -> Option<Trouble> {
+/// The obstacle that a pod's status shows. An ordinary exit of its container `main` is none.
+pub(crate) fn of_pod(pod: &Object, main: &str) -> Option<Obstacle> {
     let status = &pod["status"];
     let disruption = pod
         .holds("DisruptionTarget")
         .or((status["reason"] == "Evicted").then_some(status));
     if let Some(cause) = disruption.filter(|_| pod.phase() != "Succeeded") {
         let fix = "this says nothing of the hardware: run again, or give the target a higher priority_class";
-        return Some(Trouble::of(
+        return Some(Obstacle::of(
             pod,
             Duration::ZERO,
             "pod_evicted",
-            &said("was evicted", cause),
+            &with_cause("was evicted", cause),
             fix,
         ));
     }
@@ -125,23 +125,29 @@ pub(crate) fn of_pod(pod: &Object, main: &str) -> Option<Trouble> {
         .items()
         .iter()
         .chain(status["containerStatuses"].items());
-    if let Some(trouble) = containers.find_map(|container| of_container(pod, container)) {
-        return Some(trouble);
+    if let Some(obstacle) = containers.find_map(|container| of_container(pod, container)) {
+        return Some(obstacle);
     }
     if container(pod, main)["restartCount"].as_u64() > Some(0) {
         let (text, fix) = (
-            "was restarted, and a second try proves nothing",
+            "was restarted, so its result cannot be trusted",
             "find what changes the pod's restartPolicy",
         );
-        return Some(Trouble::of(pod, Duration::ZERO, "pod_restarted", text, fix));
+        return Some(Obstacle::of(
+            pod,
+            Duration::ZERO,
+            "pod_restarted",
+            text,
+            fix,
+        ));
     }
     if pod.has_ended() && exit_code(pod, main).is_none() {
         let fix = "`kubectl describe node` shows what the node has left";
-        return Some(Trouble::of(
+        return Some(Obstacle::of(
             pod,
             Duration::ZERO,
             "pod_rejected",
-            &said("ended without running", status),
+            &with_cause("ended without running", status),
             fix,
         ));
     }
@@ -149,34 +155,34 @@ pub(crate) fn of_pod(pod: &Object, main: &str) -> Option<Trouble> {
         .condition("PodScheduled")
         .filter(|condition| condition["reason"] == "Unschedulable" && pod.node().is_empty())?;
     let fix = "free what the scheduler lacks on the chosen nodes, or leave some out with --exclude";
-    Some(Trouble::of(
+    Some(Obstacle::of(
         pod,
-        WHILE,
+        MEDIUM_GRACE,
         "unschedulable",
-        &said("cannot be scheduled", scheduled),
+        &with_cause("cannot be scheduled", scheduled),
         fix,
     ))
 }
 
-fn of_container(pod: &Object, container: &Value) -> Option<Trouble> {
+fn of_container(pod: &Object, container: &Value) -> Option<Obstacle> {
     let (waiting, ended) = (
         &container["state"]["waiting"],
         &container["state"]["terminated"],
     );
     let pull = |grace| {
-        let text = said(
+        let text = with_cause(
             &format!("cannot pull the image {}", container["image"].text()),
             waiting,
         );
         let fix = "check that the nodes reach the registry; --registry names a mirror, and the target's pull_secret its credentials";
-        Trouble::of(pod, grace, "image_pull", &text, fix)
+        Obstacle::of(pod, grace, "image_pull", &text, fix)
     };
     let broken = |grace, state| {
-        let text = said(
+        let text = with_cause(
             &format!("cannot run its container {}", container["name"].text()),
             state,
         );
-        Trouble::of(
+        Obstacle::of(
             pod,
             grace,
             "container_failed",
@@ -187,7 +193,7 @@ fn of_container(pod: &Object, container: &Value) -> Option<Trouble> {
     Some(match (waiting["reason"].text(), ended["reason"].text()) {
         ("InvalidImageName" | "ErrImageNeverPull", _) => pull(Duration::ZERO),
         ("ErrImagePull" | "ImagePullBackOff" | "ImageInspectError" | "RegistryUnavailable", _) => {
-            pull(BRIEF)
+            pull(SHORT_GRACE)
         }
         (
             "CreateContainerConfigError"
@@ -195,13 +201,13 @@ fn of_container(pod: &Object, container: &Value) -> Option<Trouble> {
             | "RunContainerError"
             | "CrashLoopBackOff",
             _,
-        ) => broken(BRIEF, waiting),
+        ) => broken(SHORT_GRACE, waiting),
         (_, "StartError" | "ContainerCannotRun" | "ContainerStatusUnknown") => {
             broken(Duration::ZERO, ended)
         }
         (_, "OOMKilled") => {
             let fix = "raise the memory limit in the runtime, or the namespace's default";
-            Trouble::of(
+            Obstacle::of(
                 pod,
                 Duration::ZERO,
                 "out_of_memory",
@@ -214,7 +220,7 @@ fn of_container(pod: &Object, container: &Value) -> Option<Trouble> {
 }
 
 /// `what` happened, then the reason and the message that Kubernetes gives for it.
-pub(crate) fn said(what: &str, state: &Value) -> String {
+pub(crate) fn with_cause(what: &str, state: &Value) -> String {
     let parts = [what, state["reason"].text(), state["message"].text()];
     parts
         .into_iter()
@@ -223,8 +229,8 @@ pub(crate) fn said(what: &str, state: &Value) -> String {
         .join(": ")
 }
 
-/// A pod that takes longer than the largest image does, whatever the cause.
-pub(super) fn of_slow_start(pod: &Object, main: &str, grace: Duration) -> Trouble {
+/// A pod that takes longer to start than pulling the largest image would, whatever the cause.
+pub(super) fn of_slow_start(pod: &Object, main: &str, grace: Duration) -> Obstacle {
     let state = container(pod, main)["state"]["waiting"]["reason"]
         .as_str()
         .unwrap_or("Pending");
@@ -235,7 +241,7 @@ pub(super) fn of_slow_start(pod: &Object, main: &str, grace: Duration) -> Troubl
     );
     let problem = Problem::error("start_timeout", message)
         .with_fix("run again with --keep, and see `kubectl describe pod`");
-    Trouble::new(pod.name(), grace, problem)
+    Obstacle::new(pod.name(), grace, problem)
 }
 
 #[cfg(test)]
@@ -292,24 +298,24 @@ mod tests {
                 Some(("pod_restarted", true)),
             ),
         ] {
-            let trouble = of_pod(&json!({"status": status}).into(), "main");
-            let got = trouble
+            let obstacle = of_pod(&json!({"status": status}).into(), "main");
+            let got = obstacle
                 .as_ref()
-                .map(|trouble| (trouble.problem.reason.as_str(), trouble.is_final()));
+                .map(|obstacle| (obstacle.problem.reason.as_str(), obstacle.is_final()));
             assert_eq!(got, want, "{status}");
         }
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_trouble_that_passes_starts_its_grace_anew() {
-        let trouble = || Trouble::new("pod", WHILE, Problem::error("unschedulable", ""));
-        let mut patience = Patience::default();
-        patience.bear(trouble()).unwrap();
-        patience.next_look();
-        tokio::time::sleep(WHILE).await;
-        patience.next_look();
-        patience.bear(trouble()).unwrap();
-        tokio::time::sleep_until(patience.next_look()).await;
-        assert!(patience.bear(trouble()).is_err());
+    async fn an_obstacle_that_passes_starts_its_grace_anew() {
+        let obstacle = || Obstacle::new("pod", MEDIUM_GRACE, Problem::error("unschedulable", ""));
+        let mut grace_periods = GracePeriods::default();
+        grace_periods.tolerate(obstacle()).unwrap();
+        grace_periods.next_look();
+        tokio::time::sleep(MEDIUM_GRACE).await;
+        grace_periods.next_look();
+        grace_periods.tolerate(obstacle()).unwrap();
+        tokio::time::sleep_until(grace_periods.next_look()).await;
+        assert!(grace_periods.tolerate(obstacle()).is_err());
     }
 }

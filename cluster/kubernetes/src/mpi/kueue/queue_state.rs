@@ -13,7 +13,7 @@ const SETTLING: Duration = Duration::from_secs(5);
 const REACTIVATING: Duration = Duration::from_mins(1);
 
 /// What the scheduler says, under the reason `Pending`, when no wait would help.
-const HOPELESS: [&str; 6] = [
+const PERMANENT_REFUSALS: [&str; 6] = [
     "unavailable in ClusterQueue",
     "no TAS flavor assigned",
     "more than one TAS flavor",
@@ -34,7 +34,7 @@ const FLAVOR_FULL: [&str; 2] = ["insufficient", "topology \""];
 
 /// Where a job stands with its queue. Each text is Kueue's own.
 #[derive(Debug, PartialEq, Eq)]
-pub(in crate::mpi) enum Standing<'a> {
+pub(in crate::mpi) enum QueueState<'a> {
     /// Kueue has admitted it, or has said nothing that this user can read.
     Silent,
     Waiting(&'a str),
@@ -75,31 +75,31 @@ impl<'a> Record<'a> {
     }
 
     /// Why a suspended job has not started.
-    pub(in crate::mpi) fn standing(&self) -> Standing<'a> {
+    pub(in crate::mpi) fn queue_state(&self) -> QueueState<'a> {
         let Some(workload) = self.workload else {
             let Some(last) = self
                 .events
                 .iter()
                 .rfind(|event| event["reason"] != "Stopped")
             else {
-                return Standing::Silent;
+                return QueueState::Silent;
             };
             let (reason, message) = (last["reason"].text(), last["message"].text());
             return if reason.starts_with("EvictedDueToDeactivated") {
-                Standing::Refused(message, Duration::ZERO)
+                QueueState::Refused(message, Duration::ZERO)
             } else if last["type"] == "Warning" {
                 self.without_quota(reason, message)
             } else {
-                Standing::Silent
+                QueueState::Silent
             };
         };
         let message = |name| Some(workload.holds(name)?["message"].text());
         if workload["spec"]["active"] == false {
             let why = message("Evicted").filter(|why| why.contains("deactivated"));
-            return Standing::Refused(why.unwrap_or("The workload is deactivated"), SETTLING);
+            return QueueState::Refused(why.unwrap_or("The workload is deactivated"), SETTLING);
         }
         if let Some(why) = message("Finished") {
-            return Standing::Refused(why, SETTLING);
+            return QueueState::Refused(why, SETTLING);
         }
         match workload.condition("QuotaReserved") {
             Some(quota) if quota["status"] != "True" => {
@@ -109,18 +109,18 @@ impl<'a> Record<'a> {
                 let mut checks = workload["status"]["admissionChecks"].items().iter();
                 let open = checks.find(|check| check["state"] != "Ready");
                 let why = open.map(|check| check["message"].text());
-                Standing::Waiting(
+                QueueState::Waiting(
                     why.filter(|why| !why.is_empty())
                         .unwrap_or("quota is reserved, and an admission check is not ready"),
                 )
             }
-            _ => Standing::Silent,
+            _ => QueueState::Silent,
         }
     }
 
     /// `Inadmissible` and `Pending` are the usual reasons. The others come with Kueue's feature
     /// `UnadmittedWorkloadsObservability`.
-    fn without_quota(&self, reason: &str, message: &'a str) -> Standing<'a> {
+    fn without_quota(&self, reason: &str, message: &'a str) -> QueueState<'a> {
         let has = |text: &str, words: &[&str]| words.iter().any(|word| text.contains(word));
         let is_refused = matches!(reason, "Inadmissible" | "Misconfigured" | "Suspended");
         // Kueue may go on from the flavor that it tried last, and then names only the later ones.
@@ -140,14 +140,14 @@ impl<'a> Record<'a> {
         };
         let mut pod_sets = message.split("; ");
         if has(message, &["is inactive", "is stopped"]) {
-            Standing::Refused(message, REACTIVATING)
+            QueueState::Refused(message, REACTIVATING)
         } else if is_refused
-            || has(message, &HOPELESS)
+            || has(message, &PERMANENT_REFUSALS)
             || pod_sets.any(|pod_set| has_no_flavor(pod_set) || gives_no_cpu(pod_set))
         {
-            Standing::Refused(message, SETTLING)
+            QueueState::Refused(message, SETTLING)
         } else {
-            Standing::Waiting(message)
+            QueueState::Waiting(message)
         }
     }
 

@@ -1,16 +1,16 @@
-//! The troubles that show only in events.
+//! The obstacles that show only in events.
 
 use std::collections::HashMap;
 
 use flow_engine::Problem;
 use flow_kube_client::{Json, Mirror, Object};
 
-use super::{BRIEF, LONG, Trouble, WHILE, place};
+use super::{LONG_GRACE, MEDIUM_GRACE, Obstacle, SHORT_GRACE, place};
 use crate::problem::refused_by_policy;
 
-/// What only events tell: why pods that exist do not start.
-pub(crate) fn of_pod_events(events: &Mirror, pods: &Mirror) -> HashMap<String, Trouble> {
-    let mut troubles = HashMap::new();
+/// Finds why pods that exist do not start. Only their events say so.
+pub(crate) fn of_pod_events(events: &Mirror, pods: &Mirror) -> HashMap<String, Obstacle> {
+    let mut obstacles = HashMap::new();
     let mut past_set_up = Vec::new();
     for event in events.objects() {
         let about = &event["involvedObject"];
@@ -26,23 +26,23 @@ pub(crate) fn of_pod_events(events: &Mirror, pods: &Mirror) -> HashMap<String, T
         };
         let (grace, reason, fix) = match event["reason"].text() {
             "FailedResourceClaimCreation" if pod.node().is_empty() => (
-                BRIEF,
+                SHORT_GRACE,
                 "claim_missing",
                 "pass the `claim_template` of a k8s.compute_domain step in the same group",
             ),
             "FailedMount" => (
-                WHILE,
+                MEDIUM_GRACE,
                 "mount_failed",
-                "check that the node has this path, and so its driver",
+                "check that the node has this path: a volume's folder must exist, and a driver's files need the driver",
             ),
             "FailedCreatePodSandBox" => (
-                2 * WHILE,
+                2 * MEDIUM_GRACE,
                 "sandbox_failed",
                 "check the node's network plugin, and the pod's extra networks",
             ),
             // Normal for a while: the IMEX daemon starts only once a pod asks for it.
             "FailedPrepareDynamicResources" => (
-                LONG,
+                LONG_GRACE,
                 "imex_not_ready",
                 "check the IMEX daemons (computedomain-daemon pods) of NVIDIA's DRA driver",
             ),
@@ -58,24 +58,24 @@ pub(crate) fn of_pod_events(events: &Mirror, pods: &Mirror) -> HashMap<String, T
             event["reason"].text(),
             event["message"].text()
         );
-        troubles.insert(
+        obstacles.insert(
             pod.name().to_owned(),
-            Trouble::new(
+            Obstacle::new(
                 pod.name(),
                 grace,
                 Problem::error(reason, message).with_fix(fix),
             ),
         );
     }
-    // An image is pulled after mounts, devices and networks, so their failures have passed.
+    // An image is pulled after mounts, devices and networks, so earlier failures of those are over.
     for pod in past_set_up {
-        troubles.remove(pod);
+        obstacles.remove(pod);
     }
-    troubles
+    obstacles
 }
 
 /// Why the controllers make no pods for the workload `name`, if they say so.
-pub(crate) fn of_missing_pods(events: &Mirror, name: &str) -> Trouble {
+pub(crate) fn of_missing_pods(events: &Mirror, name: &str) -> Obstacle {
     let is_ours = |event: &&Object| {
         let rest = event["involvedObject"]["name"].text().strip_prefix(name);
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
@@ -91,9 +91,9 @@ pub(crate) fn of_missing_pods(events: &Mirror, name: &str) -> Trouble {
             "no_pods",
             format!("the controllers made no pods for {name}, and gave no reason"),
         );
-        return Trouble::new(
+        return Obstacle::new(
             name,
-            LONG,
+            LONG_GRACE,
             problem.with_fix("check that the Trainer, JobSet and Job controllers are running"),
         );
     };
@@ -104,9 +104,9 @@ pub(crate) fn of_missing_pods(events: &Mirror, name: &str) -> Trouble {
     );
     let other =
         || Problem::error("creation_failed", &message).with_fix("`flow plan` prints the manifests");
-    Trouble::new(
+    Obstacle::new(
         name,
-        BRIEF,
+        SHORT_GRACE,
         refused_by_policy(&message).unwrap_or_else(other),
     )
 }

@@ -5,7 +5,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-/// The fewest bytes of overlap that cannot be chance, unless they start at the first line.
+/// An overlap shorter than this could be a coincidence, unless it starts at the log's first line.
 const SURE_OVERLAP: usize = 64;
 
 /// The kubelet answers 200 before it opens a log, so its failures arrive as the log's text.
@@ -18,7 +18,7 @@ const KUBELET_FAILURES: [&str; 4] = [
 
 /// Why a reading cannot be used.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Break {
+pub(super) enum MergeError {
     /// Lines are missing between what is stored and this reading.
     Gap,
     /// The kubelet sent these words in place of the log.
@@ -26,12 +26,12 @@ pub(super) enum Break {
 }
 
 #[derive(Default)]
-pub(super) struct Stitcher {
+pub(super) struct LogMerger {
     /// A hash of each line given out.
     stored: Vec<u64>,
-    /// The open line of this reading.
+    /// The line of this reading that has no line break yet.
     line: Vec<u8>,
-    /// The longest open line seen after the last stored one.
+    /// The longest unfinished line seen after the last stored one.
     tail: Vec<u8>,
     place: Place,
 }
@@ -39,16 +39,16 @@ pub(super) struct Stitcher {
 /// Where a reading is, relative to what is stored.
 #[derive(Default)]
 enum Place {
-    /// Past it: lines are new.
+    /// The reading is past the stored lines, so its lines are new.
     #[default]
     Ahead,
     /// Not known yet. A rotated file may start within a line, so one line may be unknown.
     Unknown { skipped: bool },
-    /// Repeating it. `next` holds each position that the next line may have.
-    Behind { next: Vec<usize>, sureness: usize },
+    /// The reading repeats stored lines. `next` holds each position that the next line may have.
+    Behind { next: Vec<usize>, overlap: usize },
 }
 
-impl Stitcher {
+impl LogMerger {
     /// Starts another reading.
     pub(super) fn restart(&mut self) {
         self.line.clear();
@@ -60,7 +60,7 @@ impl Stitcher {
     }
 
     /// Takes the next bytes of a reading, and adds its new whole lines to `new`.
-    pub(super) fn feed(&mut self, bytes: &[u8], new: &mut Vec<u8>) -> Result<(), Break> {
+    pub(super) fn feed(&mut self, bytes: &[u8], new: &mut Vec<u8>) -> Result<(), MergeError> {
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
             self.line.extend(piece);
             if piece.ends_with(b"\n") {
@@ -75,13 +75,13 @@ impl Stitcher {
         Ok(())
     }
 
-    /// Refuses a reading whose open line is the kubelet's complaint.
-    pub(super) fn kubelet_failure(&self) -> Result<(), Break> {
+    /// Refuses a reading whose unfinished line is an error message of the kubelet.
+    pub(super) fn kubelet_failure(&self) -> Result<(), MergeError> {
         if KUBELET_FAILURES
             .iter()
             .any(|words| self.line.starts_with(words.as_bytes()))
         {
-            return Err(Break::Kubelet(
+            return Err(MergeError::Kubelet(
                 String::from_utf8_lossy(&self.line).trim().to_owned(),
             ));
         }
@@ -107,7 +107,7 @@ impl Stitcher {
         &self.tail
     }
 
-    fn take_line(&mut self, new: &mut Vec<u8>) -> Result<(), Break> {
+    fn take_line(&mut self, new: &mut Vec<u8>) -> Result<(), MergeError> {
         let mut hasher = DefaultHasher::new();
         self.line.hash(&mut hasher);
         let hash = hasher.finish();
@@ -119,33 +119,33 @@ impl Stitcher {
                     .filter(|next| stored[next - 1] == hash)
                     .collect();
                 match next.first() {
-                    None if *skipped => return Err(Break::Gap),
+                    None if *skipped => return Err(MergeError::Gap),
                     None => *skipped = true,
                     Some(1) if !*skipped => {
                         self.place = Place::Behind {
                             next,
-                            sureness: SURE_OVERLAP,
+                            overlap: SURE_OVERLAP,
                         }
                     }
                     Some(_) => {
                         self.place = Place::Behind {
                             next,
-                            sureness: self.line.len(),
+                            overlap: self.line.len(),
                         }
                     }
                 }
             }
-            Place::Behind { sureness, .. } if caught_up && *sureness < SURE_OVERLAP => {
-                return Err(Break::Gap);
+            Place::Behind { overlap, .. } if caught_up && *overlap < SURE_OVERLAP => {
+                return Err(MergeError::Gap);
             }
-            Place::Behind { next, sureness } if !caught_up => {
+            Place::Behind { next, overlap } if !caught_up => {
                 next.retain(|next| stored.get(*next) == Some(&hash));
                 for position in next.iter_mut() {
                     *position += 1;
                 }
-                *sureness += self.line.len();
+                *overlap += self.line.len();
                 if next.is_empty() {
-                    return Err(Break::Gap);
+                    return Err(MergeError::Gap);
                 }
             }
             Place::Behind { .. } | Place::Ahead => {
@@ -171,16 +171,16 @@ mod tests {
         (0..6).flat_map(line).chain(*b"\xff open end").collect()
     }
 
-    fn stitch(readings: &[&[u8]]) -> Result<Vec<u8>, Break> {
-        let (mut stitcher, mut out) = (Stitcher::default(), Vec::new());
+    fn merge(readings: &[&[u8]]) -> Result<Vec<u8>, MergeError> {
+        let (mut merger, mut out) = (LogMerger::default(), Vec::new());
         for reading in readings {
-            stitcher.restart();
+            merger.restart();
             reading
                 .chunks(7)
-                .try_for_each(|bytes| stitcher.feed(bytes, &mut out))?;
-            stitcher.kubelet_failure()?;
+                .try_for_each(|bytes| merger.feed(bytes, &mut out))?;
+            merger.kubelet_failure()?;
         }
-        out.extend(stitcher.tail());
+        out.extend(merger.tail());
         Ok(out)
     }
 
@@ -189,7 +189,7 @@ mod tests {
         let log = log();
         for cut in 0..=log.len() {
             assert_eq!(
-                stitch(&[&log[..cut], &log[..cut / 2], &log]).as_ref(),
+                merge(&[&log[..cut], &log[..cut / 2], &log]).as_ref(),
                 Ok(&log),
                 "cut at {cut}"
             );
@@ -201,16 +201,19 @@ mod tests {
         let log = log();
         let cut = log.len() / 2;
         for start in 0..log.len() - 100 {
-            match stitch(&[&log[..cut], &log[start..]]) {
+            match merge(&[&log[..cut], &log[start..]]) {
                 Ok(whole) => assert_eq!(whole, log, "rotated at {start}"),
-                Err(gap) => assert!(gap == Break::Gap && start + 160 > cut, "rotated at {start}"),
+                Err(gap) => assert!(
+                    gap == MergeError::Gap && start + 160 > cut,
+                    "rotated at {start}"
+                ),
             }
         }
     }
 
     #[test]
     fn the_kubelets_complaint_is_not_the_log() {
-        let got = stitch(&[b"row\nfailed to create fsnotify watcher: too many open files"]);
-        assert!(matches!(got, Err(Break::Kubelet(words)) if words.ends_with("open files")));
+        let got = merge(&[b"row\nfailed to create fsnotify watcher: too many open files"]);
+        assert!(matches!(got, Err(MergeError::Kubelet(words)) if words.ends_with("open files")));
     }
 }
