@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use flow_engine::text::{shell_line, shell_word};
-use flow_engine::{Component, Finding, Header, Origin, Report, Status};
+use flow_engine::{Component, Finding, Header, Origin, Registry, Report, Status};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -34,16 +34,6 @@ const REPEATED: [&str; 11] = [
     "include_busy",
 ];
 
-/// The step types that test nodes against each other.
-const PAIRING: [&str; 6] = [
-    "k8s.trainjob",
-    "nccl.run",
-    "nccl.split",
-    "fabric.ping",
-    "fabric.tcp",
-    "fabric.rdma",
-];
-
 /// How many good nodes a faulty node is paired with. With only one partner, nothing would tell
 /// which end of a bad link is at fault.
 const PARTNERS: usize = 2;
@@ -62,7 +52,7 @@ const MAJORITY_CHECKS: [&str; 8] = [
 
 /// The nodes to test again: those that are bad or unproven, and the good ones that it takes to show
 /// their faults again. It is empty if the run found no fault.
-fn nodes_to_retest(report: &Report, fleet: &[Node]) -> Vec<String> {
+fn nodes_to_retest(report: &Report, fleet: &[Node], in_pairs: bool) -> Vec<String> {
     let faults = faults(&report.findings);
     let mut suspects: BTreeSet<&str> = faults.iter().flat_map(|fault| named(fault)).collect();
     suspects.extend(report.roster.bad.iter().map(String::as_str));
@@ -78,7 +68,6 @@ fn nodes_to_retest(report: &Report, fleet: &[Node]) -> Vec<String> {
         .filter(|node| worked_on.contains(*node));
     let mut nodes: BTreeSet<&str> = unproven.map(String::as_str).collect();
     nodes.extend(&suspects);
-    let in_pairs = tests_pairs(report);
     if in_pairs {
         add_partners(&mut nodes, &suspects, &faults, fleet);
     }
@@ -91,9 +80,10 @@ fn nodes_to_retest(report: &Report, fleet: &[Node]) -> Vec<String> {
 
 /// The command that runs the same workflow again on the same cluster, on only the nodes that are bad
 /// or unproven and the partners that they need. `None` if the run found no node at fault.
-pub fn command(report: &Report, header: &Header, origin: &Origin) -> Option<String> {
+/// `registry` tells which of the run's steps test nodes against each other.
+pub fn command(report: &Report, header: &Header, origin: &Origin, registry: &Registry) -> Option<String> {
     let fleet = selected_nodes(report);
-    let nodes = nodes_to_retest(report, &fleet);
+    let nodes = nodes_to_retest(report, &fleet, tests_pairs(report, registry));
     if nodes.is_empty() {
         return None;
     }
@@ -189,9 +179,9 @@ fn texts(list: Option<&Value>) -> impl Iterator<Item = &str> {
         .filter_map(Value::as_str)
 }
 
-fn tests_pairs(report: &Report) -> bool {
+fn tests_pairs(report: &Report, registry: &Registry) -> bool {
     let mut types = report.steps.iter().filter_map(|step| step.uses.as_deref());
-    types.any(|uses| PAIRING.contains(&uses))
+    types.any(|uses| registry.needs_peers(uses))
 }
 
 fn same_type(a: &Node, b: &Node) -> bool {

@@ -36,7 +36,8 @@ pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     args.exports
         .write(&report, header.invocation["strict"] == true)?;
     if let Some(path) = &args.bundle {
-        let retest = retest::command(&report, &header, folder.snapshot()?.origin()?);
+        let registry = crate::loading::detached_registry(global)?;
+        let retest = retest::command(&report, &header, folder.snapshot()?.origin()?, &registry);
         bundle::write(path, &folder, &report, retest.as_deref())?;
     }
     global.emit(&report, || {

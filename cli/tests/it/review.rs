@@ -129,7 +129,7 @@ fn only_the_images_that_the_nodes_would_choose_are_listed() {
             "{hardware}"
         );
     }
-    let on_amd = listed("mi300x-roce");
+    let on_amd = listed("Standard_ND96isr_MI300X_v5");
     assert_eq!(
         on_amd,
         [PROBE, iperf, "docker.io/rocm/roce-workload"]
