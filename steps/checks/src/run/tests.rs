@@ -3,7 +3,7 @@
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use flow_cluster::{Part, RUNNER, Script};
+use flow_cluster::{Part, RUNNER, Script, TaskOutput};
 use serde_json::json;
 
 use super::*;
@@ -30,7 +30,7 @@ fn node_with(shells: &[(&str, &str)]) -> Option<tempfile::TempDir> {
 /// What the step makes of `with` on a node whose programs lie in `programs`.
 fn verdict(programs: &Path, mut with: Value) -> Result<(), Problem> {
     with["nodes"] = json!([Node::default()]);
-    let params: Params = serde_json::from_value(with).unwrap();
+    let params: Run = serde_json::from_value(with).unwrap();
     let printed = std::process::Command::new(programs.join("sh"))
         .args(["-c", RUNNER, "flow"])
         .args(Script::of(&params.work()[0], false, str::to_owned).lines)
@@ -39,7 +39,7 @@ fn verdict(programs: &Path, mut with: Value) -> Result<(), Problem> {
         .output()
         .unwrap();
     let output = TaskOutput::read(&String::from_utf8_lossy(&printed.stdout), Part::Alone);
-    Run::result(&params, &params.nodes[0], output)
+    NodeResult::new(&params, &params.nodes[0], output)
         .problem
         .map_or(Ok(()), Err)
 }
