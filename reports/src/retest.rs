@@ -81,7 +81,12 @@ fn nodes_to_retest(report: &Report, fleet: &[Node], in_pairs: bool) -> Vec<Strin
 /// The command that runs the same workflow again on the same cluster, on only the nodes that are bad
 /// or unproven and the partners that they need. `None` if the run found no node at fault.
 /// `registry` tells which of the run's steps test nodes against each other.
-pub fn command(report: &Report, header: &Header, origin: &Origin, registry: &Registry) -> Option<String> {
+pub fn command(
+    report: &Report,
+    header: &Header,
+    origin: &Origin,
+    registry: &Registry,
+) -> Option<String> {
     let fleet = selected_nodes(report);
     let nodes = nodes_to_retest(report, &fleet, tests_pairs(report, registry));
     if nodes.is_empty() {

@@ -91,7 +91,7 @@ impl ObjectLabels<'_> {
 impl Session {
     /// Makes sure that the run has an anchor whose clock runs, and gives `marks` its uid. An anchor
     /// that was lost is not replaced, because the run's earlier objects went with it.
-    pub(crate) async fn anchored<'a>(
+    pub(crate) async fn ensure_anchor<'a>(
         &self,
         marks: ObjectLabels<'a>,
         context: &StepContext,

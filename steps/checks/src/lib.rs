@@ -7,6 +7,7 @@
 
 mod assessment;
 mod fields;
+mod job;
 mod majority;
 mod node_check;
 mod node_check_run;
@@ -35,5 +36,6 @@ pub use summary::all_of;
 
 /// Adds this crate's step types.
 pub fn register(registry: &mut flow_engine::Registry, site: &std::rc::Rc<flow_cluster::Site>) {
+    registry.add(job::Job(std::rc::Rc::clone(site)));
     registry.add(NodeStep::<run::Run>::new(site));
 }

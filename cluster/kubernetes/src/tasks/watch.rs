@@ -270,7 +270,7 @@ impl Pod {
             pod.filter(|pod| pod.has_ended() || !obstacle::container(pod, CONTAINER).is_null())
         else {
             return self
-                .patience
+                .grace_periods
                 .tolerate(self.lost("its kubelet never started it", KUBELET_GRACE))
                 .map(|()| None);
         };

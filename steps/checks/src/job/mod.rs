@@ -9,7 +9,8 @@ use std::rc::Rc;
 use flow_cluster::{MpiJob, ProgramEnd, Requirement, Site};
 use flow_engine::text::{count, some_of};
 use flow_engine::{
-    Component, Files, Finding, Invalid, Load, NodeVerdicts, Outcome, Plan, PlanContext, PlannedOutputs, Problem, Requirements, Status, StepContext, StepType,
+    Component, Files, Finding, Invalid, Load, NodeVerdicts, Outcome, Plan, PlanContext,
+    PlannedOutputs, Problem, Requirements, Status, StepContext, StepType,
 };
 use futures::future::join_all;
 use schemars::JsonSchema;
@@ -58,7 +59,9 @@ impl JobResult {
         Self {
             nodes: job.nodes.iter().map(|node| node.name.clone()).collect(),
             ranks: job.ranks(),
-            status: problem.as_ref().map_or(Status::Pass, |problem| problem.status),
+            status: problem
+                .as_ref()
+                .map_or(Status::Pass, |problem| problem.status),
             code: end.as_ref().map(|end| end.exit_code),
             log: end.as_ref().map(|end| end.log.clone()),
             output: end.and_then(|end| end.output),
@@ -69,11 +72,18 @@ impl JobResult {
     /// The rank that fails first is often only the first to notice another's fault, so the finding
     /// is about the whole job and makes no node bad.
     fn finding(&self) -> Option<Finding> {
-        let problem = self.problem.as_ref().filter(|_| self.status != Status::Unsupported)?;
+        let problem = self
+            .problem
+            .as_ref()
+            .filter(|_| self.status != Status::Unsupported)?;
         Some(Finding {
             nodes: self.nodes.clone(),
             whole_job: true,
-            evidence: self.log.iter().map(|log| log.display().to_string()).collect(),
+            evidence: self
+                .log
+                .iter()
+                .map(|log| log.display().to_string())
+                .collect(),
             ..Finding::of(problem, Component::Node)
         })
     }
@@ -115,11 +125,23 @@ impl StepType for Job {
                 }
             }
         }
-        actions.extend(jobs.left_out.iter().map(|(nodes, why)| format!("leave out {}: {why}", some_of(nodes, 6))));
-        Ok(Plan { actions, manifests, outputs: PlannedOutputs::Unknown })
+        actions.extend(
+            jobs.left_out
+                .iter()
+                .map(|(nodes, why)| format!("leave out {}: {why}", some_of(nodes, 6))),
+        );
+        Ok(Plan {
+            actions,
+            manifests,
+            outputs: PlannedOutputs::Unknown,
+        })
     }
 
-    async fn run(&self, params: Params, context: &StepContext) -> Result<Outcome<Outputs>, Problem> {
+    async fn run(
+        &self,
+        params: Params,
+        context: &StepContext,
+    ) -> Result<Outcome<Outputs>, Problem> {
         let (site, jobs) = (&self.0, Jobs::of(&params, &self.0, context.files())?);
         if jobs.ready.iter().any(MpiJob::is_nvls) {
             site.cluster().prepare_nvlink(context).await?;
@@ -133,7 +155,11 @@ impl StepType for Job {
     }
 }
 
-fn conclude(results: Vec<JobResult>, left_out: Vec<(Vec<String>, Problem)>, context: &StepContext) -> Outcome<Outputs> {
+fn conclude(
+    results: Vec<JobResult>,
+    left_out: Vec<(Vec<String>, Problem)>,
+    context: &StepContext,
+) -> Outcome<Outputs> {
     let mut findings: Vec<Finding> = results.iter().filter_map(JobResult::finding).collect();
     let (mut problems, mut good) = (Vec::new(), Vec::new());
     let untested = |nodes: &[String], problem: &Problem| {
@@ -161,13 +187,28 @@ fn conclude(results: Vec<JobResult>, left_out: Vec<(Vec<String>, Problem)>, cont
         }
     }
     let verdict = match problems.iter().max_by_key(|problem| problem.status) {
-        Some(worst) => Err(Problem { message: some_of(&problems, 3), ..worst.clone() }),
+        Some(worst) => Err(Problem {
+            message: some_of(&problems, 3),
+            ..worst.clone()
+        }),
         None => {
             let ranks = results.iter().map(|result| result.ranks as usize).sum();
-            Ok(format!("{} passed on {}", count(ranks, "rank"), count(good.len(), "node")))
+            Ok(format!(
+                "{} passed on {}",
+                count(ranks, "rank"),
+                count(good.len(), "node")
+            ))
         }
     };
     let mut verdicts = NodeVerdicts::default();
     verdicts.prove(&good);
-    Outcome::new(Outputs { jobs: results, good }, verdict).with_findings(findings).with_verdicts(&verdicts)
+    Outcome::new(
+        Outputs {
+            jobs: results,
+            good,
+        },
+        verdict,
+    )
+    .with_findings(findings)
+    .with_verdicts(&verdicts)
 }

@@ -1,6 +1,8 @@
 //! The keys of `cluster.job`.
 
-use flow_cluster::{Carrier, KubernetesOptions, MpiJob, Node, Program, SlurmOptions, Volume, is_variable_name};
+use flow_cluster::{
+    Carrier, KubernetesOptions, MpiJob, Node, Program, SlurmOptions, Volume, is_variable_name,
+};
 use flow_engine::{Duration, Invalid};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -60,9 +62,17 @@ impl Params {
     pub(super) fn validate(&self) -> Result<(), Invalid> {
         match (&self.argv, &self.script) {
             (None, None) => return Err(Invalid::new("", "`cluster.job` needs `argv` or `script`")),
-            (Some(_), Some(_)) => return Err(Invalid::new("script", "`cluster.job` takes `argv` or `script`, not both")),
+            (Some(_), Some(_)) => {
+                return Err(Invalid::new(
+                    "script",
+                    "`cluster.job` takes `argv` or `script`, not both",
+                ));
+            }
             (_, Some(script)) if script.trim().is_empty() => {
-                return Err(Invalid::new("script", "the script is empty, so it could not fail"));
+                return Err(Invalid::new(
+                    "script",
+                    "the script is empty, so it could not fail",
+                ));
             }
             (Some(_), _) if self.argv().first().is_none_or(String::is_empty) => {
                 return Err(Invalid::new("argv", "`argv` names no program"));
@@ -70,12 +80,17 @@ impl Params {
             _ => {}
         }
         if let Some(name) = self.env.keys().find(|name| !is_variable_name(name)) {
-            return Err(Invalid::new("env", format!("`{name}` cannot name an environment variable")));
+            return Err(Invalid::new(
+                "env",
+                format!("`{name}` cannot name an environment variable"),
+            ));
         }
         if self.stall.is_some_and(|stall| stall.0.is_zero()) {
             return Err(Invalid::new("stall", "`stall` must be above 0"));
         }
-        self.volume.iter().try_for_each(|volume| volume.source().map(drop))
+        self.volume
+            .iter()
+            .try_for_each(|volume| volume.source().map(drop))
     }
 
     pub(super) fn rehearsal(&self) -> Option<&str> {
@@ -88,7 +103,9 @@ impl Params {
 
     fn argv(&self) -> Vec<String> {
         match &self.script {
-            Some(script) => ["sh", "-c", STRICT_SHELL, "flow", script].map(str::to_owned).into(),
+            Some(script) => ["sh", "-c", STRICT_SHELL, "flow", script]
+                .map(str::to_owned)
+                .into(),
             None => self.argv.iter().flatten().map(Word::text).collect(),
         }
     }
@@ -104,12 +121,19 @@ impl Params {
             program: Program::Path(String::new()),
             args: Vec::new(),
             one_rank_per_node: self.ranks == Ranks::PerNode,
-            env: self.env.iter().map(|(name, value)| (name.clone(), value.text())).collect(),
+            env: self
+                .env
+                .iter()
+                .map(|(name, value)| (name.clone(), value.text()))
+                .collect(),
             variant: given(&self.variant),
             image: given(&self.image),
             volume: self.volume.clone(),
             stall: self.stall.unwrap_or(Duration::from_secs(600)).0,
-            kubernetes: KubernetesOptions { workload: self.workload.into(), ..KubernetesOptions::default() },
+            kubernetes: KubernetesOptions {
+                workload: self.workload.into(),
+                ..KubernetesOptions::default()
+            },
             slurm: self.slurm.clone(),
         };
         job.running(&self.argv())

@@ -27,7 +27,7 @@ const SPLIT_STDERR: &str = r#"exec 3>&1; said=$("$0" "$@" 2>&1 >&3); code=$?; pr
 const STDERR_HEADING: &str = "--- standard error";
 
 /// Runs a script in a shell in which a pipeline fails if any of its commands does.
-const STRICT_SHELL: &str = include_str!("strict.sh");
+pub(crate) const STRICT_SHELL: &str = include_str!("strict.sh");
 
 /// Runs a command on every node at once, from an image or on the host, and judges each node
 /// separately.
@@ -82,7 +82,7 @@ pub(crate) struct Run {
 /// Text, or a number or a boolean as it prints.
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged)]
-enum Word {
+pub(crate) enum Word {
     Text(String),
     Number(serde_json::Number),
     Flag(bool),
@@ -109,7 +109,7 @@ pub(crate) struct Outputs {
 }
 
 impl Word {
-    fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         match self {
             Self::Text(text) => text.clone(),
             Self::Number(number) => number.to_string(),

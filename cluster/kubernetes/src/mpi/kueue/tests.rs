@@ -44,31 +44,31 @@ fn only_what_can_pass_is_waited_for() {
     for (reason, message, want, fix) in [
         (
             "Inadmissible",
-            with_cause("LocalQueue x doesn't exist"),
+            said("LocalQueue x doesn't exist"),
             "refused",
             "get localqueues",
         ),
         (
             "Misconfigured",
-            with_cause("ClusterQueue x doesn't exist"),
+            said("ClusterQueue x doesn't exist"),
             "refused",
             "describe workload",
         ),
         (
             "Inadmissible",
-            with_cause("LocalQueue x is inactive"),
+            said("LocalQueue x is inactive"),
             "refused",
             "stopPolicy",
         ),
         (
             "Suspended",
-            with_cause("ClusterQueue x is stopped"),
+            said("ClusterQueue x is stopped"),
             "refused",
             "stopPolicy",
         ),
         (
             "Pending",
-            with_cause("workload namespace doesn't match ClusterQueue selector"),
+            said("workload namespace doesn't match ClusterQueue selector"),
             "refused",
             "namespaceSelector",
         ),
@@ -111,13 +111,13 @@ fn only_what_can_pass_is_waited_for() {
         ),
         (
             "Waiting",
-            with_cause("waiting for all admitted workloads to be in PodsReady condition"),
+            said("waiting for all admitted workloads to be in PodsReady condition"),
             "waits",
             "",
         ),
         (
             "AdmissionGated",
-            with_cause("Admission is gated by: example.com/gate"),
+            said("Admission is gated by: example.com/gate"),
             "waits",
             "",
         ),
