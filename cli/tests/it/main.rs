@@ -7,6 +7,7 @@
 
 mod batch;
 mod check;
+mod check_folders;
 mod cleanup;
 mod compose;
 mod drift;
@@ -30,6 +31,7 @@ mod plugin;
 mod reported;
 mod resume;
 mod review;
+mod roster;
 mod runs;
 mod sandbox;
 mod sim;

@@ -79,6 +79,7 @@ fn a_step_is_shown_as_if_earlier_ones_pass_or_the_plan_says_why_it_cannot_be() {
   local: {uses: exec, with: {argv: [echo, own]}}
   chained:
     uses: nccl.run
+    after: first
     when: steps.first.status == "pass"
     with: {nodes: "${{ steps.first.outputs.good_nodes | default(steps.nodes.outputs.selected) }}"}
   by-roster: {needs: first, uses: nccl.run, with: {nodes: "${{ roster.remaining }}"}}

@@ -458,12 +458,16 @@ impl<'a> Walker<'a> {
             let Some(value) = value else { return };
             whole.insert(key, value);
         }
+        let are_all_known = known.len() == whole.len() && matches!(with.node.kind, Kind::Map(_));
         if action.takes(&Value::Null).is_some() {
             whole.entry(NODES).or_insert(Value::Array(Vec::new()));
         }
         if action.validates_early()
             && let Err(invalid) = action.validate(&whole.into(), &scope.workflow.files)
-            && invalid.path.first().is_some_and(|key| known.contains(key))
+            && invalid
+                .path
+                .first()
+                .map_or(are_all_known, |key| known.contains(key))
         {
             let span = &with.node.locate(&invalid.path).0.span;
             self.refuse(span, invalid.message, invalid.hint, scope);

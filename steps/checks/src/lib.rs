@@ -7,6 +7,7 @@
 
 mod assessment;
 mod fields;
+pub mod folder;
 mod job;
 mod majority;
 mod node_check;

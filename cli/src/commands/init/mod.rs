@@ -11,13 +11,11 @@ use flow_engine::{Diagnostic, Exit, Files, Problem, Source};
 use indexmap::IndexMap;
 use serde_json::json;
 
-use self::starters::Starter;
+use self::starters::{SCHEMA, Starter, own_schema_line};
 use super::test::{Suite, tests_of};
 use crate::failure::Failure;
 use crate::global::Global;
 use crate::{embedded, loading};
-
-const SCHEMA: &str = "flow.schema.json";
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("starter"))]
@@ -27,6 +25,9 @@ pub(crate) struct Args {
     playbook: Option<String>,
     /// The folder to write into [default: .]
     folder: Option<PathBuf>,
+    /// Write checks/NAME/, a working check with samples, and no playbook
+    #[arg(long, value_name = "NAME", group = "starter")]
+    check: Option<String>,
     /// Write hardware/TYPE.yaml, which describes a type of node, and no playbook
     #[arg(long, value_name = "TYPE", group = "starter")]
     hardware: Option<String>,
@@ -36,9 +37,10 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
-    let starter = match (&args.hardware, &args.runtime) {
-        (Some(name), _) => starters::hardware(name)?,
-        (_, Some(name)) => starters::runtime(name)?,
+    let starter = match (&args.check, &args.hardware, &args.runtime) {
+        (Some(name), ..) => starters::check(name)?,
+        (_, Some(name), _) => starters::hardware(name)?,
+        (.., Some(name)) => starters::runtime(name)?,
         _ => {
             let folder = args.folder.as_deref().unwrap_or(Path::new("."));
             return copy_playbook(args.playbook.as_deref().unwrap_or_default(), folder, global);
@@ -158,12 +160,4 @@ fn with_companions(name: &'static str) -> IndexMap<&'static str, Arc<Source>> {
         wanted.insert(*path, Arc::clone(source));
     }
     wanted
-}
-
-/// Points an editor at the schema that is written beside the copy.
-fn own_schema_line(text: &str) -> String {
-    let text = text.replace("../schemas/workflow.json", &format!("./{SCHEMA}"));
-    text.split_inclusive('\n')
-        .filter(|line| !line.contains("../schemas/"))
-        .collect()
 }

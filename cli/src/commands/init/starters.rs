@@ -1,4 +1,4 @@
-//! The files that `flow init --hardware` and `flow init --runtime` write.
+//! The files that `flow init` writes with `--check`, `--hardware` or `--runtime`.
 
 use std::path::PathBuf;
 
@@ -6,6 +6,9 @@ use flow_engine::document::Document;
 use flow_engine::{Diagnostic, Files};
 
 use crate::embedded;
+
+/// The schema for editors, which is written beside a copy of a playbook.
+pub(super) const SCHEMA: &str = "flow.schema.json";
 
 /// The service of a runtime that serves wherever there is none for the cluster's own.
 const ANY_SERVICE: &str = "any";
@@ -15,6 +18,17 @@ pub(super) struct Starter {
     /// Each one's path below the folder, and its text.
     pub(super) files: Vec<(PathBuf, String)>,
     pub(super) advice: String,
+}
+
+/// A check of each GPU, with two samples.
+pub(super) fn check(name: &str) -> Result<Starter, Diagnostic> {
+    let (name, files) = flow_checks::folder::starter(name)?;
+    Ok(Starter {
+        files: (files.into_iter().map(|(path, text)| (path.into(), text))).collect(),
+        advice: format!(
+            "Try it with no cluster:  flow test && flow run {name} --rehearse h100-pair"
+        ),
+    })
 }
 
 /// A copy of the shipped type of that name, or else a commented example.
@@ -80,7 +94,7 @@ pub(super) fn runtime(name: &str) -> Result<Starter, Diagnostic> {
 
 fn text_of(path: &str) -> String {
     let source = Files::from(embedded::FILES).embedded(path);
-    source.map_or_else(String::new, |source| super::own_schema_line(source.text()))
+    source.map_or_else(String::new, |source| own_schema_line(source.text()))
 }
 
 /// The name becomes part of a path.
@@ -93,4 +107,12 @@ fn check_name(flag: &str, name: &str) -> Result<(), Diagnostic> {
         Diagnostic::new(format!("{flag}: `{name}` cannot be used as a name"))
             .with_hint("start with a letter or a digit, and use only those, `-`, `_` and `.`"),
     )
+}
+
+/// Points an editor at the schema that is written beside the copy.
+pub(super) fn own_schema_line(text: &str) -> String {
+    let text = text.replace("../schemas/workflow.json", &format!("./{SCHEMA}"));
+    text.split_inclusive('\n')
+        .filter(|line| !line.contains("../schemas/"))
+        .collect()
 }

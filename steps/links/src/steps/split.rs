@@ -99,13 +99,18 @@ impl StepType for Split {
             "run nccl-tests on ever smaller parts of {nodes}, until those at fault are found"
         ));
         let mut pairs = params.nodes.windows(2);
-        if let Some(pair) = pairs.find(|pair| params.job_of(&pair[0]) == params.job_of(&pair[1]))
-            && let Ok(example) = params.run.plan(&self.0, pair, context)
-        {
-            let actions = example.actions.into_iter();
-            plan.actions
-                .extend(actions.map(|action| format!("for example, {action}")));
-            plan.manifests = example.manifests;
+        let pair = pairs.find(|pair| params.job_of(&pair[0]) == params.job_of(&pair[1]));
+        match pair.map(|pair| params.run.plan(&self.0, pair, context)) {
+            Some(Ok(example)) => {
+                let actions = example.actions.into_iter();
+                plan.actions
+                    .extend(actions.map(|action| format!("for example, {action}")));
+                plan.manifests = example.manifests;
+            }
+            Some(Err(why)) => plan.actions.push(format!("no example can be shown: {why}")),
+            None => plan
+                .actions
+                .push("no example can be shown: no two nodes could share a job".to_owned()),
         }
         Ok(plan)
     }
