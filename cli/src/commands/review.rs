@@ -63,11 +63,7 @@ pub(super) fn images(args: &WorkflowArgs, global: &Global) -> Result<Exit, Failu
     let loaded = direct.load_with(&config, global)?;
     let files = embedded::files_for(loaded.snapshot.origin()?.folder());
     let (plan, nodes, why_any) = match plan_for_nodes(&loaded, &files)? {
-        Planned::ForKnownNodes(plan, nodes) => (
-            plan,
-            Some(nodes),
-            "the plan shows no job from which to tell the runtime".to_owned(),
-        ),
+        Planned::ForKnownNodes(plan, nodes) => (plan, Some(nodes), String::new()),
         Planned::ForAnyNodes(plan, why) => (plan, None, why),
     };
     let site = &loaded.site.0;
@@ -77,6 +73,9 @@ pub(super) fn images(args: &WorkflowArgs, global: &Global) -> Result<Exit, Failu
         notes.push(format!(
             "this lists every image that any nodes could need, because {why_any}"
         ));
+    }
+    if needed.lacks_runtime {
+        notes.push("no runtime fits these nodes, so no image is listed for their jobs".to_owned());
     }
     notes.extend(
         needed

@@ -130,13 +130,20 @@ fn only_the_images_that_the_nodes_would_choose_are_listed() {
             "{hardware}"
         );
     }
-    let on_amd = listed("Standard_ND96isr_MI300X_v5");
+    // The ping uses the same tools for every maker of GPUs.
+    let on_amd = on(
+        "kubernetes",
+        "Standard_ND96isr_MI300X_v5",
+        &Sandbox::new(),
+        &["images", "all"],
+    );
     assert_eq!(
-        on_amd,
-        [PROBE, iperf, "docker.io/rocm/roce-workload"]
+        images(&on_amd),
+        [PROBE, iperf, tools, "docker.io/rocm/roce-workload"]
             .map(str::to_owned)
             .into()
     );
+    on_amd.says("no runtime fits these nodes");
 }
 
 #[test]

@@ -16,6 +16,8 @@ pub struct NeededImages {
     pub unknown_in: Vec<String>,
     /// Whether the list holds all that any nodes could choose, because the nodes are not known.
     pub is_for_any_nodes: bool,
+    /// Whether the plan has jobs, and no runtime fits the nodes.
+    pub lacks_runtime: bool,
 }
 
 /// What decides which images a node needs. What is not known could be anything.
@@ -58,7 +60,7 @@ impl Site {
             of_runtimes: if is_runtime_shown {
                 Vec::new()
             } else {
-                Runtime::images(files)?
+                Runtime::images(files, nodes)?
             },
             found: Vec::new(),
             needed: NeededImages::default(),
@@ -70,6 +72,10 @@ impl Site {
         let both_names = |image: &String| (pinned.resolve(image), mirrored.resolve(image));
         Ok(NeededImages {
             images: collector.found.iter().map(both_names).collect(),
+            lacks_runtime: collector.always_uses_images
+                && !is_runtime_shown
+                && collector.of_runtimes.is_empty()
+                && steps().any(runs_jobs),
             ..collector.needed
         })
     }
@@ -113,8 +119,9 @@ impl Collector {
                     let is_given = self.add_given(image.as_ref(), step);
                     if !is_given || step.manifests.is_empty() {
                         let of_runtimes = self.of_runtimes.clone();
-                        self.needed.is_for_any_nodes |=
-                            self.always_uses_images && !of_runtimes.is_empty();
+                        self.needed.is_for_any_nodes |= self.always_uses_images
+                            && self.kinds.is_none()
+                            && !of_runtimes.is_empty();
                         self.add_default(&of_runtimes);
                     }
                 }

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::{MpiJob, Target};
+use crate::{MpiJob, Node, Target};
 pub use images::Images;
 pub use platforms::{ANY_SERVICE, Platforms};
 
@@ -180,15 +180,26 @@ impl Runtime {
         }
     }
 
-    /// The images that any runtime names.
-    pub fn images(files: &Files) -> Result<Vec<String>, Diagnostics> {
-        let mut found = Vec::new();
-        for path in files
-            .list(FOLDER)
-            .iter()
-            .filter(|path| *path == BASE || combination(path).is_some())
-        {
-            images_in(&layer(files, path)?, &mut found);
+    /// The images of the runtimes that these nodes could use or, without nodes, of all runtimes.
+    pub(crate) fn images(
+        files: &Files,
+        nodes: Option<&[Node]>,
+    ) -> Result<Vec<String>, Diagnostics> {
+        let fits = |path: &str, node: &Node| {
+            let accelerator = node.accelerator.as_deref().unwrap_or("unknown");
+            [node.service.as_str(), ANY_SERVICE]
+                .iter()
+                .any(|service| path.starts_with(&format!("{FOLDER}/{accelerator}/{service}/")))
+        };
+        let is_wanted = |path: &&String| {
+            combination(path).is_some()
+                && nodes.is_none_or(|nodes| nodes.iter().any(|node| fits(path, node)))
+        };
+        let (base, mut found) = (layer(files, BASE)?, Vec::new());
+        for path in files.list(FOLDER).iter().filter(is_wanted) {
+            let mut merged = base.clone();
+            overlay(&mut merged, &layer(files, path)?);
+            images_in(&merged, &mut found);
         }
         Ok(found)
     }
