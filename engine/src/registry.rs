@@ -76,6 +76,15 @@ impl Registry {
         self.steps.values().map(|step| step.schema()).collect()
     }
 
+    /// Whether the step type of this name tests nodes against each other, and so needs peers.
+    pub fn needs_peers(&self, name: &str) -> bool {
+        let load = self
+            .steps
+            .get(name)
+            .and_then(|step| step.takes(&Value::Null));
+        matches!(load, Some(Load::Network | Load::Job))
+    }
+
     /// The step types that are built in.
     pub(crate) fn actions(&self) -> impl Iterator<Item = &Rc<dyn Action>> {
         self.steps.values()

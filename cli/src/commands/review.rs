@@ -1,9 +1,8 @@
 //! `flow rbac` and `flow images`: what a workflow asks of a cluster.
 
-use flow_cluster::Requirement;
+use flow_cluster::{Node, Requirement};
 use flow_engine::text::printable;
 use flow_engine::{Exit, Files, PlannedStep, Status};
-use flow_hardware::Vendor;
 use serde_json::json;
 
 use crate::config::Config;
@@ -63,17 +62,20 @@ pub(super) fn images(args: &WorkflowArgs, global: &Global) -> Result<Exit, Failu
         .for_each(|target| target.registry = None);
     let loaded = direct.load_with(&config, global)?;
     let files = embedded::files_for(loaded.snapshot.origin()?.folder());
-    let (plan, vendors, why_any) = match plan_for_nodes(&loaded, &files)? {
-        Planned::ForKnownNodes(plan, vendors) => (plan, Some(vendors), String::new()),
+    let (plan, nodes, why_any) = match plan_for_nodes(&loaded, &files)? {
+        Planned::ForKnownNodes(plan, nodes) => (plan, Some(nodes), String::new()),
         Planned::ForAnyNodes(plan, why) => (plan, None, why),
     };
     let site = &loaded.site.0;
-    let needed = site.needed_images(&plan, vendors.as_deref(), &files, &mirror)?;
+    let needed = site.needed_images(&plan, nodes.as_deref(), &files, &mirror)?;
     let mut notes = Vec::new();
     if needed.is_for_any_nodes {
         notes.push(format!(
             "this lists every image that any nodes could need, because {why_any}"
         ));
+    }
+    if needed.lacks_runtime {
+        notes.push("no runtime fits these nodes, so no image is listed for their jobs".to_owned());
     }
     notes.extend(
         needed
@@ -120,8 +122,8 @@ pub(super) fn images(args: &WorkflowArgs, global: &Global) -> Result<Exit, Failu
 
 /// A plan, and what it knows of the nodes.
 enum Planned {
-    /// With the makers of their GPUs.
-    ForKnownNodes(Vec<PlannedStep>, Vec<Vendor>),
+    /// With the cluster's GPU nodes.
+    ForKnownNodes(Vec<PlannedStep>, Vec<Node>),
     /// With the reason that the nodes are not known.
     ForAnyNodes(Vec<PlannedStep>, String),
 }
@@ -146,7 +148,7 @@ fn plan_for_nodes(loaded: &Loaded, files: &Files) -> Result<Planned, Failure> {
             ));
         }
     }
-    let Some(vendors) = flow_nodes::known_vendors(site, files)? else {
+    let Some(nodes) = flow_nodes::known_gpu_nodes(site, files)? else {
         return Ok(Planned::ForAnyNodes(
             general,
             "the nodes are not known before the run".to_owned(),
@@ -163,7 +165,7 @@ fn plan_for_nodes(loaded: &Loaded, files: &Files) -> Result<Planned, Failure> {
     Ok(
         match refusal.map(|problem| format!("no nodes can be chosen now: {problem}")) {
             Some(why) => Planned::ForAnyNodes(general, why),
-            None => Planned::ForKnownNodes(plan, vendors),
+            None => Planned::ForKnownNodes(plan, nodes),
         },
     )
 }

@@ -1,11 +1,11 @@
 //! Works out which images a plan may start, for `flow images`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flow_engine::{Files, PlannedStep, Problem};
-use flow_hardware::Vendor;
+use flow_hardware::{Fabric, Vendor};
 
-use crate::{GivenImage, Images, Requirement, Runtime, Site, Target, images_in};
+use crate::{GivenImage, ImageChoice, Images, Node, Requirement, Runtime, Site, Target, images_in};
 
 /// The images that a plan may start.
 #[derive(Debug, Default)]
@@ -16,12 +16,20 @@ pub struct NeededImages {
     pub unknown_in: Vec<String>,
     /// Whether the list holds all that any nodes could choose, because the nodes are not known.
     pub is_for_any_nodes: bool,
+    /// Whether the plan has jobs, and no runtime fits the nodes.
+    pub lacks_runtime: bool,
+}
+
+/// What decides which images a node needs. What is not known could be anything.
+struct NodeKind {
+    vendor: Option<Vendor>,
+    fabric: Option<Fabric>,
 }
 
 /// Collects the images of a plan's steps.
-struct Collector<'a> {
-    /// The makers of the nodes' GPUs. `None` if the nodes are not known.
-    vendors: Option<&'a [Vendor]>,
+struct Collector {
+    /// The kinds of node that the cluster has. `None` if the nodes are not known.
+    kinds: Option<Vec<NodeKind>>,
     always_uses_images: bool,
     /// The images to list for a job that has no manifests to read them from.
     of_runtimes: Vec<String>,
@@ -31,28 +39,28 @@ struct Collector<'a> {
 
 impl Site {
     /// The images that `plan` may start, each with its name at the registry of `mirror`. The plan
-    /// must have been made without a mirror. `vendors` are the makers of the nodes' GPUs, if the
-    /// plan was made from known nodes and not from placeholders.
+    /// must have been made without a mirror. `nodes` are the cluster's GPU nodes, if the plan was
+    /// made from those and not from placeholders.
     pub fn needed_images(
         &self,
         plan: &[PlannedStep],
-        vendors: Option<&[Vendor]>,
+        nodes: Option<&[Node]>,
         files: &Files,
         mirror: &Target,
     ) -> Result<NeededImages, Problem> {
         let steps = || plan.iter().filter(|step| step.ends.is_none());
         // A workflow that names its service has one runtime, whatever the nodes are.
         let is_runtime_settled =
-            vendors.is_some() || steps().any(|step| step.with().get("service").is_some());
+            nodes.is_some() || steps().any(|step| step.with().get("service").is_some());
         let is_runtime_shown =
             is_runtime_settled && steps().any(|step| runs_jobs(step) && !step.manifests.is_empty());
         let mut collector = Collector {
-            vendors,
+            kinds: nodes.map(|nodes| self.kinds_of(nodes, files)),
             always_uses_images: self.always_uses_images(),
             of_runtimes: if is_runtime_shown {
                 Vec::new()
             } else {
-                Runtime::images(files)?
+                Runtime::images(files, nodes)?
             },
             found: Vec::new(),
             needed: NeededImages::default(),
@@ -64,8 +72,24 @@ impl Site {
         let both_names = |image: &String| (pinned.resolve(image), mirrored.resolve(image));
         Ok(NeededImages {
             images: collector.found.iter().map(both_names).collect(),
+            lacks_runtime: collector.always_uses_images
+                && !is_runtime_shown
+                && collector.of_runtimes.is_empty()
+                && steps().any(runs_jobs),
             ..collector.needed
         })
+    }
+
+    fn kinds_of(&self, nodes: &[Node], files: &Files) -> Vec<NodeKind> {
+        let mut seen = BTreeSet::new();
+        let distinct = nodes
+            .iter()
+            .filter(|node| seen.insert((&node.hardware, &node.accelerator, &node.devices)));
+        let kind = |node: &Node| NodeKind {
+            vendor: self.vendor(node, files),
+            fabric: node.described(files).map(|hardware| hardware.nics.fabric),
+        };
+        distinct.map(kind).collect()
     }
 }
 
@@ -74,7 +98,7 @@ fn runs_jobs(step: &PlannedStep) -> bool {
     requirements.any(|requirement| matches!(requirement, Requirement::Jobs { .. }))
 }
 
-impl Collector<'_> {
+impl Collector {
     fn add_step(&mut self, step: &PlannedStep) {
         for manifest in &step.manifests {
             images_in(manifest, &mut self.found);
@@ -83,7 +107,7 @@ impl Collector<'_> {
             match requirement {
                 Requirement::Tasks(choices) => {
                     for choice in choices {
-                        if self.has_nodes_of(choice.vendor)
+                        if self.has_nodes_for(choice)
                             && !self.add_given(choice.given.as_ref(), step)
                         {
                             self.add_default(std::slice::from_ref(&choice.default));
@@ -95,8 +119,9 @@ impl Collector<'_> {
                     let is_given = self.add_given(image.as_ref(), step);
                     if !is_given || step.manifests.is_empty() {
                         let of_runtimes = self.of_runtimes.clone();
-                        self.needed.is_for_any_nodes |=
-                            self.always_uses_images && !of_runtimes.is_empty();
+                        self.needed.is_for_any_nodes |= self.always_uses_images
+                            && self.kinds.is_none()
+                            && !of_runtimes.is_empty();
                         self.add_default(&of_runtimes);
                     }
                 }
@@ -107,15 +132,23 @@ impl Collector<'_> {
         }
     }
 
-    fn has_nodes_of(&mut self, vendor: Option<Vendor>) -> bool {
-        match (vendor, self.vendors) {
-            (Some(vendor), Some(vendors)) => vendors.contains(&vendor),
-            (Some(_), None) => {
-                self.needed.is_for_any_nodes |= self.always_uses_images;
-                true
-            }
-            (None, _) => true,
+    fn has_nodes_for(&mut self, choice: &ImageChoice) -> bool {
+        if choice.vendor.is_none() && choice.fabric.is_none() {
+            return true;
         }
+        let Some(kinds) = &self.kinds else {
+            self.needed.is_for_any_nodes |= self.always_uses_images;
+            return true;
+        };
+        kinds.iter().any(|kind| {
+            kind.vendor
+                .zip(choice.vendor)
+                .is_none_or(|(has, needs)| has == needs)
+                && kind
+                    .fabric
+                    .zip(choice.fabric)
+                    .is_none_or(|(has, needs)| has == needs)
+        })
     }
 
     /// Says whether the image is known, and so replaces the default.

@@ -1,7 +1,7 @@
 //! What steps declare that they need from a cluster, for `flow rbac` and `flow images`.
 
 use flow_engine::Requirements;
-use flow_hardware::Vendor;
+use flow_hardware::{Fabric, Vendor};
 use serde_json::Value;
 
 use crate::{MpiJob, Workload};
@@ -37,6 +37,8 @@ pub struct ImageChoice {
     pub(crate) default: String,
     /// Set if it is used only on nodes with GPUs of this maker.
     pub(crate) vendor: Option<Vendor>,
+    /// Set if it is used only on nodes with this kind of network.
+    pub(crate) fabric: Option<Fabric>,
     pub(crate) given: Option<GivenImage>,
 }
 
@@ -78,6 +80,7 @@ impl ImageChoice {
         Self {
             default: default.into(),
             vendor: None,
+            fabric: None,
             given: None,
         }
     }
@@ -87,6 +90,15 @@ impl ImageChoice {
     pub fn only_for(self, vendor: Vendor) -> Self {
         Self {
             vendor: Some(vendor),
+            ..self
+        }
+    }
+
+    /// Says that it is used only on nodes with this kind of network.
+    #[must_use]
+    pub fn only_on(self, fabric: Fabric) -> Self {
+        Self {
+            fabric: Some(fabric),
             ..self
         }
     }

@@ -7,9 +7,8 @@ mod nodes;
 
 use std::rc::Rc;
 
-use flow_cluster::Site;
+use flow_cluster::{Node, Site};
 use flow_engine::{Files, Problem, Registry};
-use flow_hardware::Vendor;
 
 /// Adds this crate's step types.
 pub fn register(registry: &mut Registry, site: &Rc<Site>) {
@@ -29,23 +28,16 @@ pub async fn service(site: &Site, files: &Files) -> Result<String, Problem> {
     Ok(nodes::gpu_nodes(site, files, listed.unwrap_or_default())?.0)
 }
 
-/// The makers of the GPUs within the node flags, if the site knows its nodes without asking. Both
-/// count for a node that does not show its maker.
-pub fn known_vendors(site: &Site, files: &Files) -> Result<Option<Vec<Vendor>>, Problem> {
+/// The GPU nodes within the node flags, usable or not, if the site knows them without asking.
+pub fn known_gpu_nodes(site: &Site, files: &Files) -> Result<Option<Vec<Node>>, Problem> {
     let Some(known) = site.known_nodes(files) else {
         return Ok(None);
     };
-    let (_, nodes) = nodes::gpu_nodes(site, files, known)?;
-    let is_there = |vendor: &Vendor| {
-        nodes.iter().any(|listed| {
-            site.vendor(&listed.node, files)
-                .is_none_or(|own| own == *vendor)
-        })
-    };
+    let (_, candidates) = nodes::gpu_nodes(site, files, known)?;
     Ok(Some(
-        [Vendor::Nvidia, Vendor::Amd]
+        candidates
             .into_iter()
-            .filter(is_there)
+            .map(|candidate| candidate.node)
             .collect(),
     ))
 }

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::{MpiJob, Target};
+use crate::{MpiJob, Node, Target};
 pub use images::Images;
 pub use platforms::{ANY_SERVICE, Platforms};
 
@@ -129,7 +129,7 @@ impl Runtime {
     pub fn find(files: &Files, job: &MpiJob) -> Result<Self, Problem> {
         let node = job.node();
         let accelerator = node.accelerator.as_deref().unwrap_or("unknown");
-        // Where the two fabrics have a runtime each, the network is the one that every node has.
+        // Where NVLink and the network have a runtime each, the default is the network.
         let names = match &job.variant {
             Some(variant) => vec![format!("runtime-{variant}.yaml")],
             None => vec!["runtime.yaml".to_owned(), "runtime-net.yaml".to_owned()],
@@ -180,15 +180,26 @@ impl Runtime {
         }
     }
 
-    /// The images that any runtime names.
-    pub fn images(files: &Files) -> Result<Vec<String>, Diagnostics> {
-        let mut found = Vec::new();
-        for path in files
-            .list(FOLDER)
-            .iter()
-            .filter(|path| *path == BASE || combination(path).is_some())
-        {
-            images_in(&layer(files, path)?, &mut found);
+    /// The images of the runtimes that these nodes could use or, without nodes, of all runtimes.
+    pub(crate) fn images(
+        files: &Files,
+        nodes: Option<&[Node]>,
+    ) -> Result<Vec<String>, Diagnostics> {
+        let fits = |path: &str, node: &Node| {
+            let accelerator = node.accelerator.as_deref().unwrap_or("unknown");
+            [node.service.as_str(), ANY_SERVICE]
+                .iter()
+                .any(|service| path.starts_with(&format!("{FOLDER}/{accelerator}/{service}/")))
+        };
+        let is_wanted = |path: &&String| {
+            combination(path).is_some()
+                && nodes.is_none_or(|nodes| nodes.iter().any(|node| fits(path, node)))
+        };
+        let (base, mut found) = (layer(files, BASE)?, Vec::new());
+        for path in files.list(FOLDER).iter().filter(is_wanted) {
+            let mut merged = base.clone();
+            overlay(&mut merged, &layer(files, path)?);
+            images_in(&merged, &mut found);
         }
         Ok(found)
     }
@@ -219,8 +230,8 @@ fn settings(map: &IndexMap<String, Option<Setting>>) -> IndexMap<String, String>
         .collect()
 }
 
-/// Reads the user's own files in `runtimes/`. Which of them a run needs is known only once it has
-/// found its nodes, and a mistake should not wait until then.
+/// Reads the user's own files in `runtimes/`. A run only knows which it needs once it has found
+/// its nodes, and a mistake in one should be reported before the run starts.
 pub fn check_own_files(files: &Files) -> Result<(), Problem> {
     let is_own = |path: &String| files.own(path).is_some();
     for path in files.list(FOLDER).into_iter().filter(is_own) {

@@ -26,10 +26,10 @@ fn event(workload: &str, message: &str) -> Object {
 
 /// `waits`, `refused` or `silent`, and the fix.
 fn verdict(job: &Object, workloads: &[Object], events: &[Object]) -> (&'static str, String) {
-    match Record::new(job, workloads.iter(), events.iter()).standing() {
-        Standing::Silent => ("silent", String::new()),
-        Standing::Waiting(why) => ("waits", advice(why)),
-        Standing::Refused(why, _) => ("refused", advice(why)),
+    match Record::new(job, workloads.iter(), events.iter()).queue_state() {
+        QueueState::Silent => ("silent", String::new()),
+        QueueState::Waiting(why) => ("waits", advice(why)),
+        QueueState::Refused(why, _) => ("refused", advice(why)),
     }
 }
 
@@ -142,7 +142,7 @@ fn an_open_admission_check_is_named() {
         "admissionChecks": [{"state": "Ready"}, {"state": "Pending", "message": "provisioning"}],
     }))];
     let record = Record::new(&job(), workloads.iter(), [].iter());
-    assert_eq!(record.standing(), Standing::Waiting("provisioning"));
+    assert_eq!(record.queue_state(), QueueState::Waiting("provisioning"));
 }
 
 /// The objects of one kind that real controllers made, in one of the recorded states.

@@ -312,7 +312,8 @@ impl PairTest for Params {
     type Outputs = Outputs;
 
     fn images() -> Vec<ImageChoice> {
-        [RDMA_IMAGE, EFA_IMAGE].map(ImageChoice::new).into()
+        let on_efa = ImageChoice::new(EFA_IMAGE).only_on(flow_hardware::Fabric::Efa);
+        vec![ImageChoice::new(RDMA_IMAGE), on_efa]
     }
 
     fn shared(&self) -> SharedParams<'_> {
