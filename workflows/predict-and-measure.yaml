@@ -11,7 +11,7 @@ inputs:
   placement: { type: string, default: linear, description: "linear puts ranks where they really run; or spread, random, or a file of nodes" }
   switches: { type: string, default: "", description: "A file of the real cabling: a list of leaves, ibnetdiscover's output or topology.conf" }
   switch_label: { type: string, default: "", description: "The node label that names a node's leaf switch" }
-  discover: { type: boolean, default: true, description: "On InfiniBand, check the NICs and ask ibnetdiscover for the cabling" }
+  discover: { type: boolean, default: true, description: "Check the NICs to find each one's leaf, on InfiniBand with ibnetdiscover" }
   efficiency: { type: number, default: 0.92, description: The share of the simulated bandwidth that headers and NCCL leave }
   tolerance: { type: number, threshold: true, default: 0.1, description: How far the measurement may be from the prediction }
   accelerator: { type: string, default: "", description: "Only this family of GPUs, such as h100" }
@@ -30,10 +30,11 @@ steps:
       hardware: ${{ inputs.hardware }}
       min: 2
 
-  # ibnetdiscover's cables are matched to the NICs that this step finds.
+  # A cable is placed by the NIC that it is plugged into, and this step finds the NICs.
   nics:
-    needs: nodes
-    if: inputs.config is none and (inputs.discover or inputs.switches != "")
+    if: >-
+      inputs.config is none and steps.nodes.outputs.network in ["ib", "roce"]
+      and (inputs.discover or inputs.switches != "")
     uses: rdma.check
 
   switches:

@@ -18,8 +18,10 @@ fn collectives_agree_with_packet_mode() {
     for (routing, limit) in [("adaptive", 0.05), ("dmodk", 0.15), ("ecmp", 0.15)] {
         for settings in ["", "tapering=3", "failed=S_0_1:5", "slowed=S_1_32=0.25"] {
             let fabric = small_cluster(&format!("routing={routing} {settings}"));
+            // In a short run, the buffers that fill before a slow switch is avoided count for much.
+            let size = if settings.contains("slowed") { 48 } else { 16 };
             for traffic in [
-                collective(Pattern::Alltoall, 16 << 20),
+                collective(Pattern::Alltoall, size << 20),
                 collective(Pattern::Allgather, 16 << 20),
             ] {
                 let [flows, packets] =

@@ -10,7 +10,7 @@ use super::World;
 use super::block::Chunk;
 use super::layout::{Address, Site};
 use crate::graph::Peer;
-use crate::testing::{fabric, run_on};
+use crate::testing::{assert_near, fabric, run_on};
 use crate::units::{Ticks, nanos};
 use crate::{Fabric, Method, Pattern, Report, Simulation, Traffic};
 
@@ -270,10 +270,10 @@ fn the_simple_nic_keeps_the_times_of_the_general_one() {
         let unused_rail = "num_rails=2 nw-lp=4 num_injection_queues=1 rail_select=adaptive";
         let [simple, general] =
             ["nw-lp=4", unused_rail].map(|nics| run_on(1, &format!("{settings} {nics}"), &traffic));
-        let figures = |report: &Report| [report.packets as f64, report.mean_latency_ns.unwrap()];
-        for (simple, general) in figures(&simple).into_iter().zip(figures(&general)) {
-            crate::testing::assert_near(simple, general, 0.02);
-        }
+        assert_near(simple.packets as f64, general.packets as f64, 0.02);
+        // In a saturated fabric, the mean latency differs by a few percent from seed to seed.
+        let [simple, general] = [simple, general].map(|report| report.mean_latency_ns.unwrap());
+        assert_near(simple, general, if load > 0.5 { 0.05 } else { 0.005 });
     }
 }
 

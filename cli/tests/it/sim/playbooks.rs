@@ -110,3 +110,11 @@ fn the_prediction_follows_the_real_cabling_and_the_order_of_the_nodes() {
         "{alternating} {in_order}"
     );
 }
+
+#[test]
+fn nodes_without_rdma_devices_are_still_predicted_and_measured() {
+    let cluster = "cluster: 1\nnodes: [{name: mega, count: 4, type: a3-megagpu-8g}]";
+    Sandbox::with_file("cluster.yaml", cluster)
+        .flow(&["run", "predict-and-measure", "--rehearse", "cluster.yaml"])
+        .exited(0);
+}

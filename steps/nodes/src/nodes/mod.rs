@@ -69,6 +69,8 @@ pub(crate) struct Outputs {
     nics: Option<u16>,
     /// The rate of each NIC in Gb/s, if their type is described.
     nic_gbps: Option<f64>,
+    /// The kind of network that those NICs are on, if their type is described.
+    network: Option<flow_hardware::Fabric>,
 }
 
 /// The cluster's service, and its GPU nodes within the node flags, usable or not.
@@ -293,6 +295,7 @@ impl Outputs {
                 .collect::<BTreeSet<_>>()
                 .len(),
             nics: nics.as_ref().map(|nics| nics.count.get()),
+            network: nics.as_ref().map(|nics| nics.fabric),
             nic_gbps: nics.map(|nics| nics.gbps),
             selected,
         }
