@@ -1,6 +1,9 @@
 //! The build script of the labs that read `../shared`. It tells their tests whether that is there.
 
-#![expect(clippy::print_stdout, reason = "a build script speaks to cargo on standard output")]
+#![expect(
+    clippy::print_stdout,
+    reason = "a build script speaks to cargo on standard output"
+)]
 
 fn main() {
     println!("cargo::rerun-if-changed=../has_shared.rs");
