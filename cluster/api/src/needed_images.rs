@@ -82,7 +82,8 @@ impl Collector<'_> {
         for requirement in step.requirements.all() {
             match requirement {
                 Requirement::Tasks(choices) => {
-                    for choice in choices {
+                    let is_planned = self.vendors.is_some() && !step.manifests.is_empty();
+                    for choice in choices.iter().filter(|one| !(one.shows_in_plan && is_planned)) {
                         if self.has_nodes_of(choice.vendor)
                             && !self.add_given(choice.given.as_ref(), step)
                         {

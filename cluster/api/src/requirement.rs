@@ -38,6 +38,8 @@ pub struct ImageChoice {
     /// Set if it is used only on nodes with GPUs of this maker.
     pub(crate) vendor: Option<Vendor>,
     pub(crate) given: Option<GivenImage>,
+    /// Whether a plan for known nodes has it in a manifest whenever it would be used.
+    pub(crate) shows_in_plan: bool,
 }
 
 /// An image that a workflow or a check names itself.
@@ -79,6 +81,7 @@ impl ImageChoice {
             default: default.into(),
             vendor: None,
             given: None,
+            shows_in_plan: false,
         }
     }
 
@@ -87,6 +90,15 @@ impl ImageChoice {
     pub fn only_for(self, vendor: Vendor) -> Self {
         Self {
             vendor: Some(vendor),
+            ..self
+        }
+    }
+
+    /// Says that only some nodes need it, and that the step's plan shows it for those.
+    #[must_use]
+    pub fn only_where_planned(self) -> Self {
+        Self {
+            shows_in_plan: true,
             ..self
         }
     }

@@ -194,3 +194,19 @@ fn the_split_clears_suspects_but_not_a_floor_that_they_never_met() {
         }
     }
 }
+
+#[test]
+fn a_plan_shows_perftest_or_says_why_not() {
+    let sandbox = Sandbox::with_file("w.yaml", WORKFLOW);
+    let ask = |command, hardware| {
+        sandbox.write("c.yaml", super::cluster_of(hardware, 2, ""));
+        let arguments = [command, "w.yaml", "--rehearse", "c.yaml"];
+        sandbox.flow(&arguments).exited(0)
+    };
+    ask("plan", "hgx-h100-ib").says("ib_write_bw");
+    ask("plan", "p5.48xlarge").says("(image lacks efa)");
+    for (hardware, is_efa) in [("hgx-h100-ib", false), ("p5.48xlarge", true)] {
+        let images = ask("images", hardware).stdout;
+        assert_eq!(images.contains("-efa"), is_efa, "{images}");
+    }
+}

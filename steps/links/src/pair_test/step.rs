@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 use std::rc::Rc;
 
 use flow_cluster::{ImageChoice, Node, Requirement, Site, withheld_nodes};
-use flow_engine::text::count;
+use flow_engine::text::{count, some_of};
 use flow_engine::{
     Files, Invalid, Load, NodeVerdicts, Outcome, Plan, PlanContext, Problem, Requirements,
     StepContext, StepType,
@@ -17,6 +17,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::coverage::advice;
 use super::placeholder::placeholder_inventory;
 use super::{Arrangement, NodeResults, PairTestRun, PairTool, Participants, Summary, rounds};
 use crate::switches::{Leaves, Switches};
@@ -173,7 +174,12 @@ impl<T: PairTest> StepType for PairStep<T> {
             shared.arrangement.pattern()
         );
         let groups = params.groups(&mut participants, &setting);
-        rounds::plan(&self.site, groups, action, context)
+        let mut plan = rounds::plan(&self.site, groups, action, context)?;
+        if let Some(first) = participants.untested.first() {
+            let (left_out, fix) = (some_of(&participants.untested, 4), advice(&first.reason));
+            plan.actions.push(format!("leave out {left_out}: {fix}"));
+        }
+        Ok(plan)
     }
 
     async fn run(&self, params: T, context: &StepContext) -> Result<Outcome<T::Outputs>, Problem> {

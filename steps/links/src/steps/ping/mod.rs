@@ -312,7 +312,7 @@ impl PairTest for Params {
     type Outputs = Outputs;
 
     fn images() -> Vec<ImageChoice> {
-        [RDMA_IMAGE, EFA_IMAGE].map(ImageChoice::new).into()
+        vec![ImageChoice::new(RDMA_IMAGE), ImageChoice::new(EFA_IMAGE).only_where_planned()]
     }
 
     fn shared(&self) -> SharedParams<'_> {
