@@ -25,6 +25,7 @@ use crate::{
 pub struct Registry {
     steps: BTreeMap<&'static str, Rc<dyn Action>>,
     removers: BTreeMap<&'static str, Box<dyn AnyRemover>>,
+    pub(crate) annotators: Vec<crate::Annotator>,
     finder: Option<Box<dyn StepFinder>>,
 }
 
@@ -45,6 +46,7 @@ impl Default for Registry {
         let mut registry = Self {
             steps: BTreeMap::new(),
             removers: BTreeMap::new(),
+            annotators: Vec::new(),
             finder: None,
         };
         crate::exec::register(&mut registry);
@@ -64,9 +66,23 @@ impl Registry {
         self.removers.insert(R::KIND, Box::new(remover));
     }
 
+    /// Adds a source of remarks on the findings of a run that has ended.
+    pub fn add_annotator(&mut self, annotator: crate::Annotator) {
+        self.annotators.push(annotator);
+    }
+
     /// Every built-in step type, by name.
     pub fn schemas(&self) -> Vec<StepSchema> {
         self.steps.values().map(|step| step.schema()).collect()
+    }
+
+    /// Whether the step type of this name tests nodes against each other, and so needs peers.
+    pub fn needs_peers(&self, name: &str) -> bool {
+        let load = self
+            .steps
+            .get(name)
+            .and_then(|step| step.takes(&Value::Null));
+        matches!(load, Some(Load::Network | Load::Job))
     }
 
     /// The step types that are built in.

@@ -1,7 +1,7 @@
 //! What steps declare that they need from a cluster, for `flow rbac` and `flow images`.
 
 use flow_engine::Requirements;
-use flow_hardware::Vendor;
+use flow_hardware::{Fabric, Vendor};
 use serde_json::Value;
 
 use crate::{MpiJob, Workload};
@@ -37,9 +37,9 @@ pub struct ImageChoice {
     pub(crate) default: String,
     /// Set if it is used only on nodes with GPUs of this maker.
     pub(crate) vendor: Option<Vendor>,
+    /// Set if it is used only on nodes with this kind of network.
+    pub(crate) fabric: Option<Fabric>,
     pub(crate) given: Option<GivenImage>,
-    /// Whether a plan for known nodes has it in a manifest whenever it would be used.
-    pub(crate) shows_in_plan: bool,
 }
 
 /// An image that a workflow or a check names itself.
@@ -80,8 +80,8 @@ impl ImageChoice {
         Self {
             default: default.into(),
             vendor: None,
+            fabric: None,
             given: None,
-            shows_in_plan: false,
         }
     }
 
@@ -94,11 +94,11 @@ impl ImageChoice {
         }
     }
 
-    /// Says that only some nodes need it, and that the step's plan shows it for those.
+    /// Says that it is used only on nodes with this kind of network.
     #[must_use]
-    pub fn only_where_planned(self) -> Self {
+    pub fn only_on(self, fabric: Fabric) -> Self {
         Self {
-            shows_in_plan: true,
+            fabric: Some(fabric),
             ..self
         }
     }

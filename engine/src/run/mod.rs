@@ -39,7 +39,7 @@ pub use self::event::{Event, Observer};
 pub use self::evidence::Evidence;
 use self::group::{Call, Surroundings};
 use self::known::Known;
-pub(crate) use self::known::NODES;
+pub(crate) use self::known::{NODES, healthy_roster};
 pub use self::recover::clean;
 use self::release::Releaser;
 use self::shared::Shared;
@@ -252,6 +252,11 @@ impl Run {
             root.report.change(&|value| inputs.secrets.mask(value));
         }
         let mut report = summarize(root, &header, &shared, settings);
+        for annotate in &registry.annotators {
+            for annotation in annotate(&report, &workflow.files) {
+                annotation.apply(&mut report);
+            }
+        }
         report.leftovers = releaser.into_leftovers();
         report.cleanup = Cleanup::of(&report.leftovers);
         report.duration_s = seconds(began.elapsed());

@@ -8,6 +8,7 @@
 mod assessment;
 mod fields;
 pub mod folder;
+mod job;
 mod majority;
 mod node_check;
 mod node_check_run;
@@ -36,5 +37,6 @@ pub use summary::all_of;
 
 /// Adds this crate's step types.
 pub fn register(registry: &mut flow_engine::Registry, site: &std::rc::Rc<flow_cluster::Site>) {
+    registry.add(job::Job(std::rc::Rc::clone(site)));
     registry.add(NodeStep::<run::Run>::new(site));
 }

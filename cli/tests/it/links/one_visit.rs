@@ -101,6 +101,15 @@ fn a_slow_nic_marks_no_figure_of_its_partners() {
 }
 
 #[test]
+fn a_slower_partner_that_still_passes_marks_no_other_figure() {
+    let slower = "{ kind: degraded, metric: tcp_bandwidth, node: n-1, factor: 0.7 }";
+    let ran = visit(4, &[slower], &[]).exited(0);
+    let mut figures = measured(&ran, "tcp_bandwidth");
+    figures.retain(|figure| figure["value"].as_f64().unwrap() < 15.0);
+    assert_eq!((figures.len(), &figures[0]["node"]), (1, &json!("n-1")));
+}
+
+#[test]
 fn a_bad_gpu_gets_no_load_and_hides_no_nic() {
     let dead = "{ kind: nic_down, node: n-1, device: mlx5_0 }";
     let slow = "{ kind: slow_nic, node: n-1, device: mlx5_3, factor: 0.5 }";

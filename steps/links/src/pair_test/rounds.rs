@@ -191,6 +191,11 @@ pub(super) fn plan<O>(
             .extend(actions.map(|action| format!("in the first round, {action}")));
         plan.manifests.extend(round.manifests);
     }
+    if plan.actions.len() == 1 {
+        let why =
+            "no test can be shown: as far as a plan can tell, no two of these nodes can run it";
+        plan.actions.push(why.to_owned());
+    }
     Ok(plan)
 }
 
