@@ -159,6 +159,20 @@ fn a_partner_or_a_switch_is_not_blamed_again_from_host_memory() {
 }
 
 #[test]
+fn nodes_that_all_have_a_bad_gpu_test_each_other() {
+    let gpus = (0..3).map(|node| format!("{{ kind: ecc_uncorrected, node: n-{node}, device: gpu1 }}"));
+    let faults = format!(
+        "faults: [{}, {{ kind: slow_nic, node: n-2, device: mlx5_3, factor: 0.5 }}]",
+        gpus.collect::<Vec<_>>().join(", ")
+    );
+    for pattern in ["pattern=ring", "server=n-1"] {
+        let ran = super::rehearse("all", &cluster(3, &faults), &[pattern]).exited(1);
+        assert_eq!(parts(&ran), ["fail nic n-2 mlx5_3"], "{pattern}");
+        assert_eq!(ran.step("nccl/launch")["status"], "blocked");
+    }
+}
+
+#[test]
 fn the_only_good_node_is_neither_blamed_nor_proved() {
     let ran = visit(2, &[BAD_GPU], &[]).exited(1);
     assert_eq!(parts(&ran), [""; 0]);

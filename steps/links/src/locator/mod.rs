@@ -147,7 +147,8 @@ impl FaultLocator {
     ) -> Self {
         Self {
             planned: pattern.rounds(ports.len()).into(),
-            thorough: pattern != Pattern::Star,
+            // A star has no server if all nodes of its group were set aside.
+            thorough: pattern != Pattern::Star || ports.is_empty(),
             withdrawn: vec![false; ports.len()],
             abandoned: vec![false; kinds.len()],
             kinds,
