@@ -160,7 +160,8 @@ fn a_partner_or_a_switch_is_not_blamed_again_from_host_memory() {
 
 #[test]
 fn nodes_that_all_have_a_bad_gpu_test_each_other() {
-    let gpus = (0..3).map(|node| format!("{{ kind: ecc_uncorrected, node: n-{node}, device: gpu1 }}"));
+    let gpus =
+        (0..3).map(|node| format!("{{ kind: ecc_uncorrected, node: n-{node}, device: gpu1 }}"));
     let faults = format!(
         "faults: [{}, {{ kind: slow_nic, node: n-2, device: mlx5_3, factor: 0.5 }}]",
         gpus.collect::<Vec<_>>().join(", ")
