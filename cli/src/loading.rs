@@ -173,7 +173,7 @@ pub(crate) fn load(
         Some(generated) => generated,
         None => Snapshot::read(origin, &files)?,
     };
-    let (workflow, snapshot) = Workflow::load_from(snapshot, site, files.clone(), registry)?;
+    let (workflow, snapshot) = Workflow::load_from(snapshot, site, &files, registry)?;
     site_inputs::check_names(site, &snapshot, &files)?;
     for part in snapshot.replaced_parts(&files) {
         say(&printable(&format!(

@@ -94,8 +94,9 @@ pub fn shell_word(word: &str) -> Cow<'_, str> {
     if !word.is_empty() && word.chars().all(plain) {
         return word.into();
     }
+    // A NUL is all that shlex can refuse, and it is allowed here.
     let quoter = shlex::Quoter::new().allow_nul(true);
-    quoter.quote(word).expect("only a NUL can be refused")
+    quoter.quote(word).unwrap_or_default()
 }
 
 /// A command line that a shell would read back as `argv`.

@@ -37,7 +37,7 @@ pub(super) struct WorkflowKeys {
 #[expect(dead_code, reason = "only the schema is used")]
 enum IncludeKey {
     File(String),
-    Entry(IncludeEntry),
+    Entry(Box<IncludeEntry>),
 }
 
 /// A file to include, or steps to put between two files.

@@ -118,14 +118,14 @@ impl Workflow {
     ) -> Result<(Rc<Self>, Snapshot), Diagnostics> {
         let files = files.into();
         let snapshot = Snapshot::read(origin, &files)?;
-        Self::load_from(snapshot, &SiteInputs::default(), files, registry)
+        Self::load_from(snapshot, &SiteInputs::default(), &files, registry)
     }
 
     /// Like [`Workflow::load`], for the first workflow of `snapshot`, with a site's values for inputs.
     pub fn load_from(
         snapshot: Snapshot,
         site: &SiteInputs,
-        files: Files,
+        files: &Files,
         registry: &Registry,
     ) -> Result<(Rc<Self>, Snapshot), Diagnostics> {
         let origin = snapshot.origin()?.clone();
@@ -156,7 +156,7 @@ impl Workflow {
         Self::load_from(
             snapshot.clone(),
             &SiteInputs::default(),
-            files.into(),
+            &files.into(),
             registry,
         )
         .map(|(workflow, _)| workflow)

@@ -327,7 +327,7 @@ impl<'a, 'r> Splicer<'a, 'r> {
         for input in &mut declared.inputs {
             if let Some(at) = find(renamed, &input.key) {
                 let new = &renamed[at].value;
-                input.key = new.text().unwrap_or_default().to_owned();
+                new.text().unwrap_or_default().clone_into(&mut input.key);
                 input.key_span = new.span.clone();
             }
         }
