@@ -137,7 +137,7 @@ fn a_threshold_can_come_from_the_hardware_or_from_the_workflow() {
             &sandbox,
             "checks/scratch",
             &SCRATCH.replace("at_least: 2", floor),
-        )
+        );
     };
     let run = |more: &[&str]| rehearse(&sandbox, "slurm", "", &[&["site.scratch"], more].concat());
     with_floor("at_least: { share: 0.012, of: nics.gbps }");

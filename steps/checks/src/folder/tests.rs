@@ -412,13 +412,13 @@ fn the_shipped_check_and_the_starter_name_a_slow_gpu_in_a_real_shell() {
         fs::create_dir_all(folder.path().join(&path).parent().unwrap()).unwrap();
         fs::write(folder.path().join(path), text).unwrap();
     }
-    let smi = r#"case $* in
+    let smi = r"case $* in
 '--query-gpu=index,name,enforced.power.limit,power.default_limit --format=csv')
   echo 'index, name, enforced.power.limit [W], power.default_limit [W]'
   echo '0, NVIDIA H100 80GB HBM3, 700.00 W, 700.00 W'; echo '1, NVIDIA H100 80GB HBM3, 600.00 W, 700.00 W' ;;
 '--query-gpu=index,clocks.max.sm --format=csv,noheader,nounits') echo '0, 1980'; echo '1, 1600' ;;
 *) exit 2 ;;
-esac"#;
+esac";
     install(folder.path(), "nvidia-smi", smi);
     let shipped = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../workflows/checks/power-limit");
     for path in [shipped, folder.path().join("checks/clock")] {

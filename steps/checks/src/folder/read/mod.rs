@@ -187,7 +187,6 @@ impl Reader {
         let output = crate::text::plain(&output);
         let mut printed = json::read(&output, matches!(self, Self::Json))?;
         match self {
-            Self::Json => {}
             Self::Patterns(patterns) => {
                 for line in output.lines() {
                     for pattern in patterns {
@@ -198,7 +197,7 @@ impl Reader {
             Self::Table(table) if printed.notices.is_empty() || table.is_in(&output) => {
                 printed.values = table.read(&output)?;
             }
-            Self::Table(_) => {}
+            Self::Json | Self::Table(_) => {}
         }
         Ok(printed)
     }
