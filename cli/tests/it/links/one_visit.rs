@@ -101,6 +101,15 @@ fn a_slow_nic_marks_no_figure_of_its_partners() {
 }
 
 #[test]
+fn a_slower_partner_that_still_passes_marks_no_other_figure() {
+    let slower = "{ kind: degraded, metric: tcp_bandwidth, node: n-1, factor: 0.7 }";
+    let ran = visit(4, &[slower], &[]).exited(0);
+    let mut figures = measured(&ran, "tcp_bandwidth");
+    figures.retain(|figure| figure["value"].as_f64().unwrap() < 15.0);
+    assert_eq!((figures.len(), &figures[0]["node"]), (1, &json!("n-1")));
+}
+
+#[test]
 fn a_bad_gpu_gets_no_load_and_hides_no_nic() {
     let dead = "{ kind: nic_down, node: n-1, device: mlx5_0 }";
     let slow = "{ kind: slow_nic, node: n-1, device: mlx5_3, factor: 0.5 }";
@@ -150,6 +159,21 @@ fn a_partner_or_a_switch_is_not_blamed_again_from_host_memory() {
 }
 
 #[test]
+fn nodes_that_all_have_a_bad_gpu_test_each_other() {
+    let gpus =
+        (0..3).map(|node| format!("{{ kind: ecc_uncorrected, node: n-{node}, device: gpu1 }}"));
+    let faults = format!(
+        "faults: [{}, {{ kind: slow_nic, node: n-2, device: mlx5_3, factor: 0.5 }}]",
+        gpus.collect::<Vec<_>>().join(", ")
+    );
+    for pattern in ["pattern=ring", "server=n-1"] {
+        let ran = super::rehearse("all", &cluster(3, &faults), &[pattern]).exited(1);
+        assert_eq!(parts(&ran), ["fail nic n-2 mlx5_3"], "{pattern}");
+        assert_eq!(ran.step("nccl/launch")["status"], "blocked");
+    }
+}
+
+#[test]
 fn the_only_good_node_is_neither_blamed_nor_proved() {
     let ran = visit(2, &[BAD_GPU], &[]).exited(1);
     assert_eq!(parts(&ran), [""; 0]);
@@ -192,5 +216,21 @@ fn the_split_clears_suspects_but_not_a_floor_that_they_never_met() {
                 "{kind} with {floor}"
             );
         }
+    }
+}
+
+#[test]
+fn a_plan_shows_perftest_or_says_why_not() {
+    let sandbox = Sandbox::with_file("w.yaml", WORKFLOW);
+    let ask = |command, hardware| {
+        sandbox.write("c.yaml", super::cluster_of(hardware, 2, ""));
+        let arguments = [command, "w.yaml", "--rehearse", "c.yaml"];
+        sandbox.flow(&arguments).exited(0)
+    };
+    ask("plan", "hgx-h100-ib").says("ib_write_bw");
+    ask("plan", "p5.48xlarge").says("(image lacks efa)");
+    for (hardware, is_efa) in [("hgx-h100-ib", false), ("p5.48xlarge", true)] {
+        let images = ask("images", hardware).stdout;
+        assert_eq!(images.contains("-efa"), is_efa, "{images}");
     }
 }
