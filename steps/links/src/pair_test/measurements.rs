@@ -1,8 +1,8 @@
 //! Turns the results of pairs into one figure for each NIC or node, and into rows of the report.
 //!
 //! A NIC that sent 390 Gb/s to one partner and 195 to a slow one is recorded with 390. Its figure
-//! is its best over all partners, in its worse direction, so that it stays the same from night to
-//! night whoever its partners are.
+//! is its best over all partners, so that it stays the same from night to night whoever they are.
+//! A NIC that is at fault in one direction only is recorded with its best in that direction.
 
 use std::collections::HashMap;
 
@@ -24,7 +24,7 @@ impl PairTestRun<'_> {
         for (kind, metric) in self.metrics.iter().enumerate() {
             let Some(id) = metric.id else { continue };
             let peers = &verdict.peers[kind];
-            for (node, rail, index) in self.best_results(kind) {
+            for (node, rail, index) in self.best_results(kind, verdict) {
                 let status = match (
                     verdict.grades[index],
                     suspects.get(&Part::Nic { node, rail }),
@@ -51,7 +51,7 @@ impl PairTestRun<'_> {
     }
 
     /// Each NIC as its node and rail, with the position of the result that stands for it.
-    fn best_results(&self, kind: usize) -> Vec<(usize, usize, usize)> {
+    fn best_results(&self, kind: usize, verdict: &Verdict) -> Vec<(usize, usize, usize)> {
         let seen = self.locator.observations();
         let score = |index: usize| self.locator.score(&seen[index]);
         let receiving = usize::from(!self.locator.kind(kind).symmetric);
@@ -67,12 +67,17 @@ impl PairTestRun<'_> {
                 }
             }
         }
-        let worse_direction = |(node, rail): (usize, usize)| {
+        // In a ring, a NIC has one partner for each direction. A bad result was retested against
+        // others, but a passing one was not, and may only show that partner's speed.
+        let result = |(node, rail): (usize, usize)| {
             let directions = best[node * rails + rail].into_iter().flatten();
-            let worse = directions.min_by(|a, b| score(*a).total_cmp(&score(*b)))?;
-            (!self.members[node].is_lent).then_some((node, rail, worse))
+            let chosen = directions.max_by(|a, b| {
+                let worse_grade = verdict.grades[*a].cmp(&verdict.grades[*b]);
+                worse_grade.then(score(*a).total_cmp(&score(*b)))
+            })?;
+            (!self.members[node].is_lent).then_some((node, rail, chosen))
         };
-        self.locator.nics().filter_map(worse_direction).collect()
+        self.locator.nics().filter_map(result).collect()
     }
 
     /// The row with the worst result of a kind, if that kind has a limit and a result.
