@@ -21,7 +21,7 @@ struct Port<'a> {
     line: usize,
     number: u32,
     peer: &'a str,
-    peer_port: u32,
+    peer_number: u32,
     peer_port_guid: Option<u64>,
     peer_description: &'a str,
     link: Option<&'a str>,
@@ -59,12 +59,12 @@ pub fn parse(text: &str) -> Cabling {
                 continue;
             };
             listed.insert((block.id, port.number));
-            if !listed.contains(&(port.peer, port.peer_port)) {
+            if !listed.contains(&(port.peer, port.peer_number)) {
                 cabling.trunks.push(Trunk {
                     from: name.clone(),
                     from_port: Some(port.number),
                     to,
-                    to_port: Some(port.peer_port),
+                    to_port: Some(port.peer_number),
                     link: port.link.map(str::to_owned),
                 });
             }
@@ -138,7 +138,7 @@ fn port(number: usize, line: &str) -> Option<Port<'_>> {
         line: number,
         number: bracketed(own)?,
         peer,
-        peer_port: bracketed(far)?,
+        peer_number: bracketed(far)?,
         peer_port_guid: port_guid(),
         peer_description,
         link: (pieces.next().unwrap_or(far).split_whitespace()).find(is_link),
@@ -152,10 +152,10 @@ fn first_loose_end(blocks: &[Block]) -> Option<(usize, String)> {
         blocks.flat_map(|block| block.ports.iter().map(move |port| (block, port)))
     };
     let peers: HashMap<_, _> = ends()
-        .map(|(block, port)| ((block.id, port.number), (port.peer, port.peer_port)))
+        .map(|(block, port)| ((block.id, port.number), (port.peer, port.peer_number)))
         .collect();
     let (block, port) = ends().find(|(block, port)| {
-        peers.get(&(port.peer, port.peer_port)) != Some(&(block.id, port.number))
+        peers.get(&(port.peer, port.peer_number)) != Some(&(block.id, port.number))
     })?;
     let lack = if blocks.iter().any(|block| block.id == port.peer) {
         "which does not list that cable"
@@ -213,7 +213,7 @@ fn host_cable(port: &Port, switch: &str) -> Option<HostCable> {
         device,
         guid: guid_of(port.peer),
         port_guid: port.peer_port_guid,
-        port: Some(port.peer_port),
+        port: Some(port.peer_number),
         switch: switch.to_owned(),
         switch_port: Some(port.number),
         link: port.link.map(str::to_owned),

@@ -121,7 +121,7 @@ impl<'a> Rail<'a> {
                 let first = self.link_at(self.rates.len());
                 if let Some(bundles) = self.bundles.get_mut() {
                     bundles.spread(&traffic, |id, bytes| {
-                        self.links.add(first + id as u32, bytes)
+                        self.links.add(first + id as u32, bytes);
                     });
                 }
             }

@@ -88,7 +88,10 @@ pub(super) fn report(report: &Report) -> String {
         (!report.failures.is_empty()).then(|| failures(&report.failures)),
         (!report.leaves_out.is_empty()).then(|| {
             let lines = report.leaves_out.iter().map(|what| format!("- {what}\n"));
-            format!("fluid mode leaves out:\n{}", Vec::from_iter(lines).concat())
+            format!(
+                "fluid mode leaves out:\n{}",
+                lines.collect::<Vec<_>>().concat()
+            )
         }),
     ];
     let parts = parts.into_iter().flatten();

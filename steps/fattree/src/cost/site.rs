@@ -26,11 +26,11 @@ struct Node {
 struct Inventory {
     node: String,
     expected_gbps: Option<f64>,
-    rails: Vec<Rail>,
+    rails: Vec<Nic>,
 }
 
 #[derive(Deserialize)]
-struct Rail {
+struct Nic {
     rail: usize,
     device: String,
     gbps: Option<f64>,
@@ -71,7 +71,7 @@ impl Site {
         let inventories = outputs::<Vec<Inventory>>(report, "rdma.check", "inventory");
         let inventories = inventories.into_iter().flatten();
         (!homes.is_empty()).then(|| Self {
-            nodes: BTreeMap::from_iter(nodes).into_values().collect(),
+            nodes: nodes.collect::<BTreeMap<_, _>>().into_values().collect(),
             inventories: inventories.map(|own| (own.node.clone(), own)).collect(),
             homes,
             trunks: trunks.into_iter().max_by_key(Vec::len).unwrap_or_default(),
