@@ -231,11 +231,20 @@ fn stack_on_leaves(
         count: leaves.len() as u32,
         terminals: (below.iter().copied().fold(0.0, f64::max) / rate).round() as u32,
     };
+    notes.push(assumed("what is above the leaves", design));
     let tree = Tree::fit(design.radix, design.tapering.unwrap_or(1.0), |room| {
         Some(leaf).filter(|leaf| leaf.terminals <= room)
-    })?;
+    });
+    // What a cloud calls a leaf may be a block of many switches, with more NICs than any one has ports.
+    let Ok(tree) = tree else {
+        notes.push(Error::new(
+            "its leaves do not fit a tree of such switches, so one large spine is assumed above them",
+        ));
+        let spine = builder.switch(Some("spine-0".to_owned()), None);
+        let pairs: Vec<_> = leaves.iter().map(|&leaf| [leaf, spine]).collect();
+        return join_hierarchy(builder, &pairs, [below, &[0.0]].concat(), rate, design);
+    };
     tree.stack(builder, &leaves, rate, true);
-    notes.push(assumed("what is above the leaves", design));
     note_slower_uplinks(&tree, notes);
     Ok(())
 }

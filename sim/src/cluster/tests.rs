@@ -247,6 +247,11 @@ fn what_a_file_does_not_say_is_assumed_not_to_block() {
         };
         let full = busbw(&cluster, "", Pattern::Alltoall);
         assert_near(full, SENDS / 8.0 * 47.0 / 40.0, 0.01);
+        assert_near(
+            busbw(&cluster, "switch_radix=4", Pattern::Alltoall),
+            full,
+            1e-6,
+        );
         // Four of a node's five peers are on other leaves.
         let halved = busbw(&cluster, "tapering=2", Pattern::Alltoall);
         assert_near(halved / full, 5.0 / 8.0, 0.01);

@@ -170,7 +170,7 @@ impl FabricArgs {
     pub(super) fn overrides(&self) -> Vec<Entry> {
         let mut entries = self.set.clone();
         let tapering = self.oversubscription.map(|ratio| ratio.to_string());
-        entries.extend(tapering.map(|ratio| Entry::text("tapering", &ratio)));
+        entries.extend(tapering.map(|ratio| Entry::text("tapering", ratio)));
         entries.extend(self.qps.map(|qps| Entry::text("qps", qps.to_string())));
         entries.extend(self.routing.iter().map(|rule| Entry::text("routing", rule)));
         entries.extend(self.tables.iter().flat_map(|path| {
