@@ -140,3 +140,18 @@ fn the_nightly_example_is_valid() {
     );
     assert!(made.contains("cronjob.batch/flow-nightly"), "{made}");
 }
+
+#[test]
+#[cfg_attr(not(has_shared), ignore = "needs ../shared")]
+fn flow_images_asks_the_cluster_which_runtime_its_nodes_use() {
+    let lab = Lab::new(H100_PAIR);
+    let ran = lab.flow(&["images", "nccl"]);
+    let listed = &ran.exited(0).json;
+    assert_eq!(listed["images"].as_array().unwrap().len(), 2, "{listed:#}");
+    assert!(
+        listed["images"]
+            .to_string()
+            .contains("hpc-cloud/nccl-tests")
+    );
+    assert_eq!(listed["notes"], json!([]));
+}
