@@ -9,10 +9,10 @@ use proptest::prelude::*;
 use super::World;
 use super::block::Chunk;
 use super::layout::{Address, Site};
+use crate::graph::Peer;
 use crate::testing::{fabric, run_on};
-use crate::topology::Peer;
 use crate::units::{Ticks, nanos};
-use crate::{Pattern, Report, Simulation, Traffic};
+use crate::{Fabric, Method, Pattern, Report, Simulation, Traffic};
 
 /// A chunk's terminal, message, packet and size.
 type Identity = (Address, u32, Ticks, u32);
@@ -47,23 +47,29 @@ impl Trace {
         let config = &world.fabric.config;
         let (Wire::Into(end) | Wire::ToTerminal(end)) = wire;
         let site = &world.layout.sites[end.switch() as usize];
-        let to_terminal = matches!(config.shape.peer(site.id, end.port()), Peer::Terminal(_));
+        let to_terminal = matches!(config.graph.peer(site.id, end.port()), Peer::Terminal(_));
         let log = self.wires.entry(wire).or_default();
         log.window = (if to_terminal {
             config.wires.terminal_window
         } else {
             config.wires.switch_window
         } / config.wires.chunk_bytes) as usize;
-        log.rate =
-            config.wires.bandwidth * config.faults.factor(site.rail.into(), site.id, end.port());
+        log.rate = world
+            .fabric
+            .rate(site.rail.into(), config.graph.index(site.id, end.port()));
         log.taken.push(taken);
         log.sent.push(sent);
     }
 
     pub(super) fn inject(&mut self, world: &World, chunk: &Chunk, now: Ticks) {
         self.injected
-            .push((chunk.to, chunk.tag, chunk.released, chunk.bytes));
-        self.send(world, Wire::Into(chunk.at), now, (chunk.time, chunk.bytes));
+            .push((chunk.to, chunk.tag, chunk.released, chunk.bytes() as u32));
+        self.send(
+            world,
+            Wire::Into(chunk.at),
+            now,
+            (chunk.time, chunk.bytes() as u32),
+        );
     }
 
     pub(super) fn hop(
@@ -82,7 +88,7 @@ impl Trace {
             .or_default()
             .credited
             .push(now + layout.credit_delay);
-        let wire = match world.fabric.config.shape.peer(site.id, port) {
+        let wire = match world.fabric.config.graph.peer(site.id, port) {
             Peer::Switch { id, port } => {
                 Wire::Into(Address::new(layout.switch(site.rail.into(), id), port))
             }
@@ -92,17 +98,17 @@ impl Trace {
                     .entry(wire)
                     .or_default()
                     .credited
-                    .push(sent + layout.router_delay + layout.credit_delay);
+                    .push(sent + layout.hop_delay + layout.credit_delay);
                 self.delivered.push((
                     Address::new(site.id, port),
                     chunk.tag,
                     chunk.released,
-                    chunk.bytes,
+                    chunk.bytes() as u32,
                 ));
                 wire
             }
         };
-        self.send(world, wire, now, (sent, chunk.bytes));
+        self.send(world, wire, now, (sent, chunk.bytes() as u32));
     }
 
     pub(super) fn append(&mut self, other: Self) {
@@ -152,11 +158,14 @@ impl Trace {
 
 /// Runs until drained, and checks the laws.
 pub(crate) fn audit(settings: &str, traffic: &Traffic) -> Report {
-    let fabric = fabric(settings);
-    let simulation = Simulation::new(&fabric, traffic).unwrap();
+    audit_fabric(&fabric(settings), traffic)
+}
+
+pub(crate) fn audit_fabric(fabric: &Fabric, traffic: &Traffic) -> Report {
+    let simulation = Simulation::new(fabric, traffic, Method::default()).unwrap();
     let mut tally = simulation.tally(&|_| ControlFlow::Continue(())).unwrap();
     std::mem::take(&mut tally.trace).check();
-    Report::new(&simulation, &tally)
+    Report::of_packets(&simulation, &tally)
 }
 
 fn one_of(options: &'static [&'static str]) -> impl Strategy<Value = &'static str> {
@@ -190,10 +199,11 @@ fn any_fabric() -> impl Strategy<Value = String> {
             "",
             "router_delay=0",
             "router_delay=20000",
+            "link_delay=150",
             "cn_bandwidth=100 nic_seq_delay=0",
             "nw-lp=12",
         ]),
-        one_of(&["", "routing=dmodk", "routing=updown"]),
+        one_of(&["", "routing=dmodk", "routing=updown", "routing=ecmp qps=3"]),
         one_of(&[
             "",
             "modelnet_scheduler=round-robin",
@@ -217,7 +227,7 @@ proptest! {
     fn a_drained_stream_keeps_the_laws(
         settings in any_fabric(),
         pattern in prop::sample::select(&[Pattern::Uniform, Pattern::Bisection, Pattern::Permutation, Pattern::Incast]),
-        payload in 1_u64..3000,
+        payload in prop_oneof![1_u64..=512, 513_u64..3000],
         load in 0.05..3.0,
         seed: u64,
     ) {
@@ -241,6 +251,29 @@ proptest! {
         let report = audit(&settings, &traffic);
         assert_eq!(report.collective.is_some(), report.unroutable_messages == 0);
         assert_eq!(report.deadlocked_messages, 0);
+    }
+}
+
+/// A second rail that is never used brings in the general NIC.
+#[test]
+fn the_simple_nic_keeps_the_times_of_the_general_one() {
+    for (settings, load) in [
+        ("", 0.5),
+        ("cn_bandwidth=100 cn_vc_size=2048", 0.95),
+        ("tapering=3 vc_size=1024 cn_vc_size=1024", 0.9),
+        ("cn_vc_size=512", 0.9),
+    ] {
+        let traffic = Traffic {
+            arrival_ns: Some(512.0 / 12.5 / load),
+            ..Traffic::default()
+        };
+        let unused_rail = "num_rails=2 nw-lp=4 num_injection_queues=1 rail_select=adaptive";
+        let [simple, general] =
+            ["nw-lp=4", unused_rail].map(|nics| run_on(1, &format!("{settings} {nics}"), &traffic));
+        let figures = |report: &Report| [report.packets as f64, report.mean_latency_ns.unwrap()];
+        for (simple, general) in figures(&simple).into_iter().zip(figures(&general)) {
+            crate::testing::assert_near(simple, general, 0.02);
+        }
     }
 }
 
@@ -285,6 +318,7 @@ fn a_watcher_stops_an_endless_run() {
             end_ns: Some(1e13),
             ..Traffic::default()
         },
+        Method::default(),
     )
     .unwrap();
     assert_eq!(

@@ -60,6 +60,7 @@ impl PairTestRun<'_> {
             .and_then(|leaf| self.switches.name(leaf));
         let culprit = match (self.first_cause(fault), leaf) {
             (Some(Cause::Memory), _) => "GPUDirect on this node, not the link".to_owned(),
+            _ if member.rail(rail).is_none() => "its TCP port, or that port's cable".to_owned(),
             (_, Some(leaf)) => format!("this NIC or its cable, up to its port on {leaf}"),
             (_, None) => "this NIC or its cable".to_owned(),
         };
