@@ -97,7 +97,9 @@ pub(super) fn images(args: &WorkflowArgs, global: &Global) -> Result<Exit, Failu
             )
         })
     }));
-    notes.iter().for_each(|note| say(&printable(note)));
+    for note in &notes {
+        say(&printable(note));
+    }
     let images = needed.images;
 
     let mirrored = |image| mirror.registry.as_ref().map(|_| image);

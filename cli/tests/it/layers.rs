@@ -16,7 +16,7 @@ struct Crate {
     /// Such as `steps/gpu`.
     folder: String,
     name: String,
-    /// The workspace's crates that it depends on, for its tests too.
+    /// The workspace's crates that it depends on. Its own tests may use others, which are not shipped.
     uses: Vec<String>,
 }
 
@@ -45,8 +45,8 @@ fn crates() -> Vec<Crate> {
     }
     let read = |folder: String| {
         let manifest = manifest(&folder);
-        let tables = ["dependencies", "dev-dependencies"].map(|table| manifest[table].as_object());
-        let names = tables.into_iter().flatten().flat_map(serde_json::Map::keys);
+        let table = manifest["dependencies"].as_object();
+        let names = table.into_iter().flat_map(serde_json::Map::keys);
         Crate {
             folder,
             name: manifest["package"]["name"].as_str().unwrap().to_owned(),

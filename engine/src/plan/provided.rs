@@ -102,7 +102,7 @@ impl Provided {
             match with.render_part(&entry.value, &values) {
                 // A step for the nodes that have failed is shown with all of them.
                 Ok(value) if has_default && value == json!([]) => {
-                    drop(parameters.shift_remove(key))
+                    parameters.shift_remove(key);
                 }
                 Ok(_) => {}
                 Err(_) if has_default => drop(parameters.shift_remove(key)),

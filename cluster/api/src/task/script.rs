@@ -58,6 +58,7 @@ impl Script {
 
 impl<'a> Work<'a> {
     /// As a server: all commands at once, for as long as its client may need them.
+    #[must_use]
     pub fn serving(&self, client: &Work<'_>, client_start: Duration) -> Work<'a> {
         let limit = Script::of(client, false, str::to_owned).limit + client_start;
         let serve = |command: &Command| command.clone().with_previous().within(limit);
@@ -68,6 +69,7 @@ impl<'a> Work<'a> {
     }
 
     /// As the client of the server at `address`.
+    #[must_use]
     pub fn calling(&self, address: &str) -> Work<'a> {
         let mut work = self.clone();
         for word in work

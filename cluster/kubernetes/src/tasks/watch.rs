@@ -238,7 +238,7 @@ impl Pod {
             match self.look(&reached) {
                 Ok(Some(value)) => return Ok(value),
                 Ok(None) => {
-                    drop(timeout_at(self.grace_periods.next_look(), self.seen.changed()).await)
+                    drop(timeout_at(self.grace_periods.next_look(), self.seen.changed()).await);
                 }
                 Err(problem) => {
                     self.lost = problem.reason == NODE_LOST;

@@ -186,20 +186,19 @@ fn conclude(
             problems.push(problem);
         }
     }
-    let verdict = match problems.iter().max_by_key(|problem| problem.status) {
-        Some(worst) => Err(Problem {
+    let ranks = results.iter().map(|result| result.ranks as usize).sum();
+    let passed = format!(
+        "{} passed on {}",
+        count(ranks, "rank"),
+        count(good.len(), "node")
+    );
+    let worst = problems.iter().max_by_key(|problem| problem.status);
+    let verdict = worst.map_or(Ok(passed), |worst| {
+        Err(Problem {
             message: some_of(&problems, 3),
             ..worst.clone()
-        }),
-        None => {
-            let ranks = results.iter().map(|result| result.ranks as usize).sum();
-            Ok(format!(
-                "{} passed on {}",
-                count(ranks, "rank"),
-                count(good.len(), "node")
-            ))
-        }
-    };
+        })
+    });
     let mut verdicts = NodeVerdicts::default();
     verdicts.prove(&good);
     Outcome::new(
