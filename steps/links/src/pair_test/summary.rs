@@ -177,14 +177,15 @@ impl Summary {
     /// Adds a row with the worst result of each kind that has limits.
     pub(crate) fn add_worst_rows<'a>(
         &mut self,
-        runs: impl Iterator<Item = &'a PairTestRun<'a>> + Clone,
+        runs: impl Iterator<Item = &'a PairTestRun<'a>>,
     ) {
-        for (run, verdict) in runs.clone().zip(&self.verdicts) {
+        let runs: Vec<&PairTestRun> = runs.collect();
+        for (run, verdict) in runs.iter().zip(&self.verdicts) {
             let is_alike = |other: &&PairTestRun| {
                 other.metrics[0].name == run.metrics[0].name && other.results().next().is_some()
             };
             let suffix = match run.members.first() {
-                Some(first) if runs.clone().filter(is_alike).count() > 1 => {
+                Some(first) if runs.iter().copied().filter(is_alike).count() > 1 => {
                     let node = first.node;
                     format!(" ({})", node.hardware.as_ref().unwrap_or(&node.name))
                 }
