@@ -25,7 +25,10 @@ pub struct Report {
 /// What one run of an nccl-tests program shows. Bandwidths are in GB/s (10^9 bytes a second),
 /// and a field is null where the log does not say.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact about the run")]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "each is a separate fact about the run"
+)]
 pub struct Run {
     /// The verdict on this run.
     pub status: Status,

@@ -175,10 +175,7 @@ impl Summary {
     }
 
     /// Adds a row with the worst result of each kind that has limits.
-    pub(crate) fn add_worst_rows<'a>(
-        &mut self,
-        runs: impl Iterator<Item = &'a PairTestRun<'a>>,
-    ) {
+    pub(crate) fn add_worst_rows<'a>(&mut self, runs: impl Iterator<Item = &'a PairTestRun<'a>>) {
         let runs: Vec<&PairTestRun> = runs.collect();
         for (run, verdict) in runs.iter().zip(&self.verdicts) {
             let is_alike = |other: &&PairTestRun| {
