@@ -14,9 +14,15 @@ use crate::routing::{Router, flow_label};
 /// Under ECMP, more flows than this are not hashed one by one.
 pub(super) const MOST_HASHED_FLOWS: usize = 8_000_000;
 
-/// Under ECMP, flows that wait for a crowded link hold up others behind them. In packet mode that
-/// costs about a third of the crowded link's excess over the usual one, up to this share of the time.
-const MOST_BLOCKING: f64 = 0.12;
+/// Under ECMP, flows that wait for the busiest link hold up others behind them. Across 40 runs in
+/// packet mode, that added about the first share to the time where no other link was crowded, and
+/// the second where all were.
+const BLOCKING: [f64; 2] = [0.09, 0.23];
+/// A link is crowded if it is busy for this share of the time that the busiest is.
+const CROWDED: f64 = 0.6;
+/// As the loads even out, blocking vanishes. It adds at most this share of the busiest link's excess
+/// over the usual one.
+const BLOCKING_PER_EXCESS: f64 = 0.75;
 
 /// The mean of what a NIC's queue waits between two packets, in ns.
 const RELEASE_GAP_NS: f64 = 1.26;
@@ -156,21 +162,19 @@ impl<'a> Rail<'a> {
                 port.is_none_or(|port| matches!(port.peer, Peer::Switch { .. }))
             })
         };
-        let (mut terminals_ns, mut busiest_ns, mut weighted, mut all) =
-            (0.0_f64, 0.0_f64, 0.0, 0.0);
-        for &(link, bytes) in loads {
-            let busy_ns = bytes / capacities[link as usize];
-            busiest_ns = busiest_ns.max(busy_ns);
-            if is_between_switches(link) {
-                (weighted, all) = (weighted + busy_ns * bytes, all + bytes);
-            } else {
-                terminals_ns = terminals_ns.max(busy_ns);
-            }
-        }
+        let busy = |&(link, bytes): &(u32, f64)| bytes / capacities[link as usize];
+        let busiest_ns = loads.iter().map(busy).fold(0.0, f64::max);
         match (&self.fabric.router, self.bundles.get_mut()) {
-            (Router::Ecmp, _) if all > 0.0 => {
-                let excess = busiest_ns - terminals_ns.max(weighted / all);
-                busiest_ns + (excess / 3.0).min(MOST_BLOCKING * busiest_ns)
+            (Router::Ecmp, _) => {
+                let (inner, outer): (Vec<(u32, f64)>, Vec<_>) =
+                    loads.iter().partition(|own| is_between_switches(own.0));
+                let all = inner.iter().map(|own| own.1).sum::<f64>().max(1.0);
+                let usual_ns = inner.iter().map(|own| busy(own) * own.1).sum::<f64>() / all;
+                let excess = busiest_ns - outer.iter().map(busy).fold(usual_ns, f64::max);
+                let crowded = inner.iter().filter(|own| busy(own) > CROWDED * busiest_ns);
+                let crowded = crowded.map(|own| own.1).sum::<f64>() / all;
+                let share = BLOCKING[0] + (BLOCKING[1] - BLOCKING[0]) * crowded;
+                busiest_ns + (share * busiest_ns).min(BLOCKING_PER_EXCESS * excess)
             }
             (Router::Adaptive, Some(bundles)) if bundles.has_adapted() => {
                 let traffic = by_leaf(graph, &[(demand, 1.0)], &mut self.switches);

@@ -38,6 +38,8 @@ fn a_slow_or_dead_nic_slows_every_rank() {
 fn slow_uplinks_cost_an_all_to_all_more_than_a_ring() {
     let fault = "{kind: slow_switch, switch: leaf-1, factor: 0.5}";
     let report = rehearse("leaf", fault, &["-o", "json"]).exited(1).json();
+    let summary = report["findings"][0]["summary"].as_str().unwrap();
+    assert!(summary.contains("costs an all-reduce nothing"), "{summary}");
     // A ring needs a quarter of the uplinks, and an all-to-all 8 in 11.
     let [ring, alltoall] = losses(&report);
     assert!(

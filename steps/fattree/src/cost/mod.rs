@@ -114,7 +114,11 @@ impl Healthy {
             let left = left[index].unwrap_or(0.0).min(healthy);
             let rounded = |value: f64| (value * 1000.0).round() / 1000.0;
             let loss = 1.0 - left / healthy;
-            let words = format!("{:.0}% ({healthy:.1} to {left:.1} GB/s)", loss * 100.0);
+            let words = if loss < 0.005 {
+                "nothing (it needs less bandwidth there than is left)".to_owned()
+            } else {
+                format!("{:.0}% ({healthy:.1} to {left:.1} GB/s)", loss * 100.0)
+            };
             let figures = json!({
                 "loss": rounded(loss),
                 "busbw": rounded(left),
