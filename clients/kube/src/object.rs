@@ -55,11 +55,34 @@ impl Json for Value {
 
 /// An object as the server last showed it. Cheap to clone.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Object(Arc<Value>);
+pub struct Object(Arc<Indexed>);
+
+/// An object with a copy of its most used fields. Callers read these for thousands of pods after
+/// every change, and finding one in the JSON takes two hash lookups.
+#[derive(Debug, PartialEq)]
+struct Indexed {
+    name: String,
+    uid: String,
+    owners: Vec<String>,
+    is_terminating: bool,
+    phase: String,
+    node: String,
+    value: Value,
+}
 
 impl From<Value> for Object {
     fn from(value: Value) -> Self {
-        Self(Arc::new(value))
+        let (metadata, text) = (&value["metadata"], |field: &Value| field.text().to_owned());
+        let owners = metadata["ownerReferences"].items().iter();
+        Self(Arc::new(Indexed {
+            name: text(&metadata["name"]),
+            uid: text(&metadata["uid"]),
+            owners: owners.map(|owner| text(&owner["uid"])).collect(),
+            is_terminating: !metadata["deletionTimestamp"].is_null(),
+            phase: text(&value["status"]["phase"]),
+            node: text(&value["spec"]["nodeName"]),
+            value,
+        }))
     }
 }
 
@@ -67,7 +90,7 @@ impl Deref for Object {
     type Target = Value;
 
     fn deref(&self) -> &Value {
-        &self.0
+        &self.0.value
     }
 }
 
@@ -83,7 +106,7 @@ impl Object {
 
     /// Its name.
     pub fn name(&self) -> &str {
-        self["metadata"]["name"].text()
+        &self.0.name
     }
 
     /// Its namespace; empty if it has none.
@@ -93,7 +116,7 @@ impl Object {
 
     /// The id that distinguishes it from an earlier object of the same name.
     pub fn uid(&self) -> &str {
-        self["metadata"]["uid"].text()
+        &self.0.uid
     }
 
     /// The value of a label.
@@ -103,15 +126,17 @@ impl Object {
 
     /// Whether it was deleted, and only waits for finalizers or its containers.
     pub fn is_terminating(&self) -> bool {
-        !self["metadata"]["deletionTimestamp"].is_null()
+        self.0.is_terminating
+    }
+
+    /// The uids of the objects that own it.
+    pub fn owners(&self) -> impl Iterator<Item = &str> {
+        self.0.owners.iter().map(String::as_str)
     }
 
     /// Whether the object with this uid owns it.
     pub fn is_owned_by(&self, uid: &str) -> bool {
-        self["metadata"]["ownerReferences"]
-            .items()
-            .iter()
-            .any(|owner| owner["uid"] == uid)
+        self.owners().any(|owner| owner == uid)
     }
 
     /// The condition of this type, whatever its status.
@@ -130,12 +155,12 @@ impl Object {
 
     /// A pod's phase.
     pub fn phase(&self) -> &str {
-        self["status"]["phase"].text()
+        &self.0.phase
     }
 
     /// The node that a pod is bound to; empty before it is scheduled.
     pub fn node(&self) -> &str {
-        self["spec"]["nodeName"].text()
+        &self.0.node
     }
 
     /// Whether a pod has ended, well or badly.

@@ -126,8 +126,8 @@ pub(crate) async fn ensure(api: &Api, kind: &Kind, object: &Value) -> Result<(),
 pub(crate) fn by_owner(mirror: &Mirror) -> HashMap<&str, Vec<&Object>> {
     let mut owned: HashMap<&str, Vec<&Object>> = HashMap::new();
     for object in mirror.objects() {
-        for owner in object["metadata"]["ownerReferences"].items() {
-            owned.entry(owner["uid"].text()).or_default().push(object);
+        for owner in object.owners() {
+            owned.entry(owner).or_default().push(object);
         }
     }
     owned
