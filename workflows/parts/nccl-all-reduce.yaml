@@ -26,3 +26,5 @@ steps:
           job: '${{ steps.launch.outputs.job | default({"launches": []}) }}'
           transport: net
           min_busbw: ${{ inputs.net_min }}
+    outputs:
+      smallest_job: ${{ steps.launch.outputs.job.launches | pluck("hosts") | min }} # in nodes

@@ -11,11 +11,13 @@ include:
 
 steps:
   # On few nodes an all-reduce does most of its work over NVLink, which hides a slow node.
-  # An all-gather cannot do that.
+  # An all-gather cannot do that. On many nodes the all-reduce shows a slow node by itself.
   all-gather:
     after: nccl
     # If no node got through the all-reduce, `split` runs all-gathers on them in any case.
-    when: steps.nccl.status not in ["fail", "error"] or roster.good | length > 0
+    when: >-
+      steps.nccl.outputs.smallest_job | default(0) <= 16
+      and (steps.nccl.status not in ["fail", "error"] or roster.good | length > 0)
     timeout: 30m
     steps:
       launch:

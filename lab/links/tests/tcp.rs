@@ -100,7 +100,8 @@ fn a_link_with_a_long_queue_is_named_for_its_latency() {
         json!(statuses),
         json!([
             ["TCP latency, worst", "fail"],
-            ["TCP bandwidth, worst", "pass"]
+            ["TCP bandwidth, worst", "pass"],
+            ["nodes tested", "pass"]
         ])
     );
 }
