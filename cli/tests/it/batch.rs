@@ -2,6 +2,7 @@
 //! they go without Slurm. The rest is in `lab/slurm`.
 
 mod cluv;
+mod driver;
 mod history;
 mod rehearsal;
 mod sacct;

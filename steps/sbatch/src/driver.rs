@@ -394,6 +394,3 @@ fn summarise(rows: &[QueuedJob]) -> String {
         .collect();
     format!("has {}", counted.join(", "))
 }
-
-#[cfg(test)]
-mod tests;

@@ -89,7 +89,7 @@ pub(super) async fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     match &args.action {
         Action::List { key } => list(&clusters, bare(key).as_deref(), &context, global)?,
         Action::Backfill { days } => {
-            backfill(&setup, &context.history(&setup.cluster), *days, global).await?
+            backfill(&setup, &context.history(&setup.cluster), *days, global).await?;
         }
         Action::Import { file, key } => import(file, key, &setup.cluster, &context, global)?,
         Action::Clear { key } => {

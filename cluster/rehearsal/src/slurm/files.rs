@@ -81,7 +81,7 @@ fn file_name(pattern: &str, job: &Job, node: &str) -> String {
         let digits: String = std::iter::from_fn(|| letters.next_if(char::is_ascii_digit)).collect();
         let width = digits.parse().unwrap_or(0).min(10);
         let padded = |number: u64| format!("{number:0width$}");
-        name += &match (letters.next(), &job.id) {
+        let value = match (letters.next(), &job.id) {
             (Some('j' | 'J'), _) => padded(job.number),
             (Some('A'), id) => padded(id.job()),
             (Some('a'), JobId::Task(_, task)) => padded((*task).into()),
@@ -94,6 +94,7 @@ fn file_name(pattern: &str, job: &Job, node: &str) -> String {
             (Some('%') | None, _) => "%".to_owned(),
             (Some(other), _) => format!("%{other}"),
         };
+        name.push_str(&value);
     }
     name
 }

@@ -5,10 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use flow_rehearsal::{SimulatedSlurm, SlurmNode};
-use flow_slurm_client::{Command, Mib, Sink, Slurm, Stream, Transport, Workload};
+use flow_sbatch::{Chain, ChainHost, Driver, Error, Event, Policy, Request, Rules, Workplace};
+use flow_slurm_client::{Command, Mib, Options, Sink, Slurm, Stream, Transport, Workload};
 use futures::future::BoxFuture;
-
-use crate::{Chain, ChainHost, Driver, Error, Event, Policy, Request, Rules, Workplace};
 
 /// Whether a node survives the job that it is given.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -106,7 +105,7 @@ pub(super) fn needing(mib: u64) -> Workload {
 
 pub(super) fn chain(flags: &str) -> Chain {
     let request = Request {
-        flags: crate::options_of(&format!("{flags} --wrap=true")),
+        flags: Options::parse(flags.split_whitespace().chain(["--wrap=true"])).unwrap(),
         ..Request::default()
     };
     let job = request.resolve(&Workplace::default()).unwrap().job;

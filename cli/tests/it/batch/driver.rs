@@ -1,14 +1,14 @@
-//! The driver against a simulated Slurm on a virtual clock, with faults between the two.
+//! The driver of a chain against the simulated Slurm, with calls lost or falsified between the two.
 
-mod lab;
+mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use flow_sbatch::{Chain, ChainHost, describe};
 use flow_slurm_client::{Mib, Workload};
 
-use self::lab::{Fate, Health, Lab, chain, needing};
-use crate::{Chain, ChainHost};
+use self::wire::{Fate, Health, Lab, chain, needing};
 
 fn requests(chain: &Chain) -> String {
     chain
@@ -183,7 +183,7 @@ async fn a_task_that_ran_out_and_was_then_cancelled_is_not_retried() {
         }
     });
     let chain = lab.follow(chain("--mem=2G --array=0-1")).await;
-    let first = crate::describe(chain.results()[0].outcome);
+    let first = describe(chain.results()[0].outcome);
     assert_eq!(
         (&*requests(&chain), first, reason(&chain)),
         ("--mem=2G", "ran out of memory", "cancelled")
@@ -330,7 +330,7 @@ async fn a_stale_row_of_cancelled_tasks_hides_none_that_ran() {
     let outcomes: Vec<_> = chain
         .results()
         .iter()
-        .map(|ended| crate::describe(ended.outcome))
+        .map(|ended| describe(ended.outcome))
         .collect();
     assert_eq!(outcomes, ["failed", "completed"]);
 }
