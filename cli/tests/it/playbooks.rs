@@ -18,10 +18,10 @@ fn every_playbook_has_a_plan_without_a_cluster() {
         let plan = sandbox.flow(&["plan", &name]).exited(0).stdout;
         assert_eq!(sandbox.flow(&["plan", &name]).stdout, plan, "{name}");
         assert!(!plan.contains("SIMULATED"), "{name}");
-        let committed = repository(&format!("workflows/tests/{name}.plan"));
-        let committed = std::fs::read_to_string(committed).unwrap();
-        assert_eq!(steps(&plan), steps(&committed), "{name}");
-        if plan.contains("cluster.nodes") && committed.contains("kind: Pod") {
+        let rehearsed = sandbox.flow(&["plan", &name, "--rehearse", "gb200-pair"]);
+        let rehearsed = rehearsed.exited(0).stdout;
+        assert_eq!(steps(&plan), steps(&rehearsed), "{name}");
+        if rehearsed.contains("kind: Pod") {
             assert!(plan.contains("nodeName: node-1"), "{name}");
         }
     }

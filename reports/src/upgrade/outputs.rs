@@ -133,9 +133,9 @@ impl<'a> Converter<'a> {
     ) -> Vec<Measurement> {
         let (at_least, at_most) = limits_of(step, row);
         let limits = Limits::between(at_least, at_most);
-        let (better, worse): (fn(f64, f64) -> f64, fn(f64, f64) -> f64) = match limits.better {
-            Some(Better::Lower) => (f64::min, f64::max),
-            _ => (f64::max, f64::min),
+        let [better, worse]: [fn(f64, f64) -> f64; 2] = match limits.better {
+            Some(Better::Lower) => [f64::min, f64::max],
+            _ => [f64::max, f64::min],
         };
         let mut best: IndexMap<&str, [Option<f64>; 2]> = IndexMap::new();
         for pair in items(&step.outputs["pairs"]) {
