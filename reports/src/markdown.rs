@@ -138,7 +138,12 @@ fn table<'a>(
     mut rows: impl Iterator<Item = impl AsRef<[String]>>,
 ) -> Option<String> {
     let titles = titles.as_ref();
-    let line = |row: &[String]| row.iter().map(|cell| escape(cell)).collect::<Vec<_>>().join(" | ");
+    let line = |row: &[String]| {
+        row.iter()
+            .map(|cell| escape(cell))
+            .collect::<Vec<_>>()
+            .join(" | ")
+    };
     let shown: Vec<String> = (rows.by_ref().take(SHOWN))
         .map(|row| format!("| {} |", line(row.as_ref())))
         .collect();

@@ -268,8 +268,11 @@ mod tests {
             latency("d", None),
         ];
         let text = metrics(&report_of(figures), false);
-        let lines =
-            |start: &str| text.lines().filter(|line| line.starts_with(start)).collect::<Vec<_>>();
+        let lines = |start: &str| {
+            text.lines()
+                .filter(|line| line.starts_with(start))
+                .collect::<Vec<_>>()
+        };
         let labels = r#"workflow="w",simulated="true",step="burn",metric="latency",node="a\"b\n""#;
         let rest = r#"part="S\\N",group="",unit="ms""#;
         assert_eq!(

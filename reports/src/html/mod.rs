@@ -201,7 +201,11 @@ fn roster(report: &Report) -> String {
 
 fn against_baseline(found: &Drift) -> String {
     let (titles, rows) = drift::table(found);
-    let escaped = |row: &Vec<String>| { row.iter().map(|cell| Text(cell).to_string()).collect::<Vec<_>>() };
+    let escaped = |row: &Vec<String>| {
+        row.iter()
+            .map(|cell| Text(cell).to_string())
+            .collect::<Vec<_>>()
+    };
     let notes = each(drift::notes(found), |note| {
         format!("<p>{}</p>", Text(&note))
     });
