@@ -47,31 +47,26 @@ fn search_path() -> OsString {
 }
 
 impl ControlPlane {
-    /// The one that most tests share. It has the CRDs and webhooks of Trainer, JobSet, Kueue and the
-    /// DRA driver.
-    pub fn shared() -> Arc<Self> {
-        static SHARED: OnceLock<Arc<ControlPlane>> = OnceLock::new();
-        let start = || {
-            let files = shared("crds")
-                .read_dir()
-                .expect("the lab needs ../shared/crds")
-                .map(|entry| entry.unwrap().path());
-            let plane = Self::start(
-                files
-                    .filter(|file| file.to_string_lossy().contains(".yaml"))
-                    .chain([repository("lab/kubernetes/kueue-crds.yaml")])
-                    .collect(),
-            );
-            plane.create(&[json!({
+    /// A new one, with the CRDs and webhooks of Trainer, JobSet, Kueue and the DRA driver.
+    pub(crate) fn with_add_ons() -> Arc<Self> {
+        let files = shared("crds")
+            .read_dir()
+            .expect("the lab needs ../shared/crds")
+            .map(|entry| entry.unwrap().path());
+        let plane = Self::start(
+            files
+                .filter(|file| file.to_string_lossy().contains(".yaml"))
+                .chain([repository("lab/kubernetes/kueue-crds.yaml")])
+                .collect(),
+        );
+        plane.create(&[json!({
                 "apiVersion": "resource.k8s.io/v1",
                 "kind": "DeviceClass",
                 "metadata": {"name": "compute-domain-default-channel.nvidia.com"},
                 "spec": {},
             }), json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": DRIVER_NAMESPACE}})]);
-            plane.admission.get_or_init(|| Admission::start(&plane));
-            plane
-        };
-        Arc::clone(SHARED.get_or_init(start))
+        plane.admission.get_or_init(|| Admission::start(&plane));
+        plane
     }
 
     /// A new one, with no CRD at all.

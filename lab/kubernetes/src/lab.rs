@@ -4,7 +4,7 @@ use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ const PACE: Pace = Pace {
 /// How a lab differs from the usual one.
 #[derive(Default)]
 pub struct Options {
-    /// A control plane in place of the shared one.
+    /// A control plane in place of one from the pool.
     pub plane: Option<Arc<ControlPlane>>,
     /// What launchers print in place of the model's log.
     pub recording: Option<Recording>,
@@ -40,7 +40,8 @@ pub struct Options {
     pub real_mpi: bool,
 }
 
-/// Described nodes in a real control plane. Nodes are cluster-wide, so labs take turns.
+/// Described nodes in a real control plane. Nodes are cluster-wide, so a lab has its control plane
+/// to itself while it lives.
 pub struct Lab {
     /// The control plane.
     pub plane: Arc<ControlPlane>,
@@ -49,7 +50,7 @@ pub struct Lab {
     folder: TempDir,
     started: Arc<Mutex<Vec<Ranks>>>,
     stand_ins: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
-    _turn: MutexGuard<'static, ()>,
+    _turn: Turn,
 }
 
 impl Lab {
@@ -60,10 +61,10 @@ impl Lab {
 
     /// Like [`Lab::new`], with options.
     pub fn with(cluster: &str, options: Options) -> Self {
-        static TURN: Mutex<()> = Mutex::new(());
         static LABS: AtomicUsize = AtomicUsize::new(0);
-        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let plane = options.plane.unwrap_or_else(ControlPlane::shared);
+        let mut turn = take_turn();
+        let pooled = || Arc::clone(turn.get_or_insert_with(ControlPlane::with_add_ons));
+        let plane = options.plane.unwrap_or_else(pooled);
         let namespace = format!("test-{}", LABS.fetch_add(1, Ordering::Relaxed));
         let source = Source::new("cluster.yaml", &format!("cluster: 1\n{cluster}"));
         let model = Arc::new(
@@ -196,6 +197,24 @@ impl Lab {
     pub fn objects(&self, kind: &str) -> Vec<Value> {
         let list: Value = self.kubectl(&["get", kind, "-o", "json"]).parse().unwrap();
         list["items"].as_array().unwrap().clone()
+    }
+}
+
+/// The use of one control plane of the pool. That is started when it is first needed.
+type Turn = MutexGuard<'static, Option<Arc<ControlPlane>>>;
+
+/// Waits until a control plane is free. Tests mostly wait for deadlines, so three fit on two cores.
+fn take_turn() -> Turn {
+    static POOL: [Mutex<Option<Arc<ControlPlane>>>; 3] = [const { Mutex::new(None) }; 3];
+    loop {
+        for plane in &POOL {
+            match plane.try_lock() {
+                Ok(turn) => return turn,
+                Err(TryLockError::Poisoned(turn)) => return turn.into_inner(),
+                Err(TryLockError::WouldBlock) => {}
+            }
+        }
+        std::thread::sleep(Duration::from_millis(100));
     }
 }
 
