@@ -4,10 +4,13 @@ use std::path::{Path, PathBuf};
 
 use flow_cluster::Target;
 use flow_engine::document::Document;
+use flow_engine::text::printable;
 use flow_engine::{Diagnostics, SiteInputs, Source};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
+
+use crate::global::say;
 
 const NAME: &str = "flow.toml";
 
@@ -67,7 +70,21 @@ impl Config {
     pub(crate) fn site_inputs(&self, target: Option<&str>) -> SiteInputs {
         match (&self.document, target.or(self.default_target.as_deref())) {
             (Some(document), Some(name)) => SiteInputs::at(document, &["targets", name, "inputs"]),
-            _ => SiteInputs::default(),
+            _ => {
+                self.note_unused_inputs();
+                SiteInputs::default()
+            }
+        }
+    }
+
+    /// A site's thresholds must not be dropped unnoticed because no target was chosen.
+    fn note_unused_inputs(&self) {
+        let mut targets = self.targets.iter();
+        if let Some((name, _)) = targets.find(|(_, target)| !target.inputs.is_empty()) {
+            say(&printable(&format!(
+                "note: no target is chosen, so [targets.{name}.inputs] of {NAME} is not used; \
+                 pass --target {name}, or set default_target"
+            )));
         }
     }
 

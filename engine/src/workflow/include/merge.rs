@@ -7,6 +7,7 @@ use indexmap::map::Entry::{Occupied, Vacant};
 
 use super::{Declared, Splicer};
 use crate::document::{Entry, Kind, Node, Span};
+use crate::workflow::{Origin, names_a_file};
 
 impl Splicer<'_, '_> {
     /// What a file declares itself (`own`) wins over what its `parts` do.
@@ -110,7 +111,37 @@ impl Splicer<'_, '_> {
             ),
             _ => "declare it in the including file, which then decides".to_owned(),
         };
-        self.refuse(&second.key_span, message, Some(hint));
+        self.refuse_clash(&second.key_span, &message, hint);
+    }
+
+    /// Users cannot edit a shipped file, so a clash in one is shown at their entry that led to it.
+    fn refuse_clash(&mut self, span: &Span, message: &str, hint: String) {
+        let Some(entry) = self.own_entry_behind(span).cloned() else {
+            return self.refuse(span, message.to_owned(), Some(hint));
+        };
+        let name = entry.text().unwrap_or_default();
+        let hint = if names_a_file(name) {
+            hint
+        } else {
+            format!(
+                "call it with `uses`, which keeps its names apart: write \
+                 `{{steps: {{run-{name}: {{uses: {name}}}}}}}` in place of `{name}`; \
+                 or use `rename` and `rename_steps`"
+            )
+        };
+        let message = format!("`{name}` cannot be included here: {message}");
+        self.refuse(&entry.span, message, Some(hint));
+    }
+
+    /// The entry in a user's file that led to `span`, if that is in a shipped file.
+    fn own_entry_behind(&self, span: &Span) -> Option<&Node> {
+        let (mut origin, mut entry) = (self.sources.origin_of(span), None);
+        while matches!(origin, Origin::Embedded(_)) {
+            let included = self.included.iter().rfind(|one| one.identity == *origin)?;
+            origin = self.sources.origin_of(&included.entry.span);
+            entry = Some(&included.entry);
+        }
+        entry
     }
 
     /// Refuses and drops each step whose name an earlier file has used.
@@ -135,7 +166,7 @@ impl Splicer<'_, '_> {
             let place = self.sources.line_of(&first);
             let message = format!("there is already a step named `{name}`, at {place}");
             let hint = "give one a new name with `rename_steps`, or call one file with `uses`, which keeps its steps apart";
-            self.refuse(&span, message, Some(hint.to_owned()));
+            self.refuse_clash(&span, &message, hint.to_owned());
         }
     }
 }

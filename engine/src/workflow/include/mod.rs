@@ -42,7 +42,7 @@ pub(super) struct Section {
 struct Included {
     identity: Origin,
     /// The entry that names it.
-    entry: Span,
+    entry: Node,
     declared: Declared,
     bindings: Vec<Rc<Bindings>>,
     conditions: Vec<Node>,
@@ -237,9 +237,9 @@ impl<'a, 'r> Splicer<'a, 'r> {
             let declared = earlier.declared.clone();
             // Two files may share a part. One list that names it twice means to run it twice.
             if !declared.steps.is_empty()
-                && self.sources.are_in_one_file(&earlier.entry, &file.span)
+                && self.sources.are_in_one_file(&earlier.entry.span, &file.span)
             {
-                let place = self.sources.line_of(&earlier.entry);
+                let place = self.sources.line_of(&earlier.entry.span);
                 let message = format!("{} is already included, at {place}", source.name());
                 let hint = "to run its steps again, give them new names with `rename_steps`";
                 self.refuse(&file.span, message, Some(hint.to_owned()));
@@ -253,7 +253,7 @@ impl<'a, 'r> Splicer<'a, 'r> {
         let (_, declared) = self.file(&origin, &source)?;
         self.included.push(Included {
             identity,
-            entry: file.span.clone(),
+            entry: file.clone(),
             declared: declared.clone(),
             bindings: self.bindings.clone(),
             conditions: self.conditions.clone(),
