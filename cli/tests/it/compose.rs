@@ -389,16 +389,23 @@ fn a_runtime_from_init_changes_nothing_until_it_is_edited() {
 fn a_clash_of_shipped_playbooks_is_shown_at_the_users_entry_with_a_way_out() {
     let call = "{steps: {run-nccl: {uses: nccl}}}";
     let including = |second| format!("flow: 1\ninclude: [gpu, {second}]");
-    refused(&[("w.yaml", &including("nccl"))]).says("w.yaml:2:16").says(call);
+    refused(&[("w.yaml", &including("nccl"))])
+        .says("w.yaml:2:16")
+        .says(call);
     for way_out in [call, "parts/nccl.yaml"] {
-        Sandbox::with_file("w.yaml", including(way_out)).flow(&["check", "w.yaml"]).exited(0);
+        Sandbox::with_file("w.yaml", including(way_out))
+            .flow(&["check", "w.yaml"])
+            .exited(0);
     }
 }
 
 #[test]
 fn a_sites_values_are_not_passed_over_in_silence_when_no_target_is_chosen() {
     let sandbox = Sandbox::with_file("flow.toml", "[targets.lab.inputs]\nmin_driver = '570.1'");
-    sandbox.flow(&["check", "gpu"]).exited(0).says("pass --target lab");
+    sandbox
+        .flow(&["check", "gpu"])
+        .exited(0)
+        .says("pass --target lab");
     let chosen = sandbox.flow(&["check", "gpu", "--target", "lab"]).exited(0);
     assert_eq!(chosen.stderr, "");
 }

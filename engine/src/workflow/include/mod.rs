@@ -237,7 +237,9 @@ impl<'a, 'r> Splicer<'a, 'r> {
             let declared = earlier.declared.clone();
             // Two files may share a part. One list that names it twice means to run it twice.
             if !declared.steps.is_empty()
-                && self.sources.are_in_one_file(&earlier.entry.span, &file.span)
+                && self
+                    .sources
+                    .are_in_one_file(&earlier.entry.span, &file.span)
             {
                 let place = self.sources.line_of(&earlier.entry.span);
                 let message = format!("{} is already included, at {place}", source.name());
