@@ -97,6 +97,9 @@ pub(super) fn images(args: &WorkflowArgs, global: &Global) -> Result<Exit, Failu
             )
         })
     }));
+    if needed.images.is_empty() && notes.is_empty() {
+        notes.push("this workflow needs no images on this cluster".to_owned());
+    }
     for note in &notes {
         say(&printable(note));
     }

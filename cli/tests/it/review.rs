@@ -173,6 +173,7 @@ fn slurm_needs_only_the_images_that_a_workflow_names() {
         ))
     };
     assert_eq!(listed(&[]), BTreeSet::new());
+    on("slurm", "hgx-h100-ib", &Sandbox::new(), &["images", "all"]).says("needs no images");
     assert_eq!(
         listed(&["--set", "nccl_image=registry.example/own:1"]),
         ["registry.example/own".to_owned()].into()
