@@ -26,14 +26,13 @@ fn ctrl_c_removes_everything() {
 #[cfg_attr(not(has_shared), ignore = "needs ../shared")]
 fn a_timeout_removes_everything() {
     let lab = Lab::new(&with_fault(H100_PAIR, "hang"));
-    lab.write(
-        "w.yaml",
-        &std::fs::read_to_string(playbook("h100-eks"))
-            .unwrap()
-            .replace("timeout: 30m", "timeout: 5s"),
-    );
+    for part in ["parts/nccl-all-reduce", "parts/nccl-all-gather"] {
+        let text = std::fs::read_to_string(playbook(part)).unwrap();
+        let impatient = text.replace("timeout: 30m", "timeout: 5s");
+        lab.write(&format!("{part}.yaml"), &impatient);
+    }
     assert_eq!(
-        lab.run(&["w.yaml"]).exited(4).step("net/launch")["reason"],
+        lab.run(&["h100-eks"]).exited(4).step("net/launch")["reason"],
         "timeout"
     );
 }
