@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use flow_engine::text::printable;
-use flow_engine::{Better, Exit, Report, Status};
+use flow_engine::{Better, Direction, Drift, Exit, Report, Status};
 use indexmap::IndexMap;
 
 use crate::attempts::retried;
@@ -136,6 +136,9 @@ pub(crate) fn metrics(report: &Report, strict: bool) -> String {
     add_findings(&mut gauges, report);
     add_roster(&mut gauges, report);
     add_measurements(&mut gauges, report);
+    if let Some(drift) = &report.drift {
+        add_drift(&mut gauges, drift);
+    }
     text(gauges, report)
 }
 
@@ -159,6 +162,16 @@ fn add_retries(gauges: &mut Gauges, report: &Report) {
 
 fn add_findings(gauges: &mut Gauges, report: &Report) {
     for finding in &report.findings {
+        if finding.whole_job {
+            let step = finding.details.get("step").and_then(|step| step.as_str());
+            let labels = [
+                ("step", step.unwrap_or_default()),
+                ("status", finding.status.name()),
+            ];
+            let help = "1 for a problem of a whole job, which names no part.";
+            gauges.set("job_finding", help, &labels, 1.0);
+            continue;
+        }
         let [node, device, switch] = [&finding.node, &finding.device, &finding.switch]
             .map(|name| name.as_deref().unwrap_or_default());
         let labels = [
@@ -232,6 +245,52 @@ fn add_measurements(gauges: &mut Gauges, report: &Report) {
     }
 }
 
+fn add_drift(gauges: &mut Gauges, drift: &Drift) {
+    let help = "Measurements that were compared with the baseline.";
+    gauges.set("drift_compared", help, &[], number(drift.compared));
+    let help = "Nodes of the baseline that this run did not work on.";
+    gauges.set(
+        "drift_absent_nodes",
+        help,
+        &[],
+        number(drift.absent_nodes.len()),
+    );
+    for (direction, name) in [
+        (Direction::Worse, "worse"),
+        (Direction::Missing, "missing"),
+        (Direction::Changed, "changed"),
+        (Direction::Better, "better"),
+        (Direction::New, "new"),
+    ] {
+        let moves = || {
+            drift
+                .moved
+                .iter()
+                .filter(|moved| moved.direction == direction)
+        };
+        let count = number(moves().map(|moved| moved.count).sum());
+        let help = "Measurements that moved in this direction since the baseline.";
+        gauges.set("drift_moved", help, &[("direction", name)], count);
+        for (moved, change) in moves().filter_map(|moved| Some((moved, moved.change?))) {
+            let [node, device, part, group] =
+                [&moved.node, &moved.device, &moved.part, &moved.group]
+                    .map(|label| label.as_deref().unwrap_or_default());
+            let labels = [
+                ("step", moved.step.as_str()),
+                ("metric", &moved.name),
+                ("node", node),
+                ("device", device),
+                ("part", part),
+                ("group", group),
+                ("direction", name),
+            ];
+            let help = "How far a figure moved, as a fraction of its value in the baseline.";
+            let larger = |a: f64, b: f64| if a.abs() < b.abs() { b } else { a };
+            gauges.set_or_merge(("drift_change_ratio", help), &labels, change, larger);
+        }
+    }
+}
+
 fn text(gauges: Gauges, report: &Report) -> String {
     let simulated = report.simulated.to_string();
     let common = written(&[("workflow", &report.workflow), ("simulated", &simulated)]);
@@ -248,10 +307,34 @@ fn text(gauges: Gauges, report: &Report) -> String {
 
 #[cfg(test)]
 mod tests {
-    use flow_engine::{Limits, Measurement};
+    use flow_engine::{Component, Finding, Limits, Measurement};
 
     use super::*;
-    use crate::test_reports::report_of;
+    use crate::drift::{Baseline, compare};
+    use crate::test_reports::{fleet, report_of};
+
+    #[test]
+    fn a_regression_is_counted_and_named_and_a_failed_job_is_no_part() {
+        let slow = |node, gpu| if (node, gpu) == (1, 3) { 200.0 } else { 400.0 };
+        let mut report = fleet(0..2, slow);
+        let baseline = Baseline::of(&fleet(0..2, |_, _| 400.0));
+        report.drift = Some(compare(&baseline, &report, 0.05));
+        report.findings.push(Finding {
+            whole_job: true,
+            ..Finding::new(Status::Fail, Component::Node, "slow")
+        });
+        let text = metrics(&report, false).replace(r#"workflow="w",simulated="true""#, "");
+        for wanted in [
+            "flow_drift_compared{} 16",
+            r#"flow_drift_moved{,direction="worse"} 1"#,
+            r#"flow_drift_moved{,direction="missing"} 0"#,
+            r#"device="gpu3",part="SN-1-3",group="",direction="worse"} -0.5"#,
+            r#"flow_job_finding{,step="",status="fail"} 1"#,
+        ] {
+            assert!(text.lines().any(|line| line.ends_with(wanted)), "{wanted}");
+        }
+        assert!(!text.contains("flow_finding"));
+    }
 
     #[test]
     fn each_measurement_is_one_escaped_series_and_of_duplicates_the_worse_stands() {

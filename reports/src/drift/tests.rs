@@ -229,3 +229,23 @@ fn groups_are_matched_by_name_and_one_that_vanished_is_no_pass() {
         Some(Status::Unsupported)
     );
 }
+
+#[test]
+fn a_step_that_when_skips_on_a_larger_fleet_only_warns() {
+    let mut before = fleet(0..16, |_, _| 479.0);
+    before.measurements.push(Measurement {
+        step: "all-gather/verify".to_owned(),
+        ..Measurement::new("busbw", Some(360.0), "GB/s").in_group("h100")
+    });
+    let skipped = serde_json::json!({
+        "path": "all-gather", "status": "skipped", "reason": "when_false", "message": "",
+        "duration_s": 0, "outputs": null, "checks": [],
+    });
+    for (nodes, status) in [(17, Status::Warn), (16, Status::Unsupported)] {
+        let mut after = fleet(0..nodes, |_, _| 479.0);
+        after
+            .steps
+            .push(serde_json::from_value(skipped.clone()).unwrap());
+        assert_eq!(judged(&before, &after).1, Some(status), "{nodes}");
+    }
+}

@@ -1,5 +1,7 @@
 //! What a comparison means for a run that was started with `--baseline`.
 
+use std::collections::HashSet;
+
 use flow_engine::text::{count, some_of};
 use flow_engine::{Direction, Drift, Problem, Report, Status};
 
@@ -27,7 +29,7 @@ impl flow_engine::Baseline for Comparison {
             not_in_baseline(&drift),
             self.shrunken_fleet(&drift, report),
             self.nothing_compared(&drift, report),
-            not_measured(&drift),
+            self.not_measured(&drift, report),
             regression(&drift),
         ];
         // Of two problems with the same status, the later one is reported.
@@ -59,6 +61,33 @@ impl Comparison {
             count(lost, "node")
         );
         (lost > 0).then(|| Problem::new(status, NOT_MEASURED, message))
+    }
+
+    /// A playbook may skip a step on a larger fleet, as `all` does with its all-gather. So if the
+    /// fleet has grown and only skipped steps lack figures, that is a warning.
+    fn not_measured(&self, drift: &Drift, report: &Report) -> Option<Problem> {
+        let (_, names) = that_went(drift, Direction::Missing)?;
+        let skipped = report
+            .steps
+            .iter()
+            .filter(|step| step.status == Status::Skipped);
+        let skipped: HashSet<&str> = skipped.map(|step| &*step.path).collect();
+        let was_skipped = |path: &str| {
+            let groups = path.match_indices(['/', '[']).map(|(at, _)| &path[..at]);
+            groups.chain([path]).any(|path| skipped.contains(path))
+        };
+        let mut missing = drift
+            .moved
+            .iter()
+            .filter(|moved| moved.direction == Direction::Missing);
+        let has_grown = report.coverage.tested > self.baseline.nodes_tested;
+        let status = if has_grown && missing.all(|moved| was_skipped(&moved.step)) {
+            Status::Warn
+        } else {
+            Status::Unsupported
+        };
+        let message = format!("the baseline has what this run did not measure: {names}");
+        Some(Problem::new(status, NOT_MEASURED, message))
     }
 
     fn nothing_compared(&self, drift: &Drift, report: &Report) -> Option<Problem> {
@@ -94,12 +123,6 @@ fn regression(drift: &Drift) -> Option<Problem> {
         "regression",
         format!("{figures} fell behind the baseline: {names}"),
     ))
-}
-
-fn not_measured(drift: &Drift) -> Option<Problem> {
-    let (_, names) = that_went(drift, Direction::Missing)?;
-    let message = format!("the baseline has what this run did not measure: {names}");
-    Some(Problem::unsupported(NOT_MEASURED, message))
 }
 
 /// A figure that the baseline lacks could have fallen without anyone noticing.
