@@ -164,15 +164,23 @@ impl Known {
         self.verdicts.sort(all)
     }
 
-    /// The roster of the report. A node that `coverage` calls untested is good only if a later step
-    /// cleared it, as when a job hung and its other nodes then passed without the bad one.
+    /// Whether `node` was a suspect, and a later step has cleared or convicted it. That step's test
+    /// then stands in for the one that gave no result, such as a job that hung.
+    pub(super) fn has_settled(&self, node: &str) -> bool {
+        let verdicts = &self.verdicts;
+        match verdicts.standing(node) {
+            Standing::Good => verdicts.clearances(node).any(|topic| topic != DEFERRED),
+            Standing::Bad => verdicts.suspicions(node).any(|topic| topic != DEFERRED),
+            Standing::Unproven => false,
+        }
+    }
+
+    /// The roster of the report. A node that `coverage` calls untested is never good.
     pub(crate) fn final_roster(&self, findings: &[Finding], coverage: &Coverage) -> Roster {
         let mut all = self.clone();
         all.verdicts.add(&NodeVerdicts::from_findings(findings));
         let untested = || coverage.untested.iter().map(|untested| &untested.node);
-        let is_cleared = |node| self.verdicts.clearances(node).any(|one| one != DEFERRED);
-        all.verdicts
-            .doubt(untested().filter(|node| !is_cleared(node)));
+        all.verdicts.doubt(untested());
         all.roster_with(untested())
     }
 

@@ -185,7 +185,9 @@ impl Tally {
 
     /// A node is tested if it was measured, by every step that was to measure it.
     pub(crate) fn coverage(&self, passed: bool) -> Coverage {
-        let is_tested = |node: &String| self.is_measured(node, passed) && !self.has_gap(node);
+        let is_tested = |node: &String| {
+            self.is_measured(node, passed) && (!self.has_gap(node) || self.known.has_settled(node))
+        };
         let is_left_out =
             |node: &String| !self.narrowed_to.is_empty() && !self.narrowed_to.contains(node);
         let all: BTreeSet<&String> = self

@@ -234,3 +234,36 @@ fn a_plan_shows_perftest_or_says_why_not() {
         assert_eq!(images.contains("-efa"), is_efa, "{images}");
     }
 }
+
+#[test]
+fn a_node_that_is_a_little_slow_throughout_is_an_outlier() {
+    let ran = visit(4, &["{ kind: slow_nic, node: n-2, factor: 0.93 }"], &[]).exited(0);
+    assert_eq!(blamed(&ran)[0], "warn node n-2");
+    assert_eq!(ran.json()["roster"]["unproven"], json!(["n-2"]));
+}
+
+#[test]
+fn nodes_that_the_split_has_judged_count_as_tested() {
+    let faults = ["{ kind: node_lost, node: n-2 }", "{ kind: hang, node: n-4 }"];
+    let report = visit(6, &faults, &[]).exited(1).json();
+    assert_eq!(report["roster"]["good"], json!(["n-0", "n-1", "n-3", "n-5"]));
+    assert_eq!(
+        report["coverage"]["untested"],
+        json!([{"node": "n-2", "reason": "node_lost"}])
+    );
+}
+
+#[test]
+fn a_job_that_warns_about_its_speed_proves_no_node() {
+    let ran = visit(4, &["{ kind: slow_nvlink, node: n-2, factor: 0.85 }"], &[]).exited(0);
+    assert_eq!(ran.step("verify")["status"], "warn");
+    assert_eq!(ran.json()["roster"]["good"], json!([]));
+}
+
+#[test]
+fn a_step_says_when_it_found_nothing_new_or_could_not_place_a_fault() {
+    visit(3, &["{ kind: nic_down, node: n-1, device: mlx5_0 }"], &[])
+        .says("no new fault: every test that ran passed");
+    let slow = [0, 1, 2].map(|node| format!("{{ kind: slow_nic, node: n-{node}, factor: 0.5 }}"));
+    visit(4, &slow.each_ref().map(String::as_str), &[]).says("one or more parts among 4 nodes");
+}

@@ -30,7 +30,7 @@ pub(super) struct BadResult {
     pub(super) suspects: Vec<Role>,
 }
 
-/// The limits of one kind of measurement, and the median of its results.
+/// The limits of one kind of measurement, and the median of the NICs' results.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Peers {
     pub(crate) limits: Limits,
@@ -163,19 +163,32 @@ impl Analysis {
 }
 
 impl Peers {
+    /// The median is taken over NICs, and not over results: one slow node among four slows half of
+    /// a ring's results. Each NIC counts with the better of its first two results, which is what
+    /// a ring gives it. The best of a whole mesh would be a lucky one.
     fn of(locator: &FaultLocator, kind: usize) -> Self {
         let mut limits = locator.kinds[kind].limits;
-        let all = locator.observations.iter();
-        let of_kind = all.filter(|seen| locator.lane(seen.path).kind == kind);
-        let values: Vec<f64> = of_kind
-            .filter_map(|seen| seen.value.filter(|value| *value > 0.0))
-            .collect();
-        let median = limits
-            .median(values.iter().copied())
-            .filter(|_| values.len() >= FEWEST_FOR_MEDIAN);
+        let mut by_nic: BTreeMap<(usize, usize), (&Observation, usize)> = BTreeMap::new();
+        let mut results = 0;
+        for seen in &locator.observations {
+            let lane = locator.lane(seen.path);
+            if lane.kind != kind || seen.value.is_none_or(|value| value <= 0.0) {
+                continue;
+            }
+            results += 1;
+            for nic in [(seen.path.from, lane.from), (seen.path.to, lane.to)] {
+                let (best, count) = by_nic.entry(nic).or_insert((seen, 0));
+                *count += 1;
+                if *count <= 2 && locator.score(seen) > locator.score(best) {
+                    *best = seen;
+                }
+            }
+        }
+        let values = || by_nic.values().filter_map(|(best, _)| best.value);
+        let median = (limits.median(values())).filter(|_| results >= FEWEST_FOR_MEDIAN);
         if let Some((median, share)) = median.zip(limits.outlier) {
-            let deviations = values.iter().map(|value| (value - median).abs() / median);
-            let noise = limits.median(deviations).unwrap_or(0.0);
+            let deviations = values().map(|value| (value - median).abs() / median);
+            let noise = Limits::at_most(share).median(deviations).unwrap_or(0.0);
             limits.outlier = Some(share.max(noise * DEVIATIONS));
         }
         Self { limits, median }

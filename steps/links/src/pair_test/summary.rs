@@ -316,7 +316,12 @@ impl Summary {
                 .push(problem.with_fix(advice(&skipped[0].reason)));
         }
         if let Some(first) = broken.first() {
-            let message = format!("left out, since already at fault: {}", some_of(&broken, 4));
+            let start = if self.problems.is_empty() && self.findings.is_empty() {
+                "no new fault: every test that ran passed, but it could not test"
+            } else {
+                "it could not test"
+            };
+            let message = format!("{start} what is already known to be bad: {}", some_of(&broken, 4));
             self.problems.push(Problem::fail(&first.reason, message));
         }
     }
@@ -338,6 +343,10 @@ fn place(finding: &Finding) -> String {
     match (&finding.node, &finding.device, &finding.switch) {
         (Some(node), Some(device), _) => format!("{device} on {node}"),
         (Some(name), None, _) | (None, _, Some(name)) => name.clone(),
-        (None, _, None) => "a path".to_owned(),
+        (None, _, None) => match &finding.nodes[..] {
+            [one] => format!("a link of {one}"),
+            [a, b] => format!("the path between {a} and {b}"),
+            many => format!("one or more parts among {}", count(many.len(), "node")),
+        },
     }
 }

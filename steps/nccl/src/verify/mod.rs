@@ -150,6 +150,7 @@ impl StepType for Verify {
         context.tested_nodes(tested_nodes(&judged));
         let verdicts = nodes::verdicts(&params, &judged, &unread, context);
         context.add_verdicts(&verdicts);
+        context.add_verdicts(&nodes::doubt_marginal(&judged));
         conclude(judged, problem, &verdicts)
     }
 }

@@ -77,3 +77,16 @@ pub(super) fn verdicts(
     }
     verdicts
 }
+
+/// A job that passed, but was slow enough to warn, may hold one slow node. So none of its nodes is
+/// proved good. They are not suspects, because a warning starts no search.
+pub(super) fn doubt_marginal(judged: &[Judged]) -> NodeVerdicts {
+    let is_slow = |concern: &Concern| ["below_expected", "unsteady"].contains(&concern.reason);
+    let mut verdicts = NodeVerdicts::default();
+    for Judged { run, launch, .. } in judged {
+        if run.status == Status::Warn && run.findings.iter().any(is_slow) {
+            verdicts.doubt(launch.iter().flat_map(|launch| &launch.nodes));
+        }
+    }
+    verdicts
+}
