@@ -244,9 +244,15 @@ fn a_node_that_is_a_little_slow_throughout_is_an_outlier() {
 
 #[test]
 fn nodes_that_the_split_has_judged_count_as_tested() {
-    let faults = ["{ kind: node_lost, node: n-2 }", "{ kind: hang, node: n-4 }"];
+    let faults = [
+        "{ kind: node_lost, node: n-2 }",
+        "{ kind: hang, node: n-4 }",
+    ];
     let report = visit(6, &faults, &[]).exited(1).json();
-    assert_eq!(report["roster"]["good"], json!(["n-0", "n-1", "n-3", "n-5"]));
+    assert_eq!(
+        report["roster"]["good"],
+        json!(["n-0", "n-1", "n-3", "n-5"])
+    );
     assert_eq!(
         report["coverage"]["untested"],
         json!([{"node": "n-2", "reason": "node_lost"}])

@@ -222,7 +222,9 @@ fn an_outlier_above_the_threshold_warns() {
 
 #[test]
 fn a_slow_node_among_four_does_not_pull_the_median_down_to_itself() {
-    let world = World::new(4, 16).with(nic(2, 0), 0.92).with(nic(2, 1), 0.92);
+    let world = World::new(4, 16)
+        .with(nic(2, 0), 0.92)
+        .with(nic(2, 1), 0.92);
     assert_eq!(world.places(), [Place::In(nic(2, 0)), Place::In(nic(2, 1))]);
 }
 

@@ -321,7 +321,10 @@ impl Summary {
             } else {
                 "it could not test"
             };
-            let message = format!("{start} what is already known to be bad: {}", some_of(&broken, 4));
+            let message = format!(
+                "{start} what is already known to be bad: {}",
+                some_of(&broken, 4)
+            );
             self.problems.push(Problem::fail(&first.reason, message));
         }
     }
