@@ -28,17 +28,19 @@ pub trait Remover: 'static {
     /// How long `remove` may take before the thing is reported as leaked.
     const DEADLINE: Duration = Duration::from_mins(3);
 
-    /// Whether a step that `flow resume` starts again picks this up where it is. If not, it is
-    /// removed first.
+    /// Whether a step that `flow resume` restarts can reuse the existing resource. If not, the
+    /// resource is removed first.
     const REATTACH: bool = false;
 
-    /// Whether it could outlive a power cut here, so that its record must be synced first.
+    /// Whether the resource could outlive a power cut on this machine. If so, its journal record is
+    /// synced before it is created.
     const DURABLE: bool = true;
 
     /// Whether removing it takes real time on this machine, even in a rehearsal.
     const LOCAL: bool = false;
 
-    /// All that a later process needs to find the thing. It displays as a person would name it.
+    /// Everything that a later process needs to find the resource. Its `Display` is the name shown
+    /// to users.
     type Resource: Serialize + DeserializeOwned + Display;
 
     /// Removes it and waits until it is gone. It may never have been made, or be gone already.
@@ -54,8 +56,9 @@ pub trait Remover: 'static {
         async { Ok(true) }
     }
 
-    /// Asked when the group or the run that holds it has done its work, just before it is removed.
-    /// A problem says that something else removed it first, and keeps that group from passing.
+    /// Checks whether something else has already removed the resource. It is called just before
+    /// removal, when the owning group or run has finished its work. A problem keeps that group from
+    /// passing.
     fn taken(&self, _resource: &Self::Resource) -> impl Future<Output = Option<Problem>> {
         async { None }
     }

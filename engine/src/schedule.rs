@@ -8,11 +8,12 @@ use petgraph::visit::EdgeRef;
 use crate::workflow::{Edge, Graph};
 use crate::{Problem, Status};
 
-/// What to do with a step that waits for nothing more. Either way, its end must be reported back.
+/// What to do with a step whose dependencies have all ended. In both cases, the caller must report
+/// the step's end.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Command {
     Start(usize),
-    /// It does not run, because a step that it needs ended so.
+    /// It does not run, because of how a step that it needs ended.
     Withhold {
         step: usize,
         needed: usize,
@@ -33,7 +34,7 @@ enum State {
     Ended(Status),
 }
 
-/// A step was said to end that was not running.
+/// The caller reported the end of a step that was not running.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct IllegalEnd;
 
@@ -97,8 +98,8 @@ impl<'a> Schedule<'a> {
     }
 }
 
-/// Of the steps that one needs, the one that keeps it from running. A skip comes first, so that a
-/// run skips exactly what its plan does.
+/// Finds the dependency that keeps a step from running. A skipped dependency takes priority, so
+/// that a run skips exactly what its plan does.
 pub(crate) fn obstacle<K: Ord + Copy>(
     needed: impl Iterator<Item = (K, Status)>,
 ) -> Option<(K, Status)> {

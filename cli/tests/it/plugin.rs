@@ -266,7 +266,7 @@ fn a_threshold_is_a_hard_limit_and_is_refused_where_nothing_would_use_it() {
         ("rdma-bandwidth --config tcp.yaml", 2),
         ("all --config tcp.yaml --set tests=[rdma]", 2),
         ("network --set rdma_pass=0.9", 2),
-        // The platform's own warning mark must not soften the user's pass mark.
+        // The platform's own warning threshold must not soften the user's pass threshold.
         ("network --set latency_pass=0.01", 1),
         ("rdma-bandwidth --config all.yaml --set rdma_pass=0.999", 1),
         // A site's whole config serves every command.

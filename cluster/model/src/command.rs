@@ -33,7 +33,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// A success that takes no time worth counting.
+    /// A successful command that takes no time.
     pub(crate) fn ok(text: impl Into<String>) -> Self {
         Self::exit(0, text)
     }

@@ -16,7 +16,7 @@ pub(crate) struct Degraded {
     /// The kind and the name of the device. `None` stands for every device.
     pub(crate) device: Option<(Component, String)>,
     pub(crate) factor: f64,
-    /// Points at the metric in the cluster file. It has no message yet.
+    /// A diagnostic that points at the metric in the cluster file. Its message is filled in later.
     pub(crate) place: Diagnostic,
     /// Whether it has changed any value so far.
     pub(crate) applied: AtomicBool,

@@ -231,7 +231,8 @@ impl Model {
         }
     }
 
-    /// The block of nodes that hangs on a leaf switch and, in a rail layout, their NIC.
+    /// Finds the block of nodes that is connected to a leaf switch and, in a rail layout, the index
+    /// of their NIC.
     fn find_leaf(&self, entry: &Entry, switch: &str) -> Result<(usize, Option<usize>), Diagnostic> {
         let mut leaves = Vec::new();
         for (block, nodes) in self.nodes.chunks(self.nodes_per_leaf).enumerate() {
@@ -271,7 +272,7 @@ fn check_keys(entry: &Entry, kind: FaultKind) -> Result<(), Diagnostic> {
     }
 }
 
-/// The GPU or NIC that a fault names, among those that its kind can afflict.
+/// Finds the GPU or NIC that a fault names, among the devices that this kind of fault can affect.
 fn find_part(entry: &Entry, fault: &FaultEntry, node: &Node) -> Result<Option<Part>, Diagnostic> {
     let gpus = usize::from(node.hardware.gpus.count.get());
     let Some(device) = &fault.device else {

@@ -52,7 +52,8 @@ impl Node {
     /// How many NICs a pod gets by asking for `quantity` of the node's NIC resource.
     pub fn nics_granted(&self, quantity: u32) -> u32 {
         let all = u32::from(self.hardware.nics.count.get());
-        // Only EFA's device plugin counts devices. To the others, any quantity means all.
+        // Only EFA's device plugin counts devices. With the other plugins, any quantity grants all
+        // NICs.
         if quantity == 0 || self.hardware.nics.fabric == Fabric::Efa {
             quantity.min(all)
         } else {

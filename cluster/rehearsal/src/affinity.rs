@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use flow_kube_client::Json;
 use serde_json::Value;
 
-/// What a pod requires of its node. Of the operators of node affinity, `In` and `NotIn` are played.
+/// What a pod requires of its node. Only the node affinity operators `In` and `NotIn` are
+/// simulated.
 pub(crate) struct Affinity<'a> {
     selector: &'a Value,
     /// One of these must hold, with all of its rules.

@@ -10,7 +10,8 @@ use futures::future::select_all;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 
-/// With more objects than this, changes are taken in batches: each look reads all of them.
+/// With more objects than this, changes are handled in batches, because each reconciliation reads
+/// every object.
 const CROWD: usize = 100;
 const BATCH: Duration = Duration::from_millis(500);
 
@@ -68,8 +69,9 @@ async fn watch<C: Controller>(api: &Api, controller: &mut C) -> Result<(), ApiEr
     }
 }
 
-/// Takes in all that has arrived. A controller that looked after each single change would repeat
-/// its writes for every object that its mirrors do not show yet, and fall ever further behind.
+/// Applies all watch events that have arrived. A controller that reconciled after every single
+/// event would repeat its writes for each object that its mirrors do not show yet, and fall further
+/// and further behind.
 async fn catch_up(mirrors: &mut [Mirror]) -> Result<(), ApiError> {
     // A connection's own task must have its turn to pass on what it has read.
     const QUIET_TURNS: u32 = 3;
@@ -161,7 +163,7 @@ pub(crate) async fn update_status(
 /// The label that names a pod's Job.
 pub(crate) const JOB_LABEL: &str = "batch.kubernetes.io/job-name";
 
-/// Stands for any time that a schema requires and nothing reads.
+/// The value for any timestamp that a schema requires and nothing reads.
 pub(crate) const EPOCH: &str = "2025-01-01T00:00:00Z";
 
 /// Reports what a controller could not do for `object`.

@@ -31,7 +31,7 @@ pub struct Shell<'a> {
     pub epoch: Instant,
     /// What a program's own time is multiplied by.
     pub factor: f64,
-    /// Turns a word of a command that does not enter the host into what the host would call it.
+    /// Translates a path in a command that runs inside the container to the same path on the host.
     pub on_host: &'a (dyn Fn(&str) -> String + Sync),
 }
 

@@ -1,7 +1,7 @@
-//! Sees a command from its start to its exit, on a thread of its own.
+//! Supervises a command from its start to its exit, on a separate thread.
 //!
-//! Starting a process suspends the thread that does it, and so may a slow disk. On the run's one
-//! thread either would hold up every other step.
+//! Starting a process blocks the calling thread, and so can a slow disk. The run has only one
+//! thread, so either would delay every other step.
 
 use std::io;
 use std::process::{Child, ExitStatus};
@@ -27,7 +27,7 @@ pub(super) struct Exited {
 pub(super) fn attend(mut child: Child, evidence: [Evidence; 2]) -> io::Result<Exited> {
     let mut pipes = Pipes::of(&mut child, evidence);
     let mut exited_at = None;
-    // The pipes are read once more after the deadline, in case this thread stalled until then.
+    // The pipes are read once more after the deadline, in case this thread was stalled until then.
     let mut is_last = false;
     while pipes.are_open() && !is_last {
         is_last = exited_at.is_some_and(|at: Instant| at.elapsed() > LINGER);
@@ -39,7 +39,8 @@ pub(super) fn attend(mut child: Child, evidence: [Evidence; 2]) -> io::Result<Ex
     let status = child.wait()?;
     let [stdout, stderr] = pipes.take();
     if pipes.are_open() {
-        // Not on the runtime's pool, whose work keeps a rehearsal's clock from leaping.
+        // This avoids tokio's blocking pool, because work there stops a rehearsal's clock from
+        // skipping ahead.
         std::thread::Builder::new()
             .spawn(move || while pipes.are_open() && pipes.copy(TICK).is_ok() {})?;
     }

@@ -109,7 +109,8 @@ impl Params {
 
     fn argv(&self) -> Vec<String> {
         match &self.script {
-            // A script that went on after a failed command could pass without having measured.
+            // Without `-e`, a script could continue after a failed command and pass without
+            // measuring anything.
             Some(script) => ["bash", "-e", "-o", "pipefail", "-c", script]
                 .map(str::to_owned)
                 .into(),
@@ -232,7 +233,8 @@ impl StepType for Exec {
             Ok((exited, left)) => (Ok(exited.map_err(|error| lost(error.to_string()))?), left),
             Err(error) => (Err(error), Survivors::None),
         };
-        // By the time that they are ended the group's id may be another's, so they are found by mark.
+        // By the time the processes are ended, their group id may have been reused, so they are
+        // found by the marker in their environment.
         self.0.forget(&processes);
         if let Some(daemons) = daemons.filter(|_| survivors != Survivors::Detached) {
             context.disown(daemons);

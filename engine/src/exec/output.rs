@@ -66,8 +66,8 @@ impl Captured {
     }
 }
 
-/// The last line that says anything, if it is short enough for a message. It is never cut, since
-/// half a secret would not be masked.
+/// The last line that is not blank, if it is short enough for a message. It is never truncated,
+/// because half a secret would not be masked.
 pub(super) fn last_line(bytes: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(bytes);
     text.lines()

@@ -29,14 +29,15 @@ pub(super) struct Invocation {
 }
 
 impl Invocation {
-    /// Marks the processes of an `undo` apart from those of its command.
+    /// Gives the processes of an `undo` a different marker from those of the command that it
+    /// undoes.
     pub(super) fn marked_as_undo_of(mut self, command: &Processes) -> Self {
         self.env
             .insert(MARK.to_owned(), format!("{}-undo", command.mark));
         self
     }
 
-    /// Ends what a `flow` that died had started from this invocation.
+    /// Ends the processes that an earlier `flow` started for this invocation before it died.
     pub(super) async fn end_earlier(&self) -> Result<(), String> {
         match self.env.get(MARK) {
             Some(mark) => end(mark, None).await,
@@ -95,12 +96,13 @@ impl fmt::Display for Processes {
 /// the thread that starts the command, or the cleanup that forbids that.
 type Group = Arc<OnceLock<Option<Pid>>>;
 
-/// Knows the process group of each command that this process started, by mark.
+/// The process group of each command that this process started, by the command's marker.
 #[derive(Default)]
 pub(super) struct Reaper(RefCell<HashMap<String, Group>>);
 
 impl Reaper {
-    /// Gives the function that starts the command, on any thread, unless it is removed first.
+    /// Returns a function that starts the command on any thread, unless cleanup has removed the
+    /// command first.
     pub(super) fn starter(
         &self,
         invocation: Invocation,
@@ -118,7 +120,7 @@ impl Reaper {
         }
     }
 
-    /// Waits for a start that is under way, and forbids one that is not.
+    /// Waits if the command is being started, and prevents it from starting otherwise.
     pub(super) fn forget(&self, processes: &Processes) -> Option<Pid> {
         let group = self.0.borrow_mut().remove(&processes.mark)?;
         *group.get_or_init(|| None)
@@ -144,7 +146,7 @@ impl Remover for Rc<Reaper> {
     }
 }
 
-/// Ends the process group `known`, and each that holds a process with this mark.
+/// Ends the process group `known`, and every group that has a process with this marker.
 async fn end(mark: &str, known: Option<Pid>) -> Result<(), String> {
     let mut groups = BTreeSet::from_iter(known.map(Pid::as_raw_pid));
     for signal in [Signal::TERM, Signal::KILL] {

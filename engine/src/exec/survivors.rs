@@ -38,7 +38,8 @@ pub(super) enum Survivors {
 }
 
 impl Survivors {
-    /// Of the command that had the id `command`, was started after `began`, and has exited.
+    /// Finds what a command left running. It had the process id `command`, started after `began`,
+    /// and has exited.
     pub(super) fn of(command: Pid, began: Instant, mark: &str) -> Self {
         if test_kill_process_group(command).is_ok() {
             Self::InItsGroup
@@ -55,7 +56,8 @@ impl Survivors {
 struct Newest {
     id: i32,
     seen_at: Instant,
-    /// Ids have not wrapped around since then: no two looks were far apart, and none showed a fall.
+    /// Process ids have not wrapped around since this time: the counter was read often enough, and
+    /// never went down.
     rising_since: Instant,
 }
 
@@ -77,8 +79,9 @@ impl Newest {
 }
 
 fn has_marked(mut seen: i32, mut since: Instant, mark: &str) -> bool {
-    // A daemon may start a child and exit while we look, so we go on until no id is new.
-    // On a machine that is never so still, a few passes outrun any daemon's start.
+    // A daemon may start a child and exit during the scan, so the scan repeats until there are no
+    // new ids. A busy machine always has new ids, but a few passes take longer than any daemon
+    // needs to start.
     for _ in 0..8 {
         let Some(Newest {
             id: newest,
@@ -100,7 +103,8 @@ fn has_marked(mut seen: i32, mut since: Instant, mark: &str) -> bool {
         if found {
             return true;
         }
-        // A slow scan must not call for another, so the time counts from its end.
+        // The time is counted from the end of the scan, so that a slow scan does not trigger
+        // another.
         (seen, since) = (newest, Instant::now());
     }
     false
@@ -146,7 +150,7 @@ impl Living {
         let (state, group, memory, end_of_code) = (field(3)?, field(5)?, field(23)?, field(27)?);
         (state != "Z" && state != "X").then_some(Self {
             group: group.parse().ok()?,
-            // The kernel notes where the code is only after it has laid the environment out.
+            // The kernel records the address of the code only after it has set up the environment.
             is_loading: memory != "0" && end_of_code == "0",
         })
     }
@@ -180,7 +184,7 @@ fn living() -> Option<impl Iterator<Item = (PathBuf, i32)>> {
     }))
 }
 
-/// The process groups that hold a process with this mark.
+/// The process groups that have a process with this marker in its environment.
 pub(super) fn marked_groups(mark: &str) -> Vec<i32> {
     // Under `kubectl exec` our group's leader is outside the namespace, and `getpgrp` would panic.
     let own = Living::read(Path::new("/proc/self")).map_or(0, |own| own.group);
@@ -192,7 +196,7 @@ pub(super) fn marked_groups(mark: &str) -> Vec<i32> {
         .collect()
 }
 
-/// A zombie still takes signals, and in a container nothing may ever collect it.
+/// Zombies do not count. They still accept signals, and in a container they may never be reaped.
 pub(super) fn is_alive(group: i32) -> bool {
     Pid::from_raw(group).is_some_and(|pid| test_kill_process_group(pid).is_ok())
         && living().is_none_or(|mut all| all.any(|(_, own)| own == group))

@@ -1,4 +1,4 @@
-//! A command's `undo`, as something to be removed.
+//! Treats a command's `undo` as a resource, so that cleanup runs it.
 
 use std::fmt;
 use std::time::Duration;
@@ -28,7 +28,7 @@ impl fmt::Display for Undo {
 
 pub(super) struct Undoer;
 
-/// Ends an `undo` that is dropped at its deadline.
+/// Kills an `undo` that is still running when its deadline passes.
 struct Unfinished(Option<Pid>);
 
 impl Drop for Unfinished {

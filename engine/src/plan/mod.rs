@@ -1,4 +1,4 @@
-//! Walks a workflow without running it, working out all that its inputs settle.
+//! Walks a workflow without running it, and evaluates everything that depends only on its inputs.
 
 mod provided;
 mod scope;
@@ -16,17 +16,17 @@ use crate::{Diagnostics, Inputs, Problem, Requirements, Selection, Workflow};
 /// What one step would do.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct PlannedStep {
-    /// Such as `net/launch`. `measure[*]` stands for items that only a run can tell.
+    /// Such as `net/launch`. `measure[*]` stands for items that are not known until the run.
     pub path: String,
     /// The step type, or the workflow that it calls.
     pub uses: Option<String>,
-    /// How it would end without running, if that is plain already.
+    /// How it would end without running, if that is already known.
     pub ends: Option<Problem>,
     /// The steps that must pass first.
     pub needs: Vec<String>,
     /// The steps that must only have ended.
     pub after: Vec<String>,
-    /// Its other keys. Those that only a run can work out stand as they were written.
+    /// Its other keys. Those that cannot be evaluated before the run are shown as written.
     #[serde(flatten)]
     pub keys: Map<String, Value>,
     /// What it would do, a line each.
@@ -70,7 +70,8 @@ impl Preflight {
     }
 }
 
-/// Finds the mistakes that show once the inputs are known, such as a timeout that is none.
+/// Finds the mistakes that show once the inputs are known, such as a timeout that is not a
+/// duration.
 pub fn preflight(
     workflow: &Workflow,
     inputs: &Inputs,

@@ -58,7 +58,8 @@ impl Provided {
         }
     }
 
-    /// Once a step has tested the chosen nodes, only a run can tell which of them go on.
+    /// After a step has tested the chosen nodes, a plan cannot know which of them later steps will
+    /// get.
     pub(super) fn note(
         &mut self,
         action: &dyn Action,
@@ -83,7 +84,8 @@ impl Provided {
         }
     }
 
-    /// A step's parameters if every earlier step passes, or why even then they cannot be told.
+    /// A step's parameters assuming that every earlier step passes, or why they are unknown even
+    /// then.
     pub(super) fn assume(
         &self,
         action: &dyn Action,
@@ -100,7 +102,7 @@ impl Provided {
             let key = entry.key.as_str();
             let has_default = action.takes(&Value::Null).is_some() && self.0.contains_key(key);
             match with.render_part(&entry.value, &values) {
-                // A step for the nodes that have failed is shown with all of them.
+                // A step that takes the failed nodes is shown as if it got all of the chosen nodes.
                 Ok(value) if has_default && value == json!([]) => {
                     parameters.shift_remove(key);
                 }

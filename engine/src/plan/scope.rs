@@ -49,8 +49,8 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// Reads values as if every earlier step had passed. A step whose outputs only a run can tell
-    /// has none, so that `default` gives its alternative.
+    /// Reads values as if every earlier step had passed. Outputs that are unknown before the run
+    /// count as missing, so `default` gives its fallback value.
     pub(super) fn assuming_passes(self, roster: &'a Value) -> Reading<'a> {
         Reading {
             takes_placeholders: true,
@@ -71,7 +71,8 @@ impl<'a> Scope<'a> {
         match (render(&reading), reading.took_one.get()) {
             (Ok(value), false) => Ok(PlannedOutputs::Known(value)),
             (Ok(value), true) => Ok(PlannedOutputs::Placeholder(value)),
-            // The real value may well have what its placeholder lacks.
+            // A placeholder may lack a field that the real value will have, so this is not a
+            // mistake yet.
             (Err(EvalError::Unknown), _) | (Err(_), true) => Ok(PlannedOutputs::Unknown),
             (Err(error), false) => Err(error),
         }

@@ -1,4 +1,4 @@
-//! The walk itself. It takes a step's keys in the order that a run does.
+//! Walks the steps of a plan, applying each step's keys in the same order as a run does.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -69,7 +69,7 @@ impl<'a> Walker<'a> {
     pub(super) fn workflow(&mut self, inputs: &Inputs) {
         let workflow = self.outermost;
         self.secrets = inputs.secrets.clone();
-        // With masks for values, no secret can reach the plan or a message.
+        // Secrets are replaced by their masks, so none can reach the plan or a message.
         let classify = |value: &Value| match self.secrets.mask(value.clone()) {
             masked if masked == *value => PlannedOutputs::Known(masked),
             masked => PlannedOutputs::Placeholder(masked),
@@ -84,7 +84,8 @@ impl<'a> Walker<'a> {
         self.found.0.extend(unused);
     }
 
-    /// Walks a workflow that a step calls, and refuses a threshold that it was given in vain.
+    /// Walks a called workflow. It is a mistake to pass it a threshold that none of its running
+    /// steps uses.
     fn called(
         &mut self,
         workflow: &Workflow,
@@ -202,7 +203,7 @@ impl<'a> Walker<'a> {
         })
     }
 
-    /// Adds the step to the plan, ahead of whatever `work` adds for its insides.
+    /// Adds the step to the plan, before the inner steps that `work` adds.
     fn listed(
         &mut self,
         step: &Step,
@@ -328,7 +329,8 @@ impl<'a> Walker<'a> {
         })
     }
 
-    /// Each key of `with`, as far as it is known. Those that are must suit `wanted`.
+    /// Evaluates each key of `with` as far as possible, and checks the known values against
+    /// `wanted`.
     fn parameters(
         &mut self,
         with: &Templated,
@@ -434,7 +436,7 @@ impl<'a> Walker<'a> {
         ) {
             Ok(plan) => plan,
             Err(problem) if exact => return Err(problem),
-            // A placeholder's problem may not be the real value's.
+            // A problem with a placeholder does not mean that the real value has one.
             Err(problem) => crate::Plan::action(cannot_be_shown(problem)),
         };
         entry.actions.extend(plan.actions);
@@ -445,7 +447,8 @@ impl<'a> Walker<'a> {
         })
     }
 
-    /// Judges the keys that are known. What the step type says of the others' stand-ins is dropped.
+    /// Validates the keys whose values are known. The others get stand-in values, and complaints
+    /// about those are ignored.
     fn validate_known(&mut self, action: &dyn Action, with: &Templated, scope: Scope<'_>) {
         let (mut whole, mut known) = (Map::new(), Vec::new());
         for (key, expected) in self.parameters(with, action.params(), scope) {
@@ -474,7 +477,7 @@ impl<'a> Walker<'a> {
         }
     }
 
-    /// The value, if it is known and sound. What is known to be wrong is reported.
+    /// The value, if it is known and valid. A known but invalid value is reported as a mistake.
     fn settled<T>(
         &mut self,
         result: Result<T, EvalError>,

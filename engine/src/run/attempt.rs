@@ -54,7 +54,8 @@ pub(super) async fn run(
         let verdicts = &mut ended.tally.known.verdicts;
         verdicts.doubt(verdicts.proved().clone());
     }
-    // What the run's own stop cut short has not ended, and `flow resume` takes it up again.
+    // A step that was cut short because the run stopped does not count as ended, so `flow resume`
+    // runs it again.
     if runner.shared.stop.cause().is_none() {
         let mut masked = ended.clone();
         if !runner.shared.secrets.is_empty() {
@@ -172,8 +173,8 @@ fn call_inputs(
     Ok(inputs)
 }
 
-/// A called workflow's secret may come from an input that the caller does not declare secret. The
-/// journal holds that input as it is, and a bundle must not.
+/// A caller may pass an ordinary input to a secret input of the workflow that it calls. The journal
+/// stores the caller's input unmasked, so a bundle must be told to mask it.
 fn add_secret(name: &str, secret: &str, runner: &Runner<'_>) {
     runner.shared.secrets.add(name, secret);
     let mut stored = runner.stored_inputs.values();

@@ -1,12 +1,13 @@
-//! Holds a run to the limit on steps, where only the run can tell how many items `for_each` has.
+//! Enforces the limit on the number of steps when the length of a `for_each` is not known until the
+//! run.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use crate::workflow::{MOST_STEPS, Step};
 
-/// A `for_each` inside another is expanded once for each outer item. Its later expansions are
-/// taken to be like the earlier ones after this many, if those made [`FAIR_SAMPLE`] steps.
+/// A nested `for_each` is expanded once for each outer item. After this many expansions, if they
+/// made [`FAIR_SAMPLE`] steps, their average is used to predict the size of the rest.
 const FAIR_EXPANSIONS: usize = 10;
 const FAIR_SAMPLE: usize = 20_000;
 
@@ -19,9 +20,9 @@ pub(super) struct Census {
 }
 
 impl Census {
-    /// Counts one expansion of `step`, which outer items repeat `copies` times in all, and says
-    /// whether the run stays within the limit. Waiting for the count itself to get there would
-    /// take minutes and gigabytes.
+    /// Counts one expansion of `step`, out of the `copies` that the outer items will cause, and
+    /// says whether the predicted total is within the limit. Waiting until the actual count reached
+    /// the limit would take minutes and gigabytes.
     pub(super) fn admits(&self, step: &Step, items: usize, copies: usize) -> bool {
         let made = items.saturating_mul(size(step));
         self.total.set(self.total.get().saturating_add(made));

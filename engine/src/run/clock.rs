@@ -6,13 +6,15 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-/// Runs while some action inside a step works, and stands still while all of them only wait.
+/// A stopwatch for a step's timeout. It runs while any action inside the step works, and pauses
+/// while all of them wait.
 pub(super) struct Meter {
     outer: Option<Arc<Meter>>,
     working: watch::Sender<isize>,
 }
 
-/// While this lives, the step waits in a queue, and no timeout around it runs on its account.
+/// While this guard lives, the step is waiting in a queue, and that time does not count towards the
+/// timeouts around it.
 #[must_use = "the time counts again when this is dropped"]
 pub struct Queued(#[expect(dead_code, reason = "acts when dropped")] Shift);
 
@@ -73,8 +75,8 @@ impl Drop for Shift {
     }
 }
 
-/// A rehearsal's clock leaps to the next timer whenever nothing is runnable. While a real command
-/// or thread works, that would time it out at once, so the pacer holds the clock to real time.
+/// A rehearsal's clock skips to the next timer whenever no task can run. That would time out a real
+/// command or thread at once, so the pacer slows the clock to real time while one is working.
 #[derive(Default)]
 pub(super) struct Pacer(Arc<watch::Sender<usize>>);
 
@@ -96,7 +98,7 @@ impl Pacer {
         let pace = async {
             while wanted.wait_for(|count| *count > 0).await.is_ok() {
                 let since = std::time::Instant::now();
-                // tokio does not leap while a blocking task runs.
+                // tokio does not skip ahead while a blocking task runs.
                 let _ = tokio::task::spawn_blocking(|| std::thread::sleep(Self::TICK)).await;
                 tokio::time::advance(since.elapsed()).await;
             }

@@ -23,7 +23,7 @@ struct Inner {
     notes: Mutex<Notes>,
 }
 
-/// What a step has said besides its outcome. It is kept even if the step is stopped.
+/// What a step has reported apart from its outcome. It is kept even if the step is stopped.
 #[derive(Default)]
 pub(super) struct Notes {
     pub(super) tally: Tally,
@@ -32,7 +32,7 @@ pub(super) struct Notes {
     pub(super) waiting_for: Option<String>,
 }
 
-/// The receipt for something that is in the journal. Dropping it changes nothing.
+/// A handle to a resource that is recorded in the journal. Dropping it has no effect.
 #[derive(Debug)]
 pub struct Owned {
     id: u64,
@@ -84,23 +84,23 @@ impl StepContext {
         &self.0.known.verdicts
     }
 
-    /// Adds verdicts that stand however the step ends, even by a timeout.
+    /// Adds verdicts that are kept however the step ends, even if it times out.
     pub fn add_verdicts(&self, verdicts: &NodeVerdicts) {
         locked(&self.0.notes).tally.known.verdicts.add(verdicts);
     }
 
-    /// The nodes that earlier steps chose or spoke of, sorted by their verdicts.
+    /// The nodes that earlier steps chose or judged, grouped by their verdicts.
     pub fn roster_lists(&self) -> Roster {
         self.0.known.roster()
     }
 
-    /// What one of those steps provides for a parameter such as `inventory`.
+    /// The value that an earlier step provides for a parameter such as `inventory`.
     pub fn provided(&self, parameter: &str) -> Option<serde_json::Value> {
         self.0.known.provided(parameter)
     }
 
-    /// Journals `resource`, which the step may then make. `R` removes it when `lifetime` ends,
-    /// however that comes. Owning the same thing twice is harmless.
+    /// Records `resource` in the journal. Call this before creating it. `R` removes it when
+    /// `lifetime` ends, whatever the cause. Recording the same resource twice is harmless.
     pub fn own<R: Remover>(
         &self,
         resource: &R::Resource,
@@ -202,12 +202,14 @@ impl StepContext {
         self.0.shared.note(&self.0.path, text.as_ref());
     }
 
-    /// Stops the timeouts around this step while it waits in the cluster's queue. Hold one at most.
+    /// Pauses the timeouts around this step while it waits in the cluster's queue. A step may have
+    /// only one such guard at a time.
     pub fn queued(&self) -> Queued {
         Meter::queued(self.0.meter.as_ref())
     }
 
-    /// Hold this while a real process or thread works for the step, which may be in a rehearsal.
+    /// Keep this guard while a real process or thread works for the step, so that a rehearsal's
+    /// clock does not skip ahead.
     pub fn real_time(&self) -> RealTime {
         self.0.shared.pacer.real_time()
     }
@@ -270,8 +272,8 @@ impl StepContext {
             .extend(nodes.into_iter().map(Into::into));
     }
 
-    /// Names nodes whose measurement is left for a later step to judge. Until one calls them
-    /// tested, they are not.
+    /// Names nodes that this step measured and a later step will judge. They count as untested
+    /// until a step reports them as tested.
     pub fn unjudged_nodes(&self, nodes: impl IntoIterator<Item = impl Into<String>>) {
         locked(&self.0.notes)
             .tally

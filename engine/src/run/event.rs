@@ -1,4 +1,4 @@
-//! What a run tells whoever shows its progress. No event holds a secret.
+//! The progress events that a run sends to its observer. No event contains a secret.
 
 use crate::Status;
 
@@ -35,6 +35,6 @@ pub enum Event<'a> {
 
 /// Shows a run's progress.
 pub trait Observer: Send + Sync {
-    /// Takes one piece of news. It must not block for long.
+    /// Receives one event. It must not block for long.
     fn observe(&self, event: Event<'_>);
 }

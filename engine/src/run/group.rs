@@ -51,13 +51,14 @@ pub(super) struct Surroundings<'a> {
     /// The nearest timeout's.
     pub(super) meter: Option<&'a Arc<Meter>>,
     pub(super) census: &'a Census,
-    /// The product of the numbers of items of every `for_each` around.
+    /// How many copies of this step exist: the product of the item counts of all enclosing
+    /// `for_each` keys.
     pub(super) copies: usize,
     /// What the steps that have been waited for say about nodes.
     pub(super) known: &'a Arc<Known>,
 }
 
-/// Where a step stands, and so what its expressions see.
+/// A step's position in the workflow, which decides what its expressions can read.
 #[derive(Clone, Copy)]
 pub(super) struct Scope<'a> {
     pub(super) around: Surroundings<'a>,
@@ -67,8 +68,8 @@ pub(super) struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    /// With `is_again`, the scope of a later round or attempt. That takes the place of the one
-    /// before, so its steps are counted afresh in `census`.
+    /// With `is_again`, gives the scope of a later round or attempt. That replaces the previous
+    /// one, so `census` counts its steps from zero.
     pub(super) fn again(self, is_again: bool, census: &'a Census) -> Self {
         let mut scope = self;
         if is_again {
@@ -128,7 +129,8 @@ pub(super) fn run<'a>(
         let (mut schedule, released) = Schedule::begin(&group.graph);
         let mut released = VecDeque::from(released);
         let mut running = FuturesUnordered::new();
-        // For each step that has ended: what it knew, with what it added.
+        // For each step that has ended: the node verdicts that it was given, plus those that it
+        // added.
         let mut known_after = vec![Arc::clone(around.known); group.steps.len()];
         loop {
             for command in released.drain(..) {
@@ -181,7 +183,8 @@ pub(super) fn run<'a>(
     })
 }
 
-/// All that `steps` know, each of which knows at least what its group `inherited`.
+/// Merges what `steps` know about the nodes. Each of them already includes what the group
+/// `inherited`.
 fn together<'k>(inherited: &Arc<Known>, steps: impl Iterator<Item = &'k Arc<Known>>) -> Arc<Known> {
     let mut met = HashSet::new();
     let mut distinct =
@@ -233,7 +236,8 @@ fn declared_outputs(outputs: &Templated, scope: Scope<'_>) -> (Value, Option<Pro
     (rendered, problem)
 }
 
-/// The end of something made of `parts`, which are each a `noun`: the highest of theirs.
+/// Gives a group the highest status among its `parts`. `noun` is the word for one part in the
+/// message.
 pub(super) fn combine(path: &str, parts: Vec<Ended>, noun: &str) -> Ended {
     let highest = parts
         .iter()

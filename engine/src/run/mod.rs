@@ -64,7 +64,7 @@ pub struct Settings {
     pub keep: bool,
     /// Count nodes that were left out as `warn`, not `unsupported`.
     pub allow_partial: bool,
-    /// An earlier run that this one must not fall behind.
+    /// An earlier run to compare with. Worse measurements fail this run.
     pub baseline: Option<std::rc::Rc<dyn Baseline>>,
 }
 
@@ -102,7 +102,7 @@ struct Runner<'a> {
     jobs: Semaphore,
     /// What had ended before this process took the run over, by key.
     earlier: RefCell<IndexMap<String, Ended>>,
-    /// The actions that had warned before then, and run again.
+    /// The actions that ended with `warn` before the resume, and now run again.
     warned: IndexMap<String, StepReport>,
     /// The run's inputs, as the journal holds them.
     stored_inputs: &'a Map<String, Value>,
@@ -286,7 +286,8 @@ fn summarize(root: Ended, header: &Header, shared: &Shared, settings: &Settings)
     let own_problem =
         root.reason.as_deref() != Some(StepReport::INHERITED) && root.reason.is_some();
     let coverage = tally.coverage(root.status.passed());
-    // A run that skipped every test of its nodes is not partial, but empty.
+    // A run that skipped every test of its nodes is reported as `nothing_tested`, not as partial
+    // coverage.
     let skipped_all = tally.is_idle() && tally.skipped_a_measurement;
     let is_accepted = (settings.allow_partial && !skipped_all)
         || coverage.untested.iter().all(|node| tally.accepts(node));

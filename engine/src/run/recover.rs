@@ -13,7 +13,7 @@ use crate::secrets::{Secrets, Texts};
 use crate::store::{Held, Record};
 use crate::{History, Leftover, Lifetime, Registry};
 
-/// Removes all that a run still holds, and gives what could not be removed.
+/// Removes all resources that a run still owns, and returns those that could not be removed.
 pub async fn clean(run: Run, registry: &Registry, observer: Arc<dyn Observer>) -> Vec<Leftover> {
     let Run {
         folder,
@@ -43,10 +43,11 @@ pub async fn clean(run: Run, registry: &Registry, observer: Arc<dyn Observer>) -
     releaser.into_leftovers()
 }
 
-/// Gives the history with the steps whose results stand, after removing what is of no more use to them.
+/// Returns the history with only the steps whose results are still valid, and removes the resources
+/// that those do not need.
 ///
-/// A step that ended is kept, unless its group has work left and has lost something that one of
-/// its steps made (to a lease, to Ctrl-C or to `flow clean`). That group runs again.
+/// A step that ended is kept, unless its group is unfinished and has lost a resource that one of
+/// its steps made (through an expired lease, Ctrl-C or `flow clean`). Such a group runs again.
 pub(super) async fn recover(mut history: History, releaser: &Releaser<'_>) -> History {
     let shared = releaser.shared;
     if history.header.is_none() {

@@ -33,14 +33,15 @@ impl<'a> Releaser<'a> {
         self.leftovers.into_inner()
     }
 
-    /// Whether something that `holders` relied on was removed from outside. It is not asked where
-    /// they have ended in a `status` that the answer could not make worse.
+    /// Checks whether something outside the run removed a resource that `holders` relied on. The
+    /// check is skipped if their `status` is already so bad that the answer could not make it
+    /// worse.
     pub(super) async fn taken(&self, holders: &[&str], status: Status) -> Option<Problem> {
         if status >= Status::Error || self.shared.stop.cause().is_some() {
             return None;
         }
         let all = holders.iter().flat_map(|key| self.shared.held_by(key));
-        // A step watches over what it made for itself.
+        // A step monitors its own resources, so those are not checked here.
         for held in all.filter(|held| held.lifetime != Lifetime::Step) {
             let answer = self.ask(&held, |remover| remover.taken(&held.resource));
             if let Ok(Some(problem)) = answer.await {
@@ -59,14 +60,15 @@ impl<'a> Releaser<'a> {
         self.release(self.shared.take_all()).await;
     }
 
-    /// The attempt or round at `key` gives way to the next, so not even `--keep` holds its things.
+    /// Removes the resources of the attempt or round at `key` before the next one starts, even
+    /// under `--keep`.
     pub(super) async fn superseded(&self, key: &str) {
         let group = key.rsplit_once('/').map_or("", |(group, _)| group);
         self.discard(self.shared.take(group, |held| held.owner == key))
             .await;
     }
 
-    /// Removes things that no step could still want.
+    /// Removes resources that no step needs any more.
     pub(super) async fn discard(&self, all: Vec<Held>) {
         for held in in_reverse(all) {
             self.remove(&held, true).await;
@@ -148,7 +150,8 @@ impl<'a> Releaser<'a> {
     }
 }
 
-/// What lasts for the run goes last, whenever it was made: the rest may stand on it.
+/// Resources that last for the whole run are removed last, whenever they were made, because the
+/// others may depend on them.
 fn in_reverse(mut all: Vec<Held>) -> Vec<Held> {
     all.sort_by_key(|held| (held.lifetime == Lifetime::Run, std::cmp::Reverse(held.id)));
     all

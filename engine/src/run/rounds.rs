@@ -45,7 +45,8 @@ pub(super) async fn run(
         spent += took + pause;
         tally.add(&round.tally);
         let figures = round.report.take_measurements();
-        // A baseline tells noise from a change by how much the rounds differ.
+        // The spread between rounds lets a comparison with a baseline tell noise from a real
+        // change.
         let comparable = figures.iter().filter(|figure| figure.better.is_some());
         round.report.measurements = comparable.cloned().collect();
         keep_worst(&mut measurements, figures);
@@ -84,7 +85,8 @@ pub(super) async fn run(
     Ended { report, tally }
 }
 
-/// A part that was bad in any round is named once, though only the `shown` round's steps are listed.
+/// Collects the findings of the other rounds. Only the steps of the `shown` round are listed, but a
+/// part that was bad in any round is still named once.
 fn found_in_other_rounds(shown: &StepReport, rounds: &[StepReport]) -> Vec<Finding> {
     let part = |found: &&Finding| {
         (

@@ -23,7 +23,8 @@ pub(super) struct Shared {
     ledger: Mutex<Ledger>,
 }
 
-/// What may exist outside, by the key at whose end it goes, oldest first.
+/// The resources that may exist, oldest first, grouped by the key of the step or group whose end
+/// removes them.
 struct Ledger {
     next_id: u64,
     by_holder: HashMap<String, Vec<Held>>,
@@ -81,7 +82,7 @@ impl Shared {
         })
     }
 
-    /// Journals `held`, whose id it sets, unless it is there already.
+    /// Gives `held` an id and records it in the journal, unless it is already there.
     pub(super) fn hold(&self, mut held: Held, sync: bool) -> Result<u64, Problem> {
         let mut ledger = locked(&self.ledger);
         let twins = ledger.by_holder.get(held.holder()).into_iter().flatten();
@@ -121,7 +122,7 @@ impl Shared {
             .unwrap_or_default()
     }
 
-    /// Hands over those things of `holder` that `wanted` picks, oldest first.
+    /// Takes out and returns the resources of `holder` that `wanted` selects, oldest first.
     pub(super) fn take(&self, holder: &str, wanted: impl Fn(&Held) -> bool) -> Vec<Held> {
         let mut ledger = locked(&self.ledger);
         let Some(all) = ledger.by_holder.get_mut(holder) else {

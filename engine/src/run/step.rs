@@ -93,7 +93,8 @@ pub(super) async fn run(
     conclude(step, ended, scope)
 }
 
-/// Whatever keeps the step from running at all. Skips come first, as they do in the plan.
+/// Checks everything that could keep the step from running. Reasons to skip it are checked first,
+/// as in the plan.
 fn gates(
     step: &Step,
     in_the_way: Option<(&str, Status)>,
@@ -307,7 +308,7 @@ pub(super) async fn between(
     } = scope.around;
     runner.releaser.superseded(key).await;
     let _working = Meter::working(meter);
-    // A resumed run does not sit through the pauses between rounds that had ended.
+    // A resumed run does not repeat the pauses between rounds that had already ended.
     let replaying = runner.earlier.borrow().contains_key(next);
     stop.unless(tokio::time::sleep(if replaying {
         Duration::ZERO

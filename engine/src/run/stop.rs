@@ -66,7 +66,7 @@ impl Stop {
         }))
     }
 
-    /// Stops with this one, and can also be stopped alone.
+    /// A child that stops when this one does, and can also be stopped alone.
     pub(super) fn inner(&self) -> Self {
         Self(Arc::new(Inner {
             token: self.0.token.child_token(),
@@ -94,7 +94,8 @@ impl Stop {
             .flatten()
     }
 
-    /// Runs `work` unless, or until, this is stopped.
+    /// Runs `work`, and abandons it if this is stopped. If it is already stopped, `work` does not
+    /// start.
     pub(super) async fn unless<T>(&self, work: impl Future<Output = T>) -> Result<T, Cause> {
         tokio::select! {
             biased;

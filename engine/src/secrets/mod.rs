@@ -19,7 +19,8 @@ const MASK_START: &str = "[secret:";
 /// What `text::shorten` puts where it cut a text.
 const CUT: &str = "…";
 
-/// A shorter start of a secret tells nothing, and other text could have it too.
+/// The shortest prefix of a secret that is masked. A shorter one reveals nothing, and could occur
+/// in other text.
 const SHORTEST_START: usize = 4;
 
 /// The secrets of a run. Clones share them.
@@ -50,7 +51,7 @@ impl Secrets {
         format!("FLOW_INPUT_{}", input.to_uppercase())
     }
 
-    /// Whether a mask stands anywhere in `value`.
+    /// Whether `value` contains a mask anywhere.
     pub(crate) fn stands_in(value: &Value) -> bool {
         value.to_string().contains(MASK_START)
     }
@@ -102,8 +103,8 @@ impl Secrets {
         String::from_utf8_lossy(&masked).into_owned().into()
     }
 
-    /// Masks `bytes`, and says how many it used. Unless they are the `last`, it stops before an
-    /// end that could be the start of a secret.
+    /// Masks `bytes`, and returns how many it consumed. Unless this is the `last` chunk, it leaves
+    /// out trailing bytes that could be the start of a secret.
     pub(crate) fn mask_bytes(&self, bytes: &[u8], last: bool) -> (Vec<u8>, usize) {
         let all = self.all();
         let mut masked = Vec::with_capacity(bytes.len());
@@ -164,7 +165,8 @@ fn starting_like<'a>(all: &'a Spellings, text: &[u8]) -> &'a [(String, String)] 
     alike.map_or(&[], Vec::as_slice)
 }
 
-/// If `text` begins with the start of `secret`, and a message cut it there: how long that start is.
+/// If `text` begins with a truncated copy of `secret`, as in a shortened message, returns the
+/// length of that copy.
 fn cut(secret: &str, text: &[u8]) -> Option<usize> {
     let pairs = secret.bytes().zip(text);
     let length = pairs.take_while(|(own, other)| own == *other).count();

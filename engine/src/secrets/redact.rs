@@ -18,8 +18,8 @@ use crate::{History, Report};
 /// Evidence is read in pieces of whole lines, of about this size.
 const PIECE: u64 = 16 << 20;
 
-/// Each credential that is learnt from text slows the masking of all text. Past this many, the
-/// rest are masked only where their name or shape gives them away.
+/// Each credential that is found in text makes all masking slower. Beyond this many, further ones
+/// are masked only where their name or format identifies them.
 const MOST_LEARNT: usize = 1000;
 
 const COMMON_WORDS: &str = "true false yes no on off none null auto default enabled disabled \
@@ -58,7 +58,7 @@ static SHAPED: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Masks what a stored run holds that must not leave the site.
 pub struct Redactor {
-    /// The values that are masked wherever they stand.
+    /// The values that are masked wherever they appear.
     values: Secrets,
     /// Variables whose values are short words. These are masked only after their names.
     variables: BTreeSet<String>,
@@ -68,8 +68,9 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    /// Knows the values that the run's inputs, parameters and outputs hold. A variable for which
-    /// `is_setting` holds tunes the test, so its value is shown unless it looks like a key.
+    /// Collects the values to mask from the run's inputs, parameters and outputs. If `is_setting`
+    /// is true of a variable, it only tunes the test, so its value is shown unless it looks like a
+    /// key.
     pub fn new(
         history: &History,
         report: &Report,
@@ -82,7 +83,8 @@ impl Redactor {
         let mut given = variables_in(&stored);
         given.extend(history.variables.iter().cloned());
 
-        // Findings must go on naming their parts, even if a variable was set to one.
+        // Findings must still name their nodes and devices, even if a variable has such a name as
+        // its value.
         let parts = report.findings.iter();
         let parts = parts.flat_map(|found| [&found.node, &found.device, &found.switch]);
         let nodes = report
@@ -128,7 +130,8 @@ impl Redactor {
         Ok(redactor)
     }
 
-    /// Notes the credentials in raw output, so that they are also masked where they stand alone.
+    /// Collects the credentials in raw output, so that they are also masked where they appear
+    /// without their names.
     pub fn learn(&mut self, evidence: impl BufRead) -> io::Result<()> {
         in_pieces(evidence, |piece| {
             self.learn_from(piece);
@@ -194,7 +197,8 @@ impl Redactor {
         masked
     }
 
-    /// Where `text` holds a value that its name or its shape gives away, in order.
+    /// Finds, in order, the places in `text` whose name or format identifies them as values to
+    /// mask.
     fn find(&self, text: &[u8]) -> Vec<(Range<usize>, String)> {
         let named = self.names.find_iter(text).filter_map(|word| {
             let name = String::from_utf8_lossy(word.as_bytes());
@@ -219,7 +223,7 @@ impl Redactor {
     }
 }
 
-/// Where in `rest`, the text that follows `name`, its value stands.
+/// Finds the value of `name` in `rest`, which is the text that follows the name.
 fn value_after(name: &str, rest: &[u8]) -> Option<Range<usize>> {
     let groups = ASSIGNED.captures(rest)?;
     let value = groups.iter().flatten().last()?;
@@ -245,7 +249,7 @@ fn is_common(value: &str) -> bool {
         || (COMMON_WORDS.split(' ')).any(|word| word.eq_ignore_ascii_case(value))
 }
 
-/// Whether `value` could stand in other text by chance.
+/// Whether `value` could appear in other text by chance.
 fn is_short_word(value: &str) -> bool {
     value.len() < 6 || (value.len() < 8 && value.chars().all(|c| c.is_ascii_alphabetic()))
 }

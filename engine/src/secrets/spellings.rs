@@ -6,14 +6,15 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use serde_json::Value;
 
-/// A shorter line of a secret, such as a brace, tells nothing and would be masked all over.
+/// A shorter line of a secret, such as a lone brace, reveals nothing, and masking it would damage
+/// unrelated text.
 const SHORTEST_LINE: usize = 4;
 
 /// Fewer characters of base64 would turn up in other text by chance.
 const SHORTEST_BASE64: usize = 8;
 
-/// Each spelling of `value`, beside the words that tell its mask from the others. Journals hold
-/// these masks, so new spellings go at the end of their list.
+/// Each spelling of `value`, with the label that distinguishes its mask from the others. Journals
+/// store these masks, so add new spellings at the end of their list.
 pub(super) fn of(value: &str) -> Vec<(String, String)> {
     let mut all = vec![
         (value.to_owned(), String::new()),
@@ -53,7 +54,7 @@ fn json(text: &str) -> String {
     quoted[1..quoted.len() - 1].to_owned()
 }
 
-/// Writes each character that `escape` knows in its way, and the others as they are.
+/// Replaces each character for which `escape` has a replacement, and keeps the others.
 fn escaped(text: &str, escape: impl Fn(char) -> Option<String>) -> String {
     text.chars().fold(String::new(), |mut all, c| {
         match escape(c) {

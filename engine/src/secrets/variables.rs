@@ -69,7 +69,8 @@ fn words(name: &str) -> Vec<String> {
         .collect()
 }
 
-/// The entries of each `env` at any depth of `value`, and all that stands under a credential's name.
+/// Finds the entries of each `env` at any depth of `value`, and all values whose key names a
+/// credential.
 pub(crate) fn variables_in(value: &Value) -> Vec<Variable> {
     let mut found = Vec::new();
     gather(value, None, &mut found);

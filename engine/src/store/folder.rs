@@ -70,7 +70,8 @@ impl RunFolder {
         const TRIES: usize = 5;
         let path = self.path.join(LOCK);
         let file = File::create(&path).map_err(StoreError::io(&path))?;
-        // `flow runs` holds the lock for an instant, to see whether anyone else does.
+        // `flow runs` takes the lock for an instant to see whether the run is live, so one failed
+        // try proves nothing.
         for _ in 0..TRIES {
             match file.try_lock() {
                 Ok(()) => return Ok(Lock(file)),
@@ -87,8 +88,8 @@ impl RunFolder {
             .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
-    /// Whether it is live, and still is two seconds later. A command that a killed `flow` was just
-    /// starting holds the lock until its own program is loaded.
+    /// Whether the run is live now and also two seconds later. If `flow` was killed while it
+    /// started a command, that child process keeps the lock until it has loaded its own program.
     pub fn stays_live(&self) -> bool {
         (0..100).all(|_| {
             let is_live = self.is_live();
@@ -115,7 +116,8 @@ impl RunFolder {
         }
     }
 
-    /// The stored report; for a run that is live or has crashed, one of the steps that ended so far.
+    /// The stored report. For a run that is live or has crashed, builds a report from the steps
+    /// that have ended so far.
     pub fn report(&self, history: &History) -> Result<Report, StoreError> {
         let state = self.state(history);
         let mut report = match state {
@@ -142,7 +144,8 @@ impl RunFolder {
         self.write(REPORT, report)
     }
 
-    /// Deletes the run's record, unless it is live. The caller has seen to what it left behind.
+    /// Deletes the run's record, unless the run is live. The caller must already have dealt with
+    /// its leftover resources.
     pub fn delete(self) -> Result<(), StoreError> {
         let _lock = self.lock()?;
         fs::remove_dir_all(&self.path).map_err(StoreError::io(&self.path))

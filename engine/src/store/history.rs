@@ -17,14 +17,14 @@ use crate::{Cleanup, Leftover, Lifetime, Report, Roster, Status, StepReport};
 /// What a run's journal says.
 #[derive(Debug, Default)]
 pub struct History {
-    /// `None` if the run died before it had written that much, and so before it did anything.
+    /// `None` if the run died before it wrote its header, in which case it did nothing.
     pub header: Option<Header>,
     /// What may still exist, in the order it was made.
     pub(crate) held: BTreeMap<u64, Held>,
     pub(crate) next_id: u64,
     /// The actions and groups that ended, by key.
     pub(crate) ended: IndexMap<String, Ended>,
-    /// The steps, by key, whose groups no longer have something that they made.
+    /// The keys of the steps that made a resource which their group has since lost.
     pub(crate) bereft: BTreeSet<String>,
     /// The actions that had warned before their group began again, by key.
     pub(crate) warned: IndexMap<String, StepReport>,
@@ -37,7 +37,8 @@ pub struct History {
 }
 
 impl History {
-    /// A torn last line is ignored. Damage before it is an error: a lost record could be a job.
+    /// An incomplete last line is ignored. Damage before it is an error, because the lost record
+    /// could be that of a running job.
     pub(super) fn read(path: &Path) -> Result<Self, StoreError> {
         let mut reader = BufReader::new(File::open(path).map_err(StoreError::io(path))?);
         let mut history = Self::default();
@@ -97,8 +98,8 @@ impl History {
                 self.ended.insert(key, *ended);
             }
             Record::Restarted { key } => {
-                // A fault or a hang stands, though it might not show a second time. A step that
-                // warned runs again, since the steps after it may need what it makes.
+                // A fault or a hang is kept, because it might not show a second time. A step that
+                // warned runs again, since later steps may need the resources that it makes.
                 self.ended.retain(|own, Ended { report, .. }| {
                     let stands = !is_within(own, &key)
                         || matches!(report.status, Status::Fail | Status::Error);

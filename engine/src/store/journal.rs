@@ -29,7 +29,7 @@ pub struct Header {
     pub simulated: bool,
     /// The inputs, with masks in place of secrets.
     pub inputs: Map<String, Value>,
-    /// The names of the inputs that differ from their defaults, but for secret ones.
+    /// The names of the inputs that differ from their defaults, except secret ones.
     pub given: Vec<String>,
     /// Whatever the caller needs to set the run up again.
     pub invocation: Value,
@@ -46,7 +46,7 @@ pub(crate) enum Record {
     },
     /// Something is about to be made.
     Owned(Held),
-    /// It is gone. `superseded` means that no step could still want it.
+    /// The resource is gone. `superseded` means that no step needed it any more.
     Removed {
         id: u64,
         superseded: bool,
@@ -107,7 +107,7 @@ pub(crate) struct Journal {
     /// The bytes of whole records.
     length: u64,
     synced_at: Instant,
-    /// The folder, until it too has been synced.
+    /// The run's folder, if it still has to be synced.
     unsynced: Option<RunFolder>,
 }
 
@@ -126,7 +126,8 @@ impl Journal {
         Ok(journal)
     }
 
-    /// Goes on after the first `length` bytes, dropping a torn record behind them.
+    /// Continues the journal after its first `length` bytes, dropping any incomplete record that
+    /// follows them.
     pub(crate) fn reopen(folder: &RunFolder, length: u64) -> Result<Self, StoreError> {
         let path = folder.journal();
         let file = OpenOptions::new()
@@ -149,7 +150,8 @@ impl Journal {
         let mut line = serde_json::to_vec(record)?;
         line.push(b'\n');
         if let Err(error) = self.file.write_all(&line) {
-            // Half a record would swallow the next one, if the disk finds room for that.
+            // A half-written record would corrupt the next one, if the disk later had room for
+            // that.
             self.file.set_len(self.length)?;
             return Err(error);
         }

@@ -115,7 +115,8 @@ impl Store {
             .collect())
     }
 
-    /// The run that `name` means: `last`, an id, or a start or an end that only one id has.
+    /// Finds the run that `name` means: `last`, an id, or a prefix or suffix that matches only one
+    /// id.
     pub fn find(&self, name: &str) -> Result<RunFolder, StoreError> {
         let mut all = self.list()?;
         if name == "last" {

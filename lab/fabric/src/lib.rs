@@ -131,7 +131,7 @@ impl Subnet<'_> {
 
 impl Drop for Subnet<'_> {
     fn drop(&mut self) {
-        // It may have ended already, which is as good.
+        // It may have ended already, which is fine.
         let _ = self.ibsim.kill();
         let _ = self.ibsim.wait();
     }

@@ -175,7 +175,8 @@ impl Proxy {
         .to_string()
     }
 
-    /// Decides the fate of each request from now on. While the rule works, all traffic waits.
+    /// Sets the rule that decides what happens to each later request. All traffic waits while the
+    /// rule runs.
     pub fn rule(&self, rule: impl FnMut(&Request) -> Fault + Send + 'static) {
         *locked(&self.state.rule) = Box::new(rule);
     }

@@ -18,7 +18,7 @@ pub enum LogFault {
     /// Nothing.
     #[default]
     None,
-    /// The first three streams end early, each a little later, as if they were whole.
+    /// The first three streams end early without an error, each a little later than the last.
     Cut,
     /// The kubelet cannot follow it, and says so in the log's text.
     NoWatcher,

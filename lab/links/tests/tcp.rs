@@ -8,7 +8,7 @@
 use flow_lab_slurm::{Accounting, Cluster, Ran, Site};
 use serde_json::{Value, json};
 
-/// Marks for links of 100 Mbit/s, so wide that a busy machine changes no verdict.
+/// Thresholds for links of 100 Mbit/s, loose enough that a busy machine changes no verdict.
 const MARKS: [&str; 7] = [
     "tests=[tcp]",
     "duration=2s",
@@ -82,7 +82,8 @@ fn a_link_that_is_slow_one_way_is_named() {
 #[test]
 fn a_link_with_a_long_queue_is_named_for_its_latency() {
     let cluster = cluster();
-    // Only the latency test's port is queued, behind a rate that its paced writes exceed.
+    // Only the latency test's port is shaped, to a rate below that of its writes, so that its
+    // packets queue.
     cluster.as_root(
         "tc -n gpu02 qdisc replace dev eth0 root handle 1: htb
          tc -n gpu02 class add dev eth0 parent 1: classid 1:1 htb rate 24kbit burst 200 cburst 200

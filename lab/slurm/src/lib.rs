@@ -1,7 +1,7 @@
 //! Real Slurm for tests: slurmctld, slurmd, slurmdbd and sshd on a private network.
 //!
 //! It needs root, and what `lab/slurm/install` installs. Memory is enforced by polling, since the
-//! host's cgroups are left alone. The GPUs exist only in Slurm's books.
+//! host's cgroups are left alone. The GPUs exist only in Slurm's configuration.
 
 #![expect(
     clippy::missing_panics_doc,

@@ -105,7 +105,7 @@ pub(super) fn read(keys: &mut Keys, layout: &Layout, packet_bytes: u32) -> Resul
     let (rail_choice, rail_choice_above) = rail_choice(keys, layout)?;
     let queues = queues(keys, layout, rail_choice)?;
     let queues_in_turn = !(counts_servers(keys) && keys.has(QUEUES));
-    // One serial stage of 10 ns would hold the small messages of many rails to the rate of a few.
+    // One serial stage of 10 ns would limit the small messages of many rails to the rate of a few.
     let admission_ns = 10.0 / f64::from(if queues_in_turn { queues } else { 1 });
     let nics = Nics {
         per_leaf: layout.nics_per_leaf,

@@ -19,7 +19,7 @@ const NIC_LEAF_LABEL: &str = "flow/leaf.";
 const FIRST_SWITCH_GUID: u64 = 0xfc6a_1c03_0000_0000;
 
 impl Model {
-    /// Cables the node that is to be added next, and gives the labels that name its leaves.
+    /// Connects the next node to its leaf switches, and returns the labels that name them.
     pub(crate) fn cable(&mut self, node: &Node) -> Vec<(String, String)> {
         if node.index.is_multiple_of(self.nodes_per_leaf) {
             let block = &self.nodes[node.index.saturating_sub(self.nodes_per_leaf)..];

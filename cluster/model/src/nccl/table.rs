@@ -11,7 +11,8 @@ use crate::degraded::BuiltIn;
 use crate::description::FaultKind;
 
 const FLOAT_BYTES: u64 = 4;
-/// The message size that reaches half the bandwidth: this much a rank, up to a limit.
+/// The message size that reaches half the bandwidth is this many bytes for each rank, up to a
+/// limit.
 const HALF_SPEED_BYTES_PER_RANK: f64 = 2e6;
 const HALF_SPEED_BYTES_LIMIT: f64 = 1e8;
 /// Corruption shows in messages of this size and more.
@@ -198,7 +199,8 @@ impl<'a> Bench<'a> {
     }
 }
 
-/// What `degraded` faults leave of the job's bandwidth. The slowest node sets the pace.
+/// The share of the job's bandwidth that remains after `degraded` faults. The slowest node decides
+/// it.
 fn degradation(job: &Job) -> f64 {
     let metric = if job.places.len() == 1 {
         BuiltIn::ALL_REDUCE_BUSBW

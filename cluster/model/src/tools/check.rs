@@ -107,7 +107,8 @@ impl Machine<'_> {
             .model
             .degradation(&value.metric, value.lower_is_better, self.node, part);
         let measured = if healthy == 0.0 {
-            // No factor moves a healthy 0, such as a count of errors, so it moves by whole steps.
+            // Multiplying cannot change a healthy value of 0, such as an error count, so whole
+            // numbers are added to it.
             (factor.max(factor.recip()) - 1.0).ceil() * if factor < 1.0 { -1.0 } else { 1.0 }
         } else if healthy < 0.0 {
             // A level such as -3 dBm gets lower by moving away from zero.

@@ -24,7 +24,7 @@ impl Machine<'_> {
         )
     }
 
-    /// The PCIe switch that a device hangs on, and its port there.
+    /// The PCIe switch that a device is connected to, and its port there.
     fn seat(self, part: Part) -> (usize, usize) {
         let (gpus, nics) = self.counts();
         let switches = gpus.min(nics);

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use crate::control::EPOCH;
 
-/// How many changes a watch can start behind. An older version gets 410, as from a real server.
+/// How many past changes are kept for watches. A watch from an older version gets 410, as from a
+/// real server.
 const HISTORY: usize = 256;
 
 /// Kind, namespace and name.

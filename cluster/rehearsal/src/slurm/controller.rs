@@ -1,7 +1,7 @@
 //! The state of the cluster, and its scheduler.
 //!
-//! Nothing runs in the background. Whoever locks the controller first plays all that has happened
-//! since the last command, in order of time.
+//! Nothing runs in the background. Locking the controller first simulates, in order, everything
+//! that has happened since the last command.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -176,7 +176,8 @@ impl Controller {
         let node_list = self.node_list(&nodes);
         let job = &mut self.jobs[index];
         let mut on_failing_node = false;
-        // In reverse, so that the share which the job keeps is that of its first node.
+        // The nodes are taken in reverse, so that the share stored in the job is that of its first
+        // node.
         for node in nodes.iter().rev() {
             let node = &mut self.nodes[*node];
             job.share = job.submission.request.share_of(&node.config);

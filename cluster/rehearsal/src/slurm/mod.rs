@@ -90,8 +90,8 @@ impl SimulatedSlurm {
             "sinfo" => sinfo::run(controller, args),
             "squeue" => squeue::run(controller, args),
             program @ ("head" | "tail") => controller.files.read(program, args),
-            // The script that renews a lease. A lease ends jobs after `flow` has died, and this
-            // cluster dies with `flow`.
+            // The script that renews a lease has nothing to do here. A lease ends jobs after `flow`
+            // has died, but this cluster ends with `flow`.
             "sh" if command.env.iter().any(|(name, _)| name == "LEASE_TOKEN") => Ok(String::new()),
             _ => return None,
         };

@@ -15,7 +15,7 @@ pub(super) fn run(controller: &Controller, args: &[String]) -> Answer {
             .filter(|job| job.is_remembered(controller.now))
             .collect(),
     };
-    // One unknown id is an error, and several are not.
+    // squeue fails for a single unknown job id, but not for a list of several.
     if jobs.is_empty() && args.get("-j").is_some_and(|names| !names.contains(',')) {
         return Err(Reply::error(
             "slurm_load_jobs error: Invalid job id specified",

@@ -16,9 +16,9 @@ use super::job::{State, Step};
 use super::programs::{Launch, Printer, Programs};
 use super::sbatch::gres_gpus;
 
-/// How long Slurm is taken to need to start a step.
+/// The simulated time that Slurm needs to start a step.
 const STEP_START: Duration = Duration::from_secs(2);
-/// How long Slurm is taken to need to give up on a node that does not respond.
+/// The simulated time after which Slurm gives up on a node that does not respond.
 const NODE_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// srun's options that sbatch lacks: those that always have a value, and the others.
@@ -242,7 +242,8 @@ async fn play(
 /// Ends when scancel kills the step, or when its job ends.
 async fn killed(controller: &SharedController, step: &Created) {
     loop {
-        // Nothing else may be looking at the controller when the job's time is up.
+        // The controller advances only when it is locked, so this task wakes up to lock it when
+        // the job's time is up.
         let left = {
             let controller = controller.lock();
             let due = controller.jobs[step.job].due;

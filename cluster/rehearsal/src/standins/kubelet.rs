@@ -15,7 +15,7 @@ use crate::control::{Controller, EPOCH};
 
 pub(super) struct Kubelets {
     world: Arc<StandIns>,
-    /// The name and task of each pod taken on, by its uid.
+    /// The name and task of each pod that a kubelet has accepted, by the pod's uid.
     pods: HashMap<String, (String, AbortHandle)>,
     tasks: JoinSet<()>,
     epoch: Instant,

@@ -24,8 +24,9 @@ impl Controller for Trainer {
             let is_suspended = job["spec"]["suspend"] == true;
             let is_stale =
                 !is_over(job) && set.is_none_or(|set| set["spec"]["suspend"] != is_suspended);
-            // Trainer does not look whether a TrainJob is being deleted, so it races the garbage
-            // collector. Here it wins one round of that race.
+            // Trainer does not check whether a TrainJob is being deleted, so it can recreate
+            // children that the garbage collector has just removed. The stand-in does that once for
+            // each TrainJob.
             let is_due =
                 is_stale && (!job.is_terminating() || self.made_again.insert(job.uid().to_owned()));
             if is_due && let Err(error) = apply_children(api, job, set, &seen[1]).await {

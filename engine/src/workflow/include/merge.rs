@@ -65,7 +65,7 @@ impl Splicer<'_, '_> {
             }
         }
         for (name, entry) in &mut own {
-            // A new default must not cost an input its description, or its mark as a threshold.
+            // An input that is given a new default keeps its description and its `threshold` key.
             if let (Kind::Map(keys), Some(first)) = (&mut entry.value.kind, joined.get(name))
                 && noun == "input"
             {

@@ -285,7 +285,8 @@ fn a_cluster_that_cannot_be_searched_is_not_called_clean() {
             ran.json
         );
     }
-    // Once there are journals, the default cluster may have nothing to do with them.
+    // When journals exist, they name their own clusters, and the default cluster may be an
+    // unrelated one.
     seat.finish(&["run", "hello"]).exited(0);
     seat.finish(&["clean"]).exited(0);
     seat.finish(&["clean", "-n", &seat.namespace]).exited(4);

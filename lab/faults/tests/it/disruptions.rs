@@ -26,7 +26,7 @@ fn what_is_lost_in_mid_run_is_a_named_error_and_neighbours_do_not_collide() {
     ]);
 }
 
-/// Which of several watches tells first is a race, so more than one reason may be right.
+/// Several watches race to report the change, so more than one reason may be right.
 #[track_caller]
 fn assert_lost(seat: &Seat, ran: &Ran, reasons: &[&str]) {
     let reason = ran.exited(4).step("nvls/launch")["reason"]
@@ -113,7 +113,7 @@ fn the_trainjob_is_deleted_before_its_log_is_read() {
     );
 }
 
-/// Each keeps its own verdict, and the cleanup of two spares the third.
+/// Each run keeps its own verdict, and the cleanup of two runs leaves the third alone.
 fn two_runs_share_a_namespace() {
     let long = Seat::new(Pair::Hanging);
     let running = long.hang(&[]);

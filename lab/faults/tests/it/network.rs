@@ -104,7 +104,7 @@ fn is_harmless(rule: impl FnMut(&Request) -> Fault + Send + 'static) {
     rides_out(&Seat::new(Pair::Healthy), rule);
 }
 
-/// The run must not be able to measure, say why at `step`, and leave nothing.
+/// Asserts that the run ends with an error that `step` explains, and leaves nothing behind.
 fn is_an_error(step: &str, reason: &str, rule: impl FnMut(&Request) -> Fault + Send + 'static) {
     let seat = Seat::new(Pair::Healthy);
     run(&seat, &["--only=net"], rule)
@@ -113,7 +113,7 @@ fn is_an_error(step: &str, reason: &str, rule: impl FnMut(&Request) -> Fault + S
     seat.assert_empty();
 }
 
-/// `flow` can remove nothing, and says so. The lease then does it.
+/// Asserts that `flow` reports that it could not clean up, and that the expired lease then does.
 fn cuts_flow_off(fault: Fault, reason: &str) {
     let seat = Seat::new(Pair::Hanging);
     let ran = run(

@@ -51,7 +51,8 @@ const KINDS: [Kind; 10] = [
 
 pub(crate) struct Cluster {
     pub(crate) plane: Arc<ControlPlane>,
-    /// Seats read it, and a test that disturbs the whole cluster writes it.
+    /// Each test case takes a read lock. A test that disturbs the whole cluster takes the write
+    /// lock.
     pub(crate) calm: RwLock<()>,
     free: Mutex<Vec<(Pair, usize)>>,
 }
@@ -234,7 +235,8 @@ impl Seat {
         KINDS.iter().flat_map(names).collect()
     }
 
-    /// Asserts that nothing of `flow`'s is left now, and that what controllers made for it follows.
+    /// Asserts that none of `flow`'s objects is left now, and that those which controllers made for
+    /// them disappear soon after.
     #[track_caller]
     pub(crate) fn assert_empty(&self) {
         let made: Vec<String> = KINDS

@@ -67,7 +67,7 @@ fn an_expired_run_leaves_no_trainjob_behind_trainers_webhook() {
     assert!(refusal.contains("must be created before"), "{refusal}");
     drop(running);
 
-    // This is the lease running out, without the wait.
+    // This simulates the expiry of the lease, without waiting for it.
     let anchors = lab.kubectl(&["get", "jobs", "-l", "flow/run,!flow/step", "-o", "name"]);
     let expire = r#"{"spec": {"activeDeadlineSeconds": 1}}"#;
     lab.kubectl(&["patch", anchors.trim(), "-p", expire]);

@@ -1,5 +1,5 @@
-//! A user's per-GPU check folder on a real Slurm. The GPUs exist only in Slurm's books, so the
-//! script makes up their rates.
+//! A user's per-GPU check folder on a real Slurm. The GPUs exist only in Slurm's configuration, so
+//! the script makes up their rates.
 
 use flow_lab_slurm::{Accounting, Cluster, Site};
 use serde_json::{Value, json};

@@ -1,10 +1,10 @@
-//! Exactly once, while parts of the cluster and `flow` itself fail.
+//! Each job is submitted exactly once, even when parts of the cluster or `flow` itself fail.
 
 use flow_lab_slurm::{Accounting, Cluster, Site, wait_for};
 
 use crate::chain::{Background, DOUBLING, HUNGRY, WAITING, jobs, ladder, line, submit};
 
-/// Stands before the real sbatch, and runs `before` and `after` around the first real submission.
+/// Wraps the real sbatch, and runs `before` and `after` around the first real submission.
 fn disturb_sbatch(cluster: &Cluster, before: &str, after: &str) {
     let script = format!(
         "#!/bin/bash\nif [[ $* == *--hold* ]] && mkdir disturbed 2>/dev/null; then\n{before}\n\

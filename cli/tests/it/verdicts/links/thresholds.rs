@@ -4,7 +4,7 @@ use crate::links::{cluster, cluster_of, rehearse, slow_nic};
 
 #[test]
 fn a_pass_mark_is_a_hard_limit_unless_a_warning_mark_comes_with_it() {
-    // One NIC carries about 340 Gb/s, which the default marks only warn of.
+    // One NIC carries about 340 Gb/s, which is only a warning under the default thresholds.
     let nodes = cluster(3, &slow_nic(1, 0.87));
     for (test, pass, warn) in [
         ("tcp", "tcp_pass=50", "tcp_warn=10"),

@@ -45,7 +45,8 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap())
 }
 
-/// Moments numbered from `first`. Those of each sequel are spread evenly over the run.
+/// Kill moments, numbered from `first`. For each follow-up action, they are spread evenly over the
+/// run.
 fn moments(first: u64, sequels: &[(Sequel, usize)]) -> Vec<Moment> {
     let mut random = fastrand::Rng::with_seed(1000 * setting("FLOW_SEED").unwrap_or(1) + first);
     let each = sequels
@@ -55,7 +56,8 @@ fn moments(first: u64, sequels: &[(Sequel, usize)]) -> Vec<Moment> {
         number,
         sequel,
         permille: (1000 * index + random.usize(..1000)) / count,
-        // Half of them at once: the narrowest windows lie just after an event.
+        // Half of the kills have no delay, because the narrowest race windows are just after an
+        // event.
         lag: random.u32(..2000).saturating_sub(1000),
     };
     let all = each.zip(first..).map(moment);

@@ -100,7 +100,8 @@ fn a_live_a_resumed_and_a_kept_run_keep_their_jobs() {
     drop(start(&resumed, &["--slurm"]).signal("KILL"));
     let taken_over = Background::flow(&resumed, &["resume", "last"]);
 
-    // This run goes silent last. Once its job has ended, the other leases would have run out too.
+    // This run is the last to stop renewing its lease. Once its job has ended, the other leases
+    // would have expired too.
     let silent = start(&cut_off, &["--ssh=lab"]);
     cut_off.bash("touch outage");
     wait_until(&cut_off, &["job.sh CANCELLED"]);
