@@ -45,7 +45,7 @@ fn site() -> Sandbox {
 
 fn add_check(sandbox: &Sandbox, folder: &str, file: &str) {
     sandbox.write(&format!("{folder}/check.yaml"), file);
-    sandbox.write(&format!("{folder}/run.sh"), "measure \"$PARAM_PATH\"\n");
+    sandbox.write(&format!("{folder}/run.sh"), "measure\n");
 }
 
 /// Runs on the nodes `n-0` to `n-2`, and asks for JSON.

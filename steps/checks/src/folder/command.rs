@@ -1,9 +1,12 @@
 //! The commands that run a check on a node, and what their ending means.
 
+use std::sync::LazyLock;
+
 use flow_cluster::{Command, CommandOutput, ImageChoice, Task};
 use flow_engine::text::shorten;
 use flow_engine::{Duration, Problem};
 use flow_hardware::Hardware;
+use regex::Regex;
 
 use super::definition::CheckFolder;
 use super::devices::{self, Devices};
@@ -19,6 +22,19 @@ const LAUNCH: &str = include_str!("launch.sh");
 
 /// The line that [`LAUNCH`] prints between the script's output and its errors.
 const ERRORS: &str = "\n--- standard error\n";
+
+/// How a shell, or a program such as `timeout`, says that it could not start a command. Inside
+/// `echo "$(...)"` that does not end the script, which may then print a healthy-looking 0.
+static CANNOT_START: LazyLock<Regex> = LazyLock::new(|| {
+    let shell = r"\S+: (line )?\d+: |\S+sh(:\d+|\[\d+\])?: |(env|xargs|nice|nohup): ";
+    let cause = "not found|Permission denied|No such file|cannot execute";
+    let pattern =
+        format!("(?m)^(({shell}).*({cause})|.*(command not found|failed to run command)).*$");
+    Regex::new(&pattern).expect("the pattern is valid")
+});
+
+const START_FIX: &str =
+    "set `task.host` to use the node's own programs, or `task.image` to one that has it";
 
 /// The code of a command that was ended by SIGPIPE.
 const BROKEN_PIPE: i32 = 141;
@@ -109,13 +125,25 @@ impl CheckFolder {
             .text
             .rsplit_once(ERRORS)
             .unwrap_or((&output.text, ""));
-        let last_line = [stderr, stdout]
-            .into_iter()
-            .find_map(|text| text.trim().lines().last());
+        let printed = self.reader.read(stdout);
+        // A tool may print its error on standard output, but a line with a value is not the cause.
+        let is_value = |line: &&str| {
+            let mut values = printed.iter().flat_map(|printed| &printed.values);
+            values.any(|value| value.line.contains(line.trim()) || line.contains(&value.line))
+        };
+        let last_output = || stdout.trim().lines().last().filter(|line| !is_value(line));
+        let last_line = stderr.trim().lines().last().or_else(last_output);
         let last_words = last_line.map(|line| format!(": {}", shorten(line, 200)));
         let last_words = last_words.unwrap_or_default();
         let (reason, message, fix) = match output.code {
-            0 => return self.reader.read(stdout),
+            0 => match CANNOT_START.find(stderr) {
+                None => return printed,
+                Some(line) => (
+                    "cannot_start",
+                    format!("a command of the script could not run: {}", shorten(line.as_str(), 200)),
+                    START_FIX,
+                ),
+            },
             _ if output.timed_out() => (
                 "timeout",
                 format!("the script did not end within {limit}"),
@@ -124,7 +152,7 @@ impl CheckFolder {
             code @ (126 | 127) => (
                 "cannot_start",
                 format!("the script cannot start a program (exit code {code}){last_words}"),
-                "set `task.host` to use the node's own programs, or `task.image` to one that has it",
+                START_FIX,
             ),
             BROKEN_PIPE => (
                 "broken_pipe",

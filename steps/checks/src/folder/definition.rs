@@ -120,6 +120,9 @@ fn read_payload(
         let message = "the script has no commands, so it measures nothing";
         return Err(Diagnostic::new(message).at(&script, 0..0));
     }
+    if let Some(mistake) = validate::unknown_variable(file, &script) {
+        return Err(mistake);
+    }
     sources.insert(SCRIPT.to_owned(), Arc::clone(&script));
     let mut payload = vec![(SCRIPT.to_owned(), script)];
     for (index, relative) in file.files.iter().enumerate() {

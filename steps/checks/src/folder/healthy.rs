@@ -75,7 +75,7 @@ impl Template {
                 .replace("{part}", "1650000");
             (file.metrics.keys()).fold(line, |line, name| line.replace(&placeholder(name), value))
         };
-        let text = lines.iter().map(fill).collect::<Vec<_>>().join("\n");
+        let text = lines.iter().map(fill).collect::<Vec<_>>().join("\n") + "\n";
         let devices = Devices::named(1, [NIC.to_owned()]);
         let placed = reader
             .read(&text)

@@ -35,8 +35,8 @@ pub struct Judged {
     pub measurements: Vec<Measurement>,
     /// What is wrong, and what could not be measured.
     pub findings: Vec<Finding>,
-    /// What the hardware does not have by design.
-    pub not_applicable: BTreeSet<String>,
+    /// Each metric that a whole type of node lacks by design, with the reason.
+    pub not_applicable: BTreeSet<(String, String)>,
 }
 
 /// One metric, with the thresholds that apply in this run.
@@ -80,6 +80,19 @@ impl Judged {
                     .map(|(subject, slots)| (*subject, &slots[index][..]));
                 judged.judge_peers(&rule, &peers.collect::<Vec<_>>());
             }
+        }
+        let is_measured = judged.measurements.iter().any(|one| one.value.is_some());
+        if let Some((_, why)) = judged.not_applicable.first().filter(|_| !is_measured) {
+            let message = format!(
+                "{} measured nothing, because it does not apply: {why}",
+                check.name()
+            );
+            let problem = Problem::unsupported("not_applicable", message)
+                .with_fix("leave this check out on these nodes");
+            judged.findings.push(Finding {
+                nodes: subjects.iter().map(|one| one.node.to_owned()).collect(),
+                ..Part::node().finding(check.name(), problem, "")
+            });
         }
         if !can_fail {
             let message = format!(
@@ -146,6 +159,7 @@ impl Judged {
             .map(|gap| gap.status)
             .filter(|status| !status.passed());
         let at_best = at_best.fold(Status::Pass, Status::max);
+        let has_values = numbers().next().is_some();
         for (subject, slots) in peers {
             for slot in *slots {
                 if let Some(mut measurement) = self.judge_slot(rule, subject, slot, &limits, median)
@@ -155,6 +169,7 @@ impl Judged {
                 }
             }
             self.report_unmeasured(rule, subject, slots);
+            self.report_not_applicable(rule, subject, slots, has_values);
         }
         for gap in gaps {
             let is_unjudged = !gap.status.passed();
@@ -181,11 +196,7 @@ impl Judged {
                     .with_fix("look at what the script printed on this node"),
             ),
             State::Missing if slot.device.is_some() || rule.metric.per == Per::Node => None,
-            State::Missing | State::Unsupported(_) => return None,
-            State::NotApplicable(why) => {
-                self.not_applicable.insert(format!("{}: {why}", rule.name));
-                return None;
-            }
+            State::Missing | State::Unsupported(_) | State::NotApplicable(_) => return None,
         };
         if let Some(problem) = problem {
             let part = rule.part(slot).with("metric", Some(rule.name));
@@ -198,6 +209,37 @@ impl Judged {
                 .on_node(subject.node)
                 .judged(limits, median)
         })
+    }
+
+    /// A part cannot lack by design what like parts have, so beside their values it is unproven.
+    fn report_not_applicable(
+        &mut self,
+        rule: &Rule<'_>,
+        subject: &Subject<'_>,
+        slots: &[Slot<'_>],
+        peers_have_values: bool,
+    ) {
+        for slot in slots {
+            let State::NotApplicable(why) = &slot.state else {
+                continue;
+            };
+            if !peers_have_values {
+                self.not_applicable
+                    .insert((rule.name.to_owned(), why.clone()));
+                continue;
+            }
+            let message = format!(
+                "{} is said not to apply ({why}), but like {}s have a value",
+                rule.name,
+                rule.metric.per.noun()
+            );
+            let problem = Problem::unsupported("not_applicable", message)
+                .with_fix("find out why this part differs from its peers");
+            self.add(
+                subject,
+                rule.part(slot).finding(rule.check, problem, &slot.line),
+            );
+        }
     }
 
     /// One finding for all of a node's devices that lack a value, and one for each notice.

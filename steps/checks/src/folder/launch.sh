@@ -20,8 +20,14 @@ if [ -z "$_shell" ] && grep -q '[^|]|\([^|]\|$\)' "$FLOW_FILES/run.sh"; then
   echo 'the script has a pipeline, and no shell here has pipefail to notice its failure; install bash or busybox'
   exit 126
 fi
+# Without this option, bash goes on after a failure inside $(...). Versions before 4.4 lack it.
+case $_shell in *bash*pipefail)
+  if $_shell -O inherit_errexit -c : 2>/dev/null; then _shell="$_shell -O inherit_errexit"; fi
+esac
 ${_shell:-sh -e} "$FLOW_FILES/run.sh" 2>"$FLOW_FILES/.errors"
 _code=$?
 printf '\n--- standard error\n'
+# A program that could not start must be seen, however much was printed after it.
+grep -a -m 50 -E 'not found|denied|No such file|cannot execute|failed to run' "$FLOW_FILES/.errors"
 tail -n 200 "$FLOW_FILES/.errors"
 exit $_code

@@ -61,7 +61,8 @@ impl Judged {
         let Some(worst) = self.findings.iter().rev().max_by_key(|one| one.status) else {
             let by_metric = self.by_metric();
             let ranges = by_metric.values().filter_map(|all| range(all));
-            let absent = (self.not_applicable.iter()).map(|why| format!("not applicable, {why}"));
+            let absent = (self.not_applicable.iter())
+                .map(|(metric, why)| format!("{metric} does not apply: {why}"));
             return Ok(ranges.chain(absent).collect::<Vec<_>>().join("; "));
         };
         let place: Vec<&str> = worst
@@ -154,7 +155,10 @@ pub(super) fn conclude(
             && context.roster().can_take(node, Load::Gpus)
     };
     let by_metric = judged.by_metric();
-    let rows: Vec<Check> = by_metric.values().filter_map(|all| row(all)).collect();
+    let absent = (judged.not_applicable.iter())
+        .map(|(metric, why)| Check::judged(metric, Status::Skipped, "not applicable", why));
+    let worst = by_metric.values().filter_map(|all| row(all));
+    let rows: Vec<Check> = worst.chain(absent).collect();
     let spreads = by_metric.iter();
     let outputs = Outputs {
         lists: NodeLists::new(nodes, &verdicts, goes_on),

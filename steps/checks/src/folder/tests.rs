@@ -95,8 +95,9 @@ fn output_that_proves_nothing_is_an_error_that_names_the_cause() {
     let gpu1 = |value: &str| format!(r#"{{"metric": "rate", "device": 1, "value": {value}}}"#);
     for (second, reason, words) in [
         (String::new(), "missing_value", "no value of rate for gpu1"),
-        (gpu1(""), "missing_value", "is empty"),
-        (gpu1("NaN"), "not_a_number", "`NaN` is not a finite"),
+        (gpu1(""), "not_a_number", "rate: the value is empty"),
+        (gpu1("\"\""), "not_a_number", "rate: the value is empty"),
+        (gpu1("NaN"), "not_a_number", "rate: `NaN` is not a finite"),
         (gpu1("-Infinity"), "not_a_number", "is not a finite"),
         (gpu1("1e999"), "not_a_number", "is not a finite"),
         (gpu1("\"inf\""), "not_a_number", "is not a finite"),
@@ -152,7 +153,7 @@ fn a_notice_explains_a_missing_value_and_hides_no_bad_one() {
         ),
         (
             format!(r#"{GPU0} {{"not_applicable": "none", "device": 1}}"#),
-            Status::Pass,
+            Status::Unsupported,
         ),
         (
             r#"{"not_applicable": "none", "device": 1}"#.to_owned(),
@@ -162,11 +163,79 @@ fn a_notice_explains_a_missing_value_and_hides_no_bad_one() {
             GPU0.replace("50", "5") + r#"{"not_applicable": "none"}"#,
             Status::Fail,
         ),
+        (
+            r#"{"not_applicable": "none"}"#.to_owned(),
+            Status::Unsupported,
+        ),
     ] {
         let judged = judge(&check, &text);
         assert_eq!(judged.status(), status, "{text}");
-        assert!(judged.findings.len() <= 1, "{text}");
     }
+}
+
+#[test]
+fn only_what_all_like_nodes_lack_is_not_applicable() {
+    let check = check("metrics: { a: { at_least: 1 }, b: { at_least: 1 } }");
+    let a = r#"{"metric": "a", "value": 2}"#;
+    let lacking = format!(r#"{a} {{"not_applicable": "no optics", "metric": "b"}}"#);
+    let both = format!("{a} {}", a.replace("\"a\"", "\"b\""));
+    let alike = check.judge_saved(&[("x", &lacking), ("y", &lacking)], None);
+    assert_eq!(values(&alike), [2.0, 2.0]);
+    assert!(alike.summary().contains("b does not apply: no optics"));
+    let mixed = check.judge_saved(&[("x", &both), ("y", &lacking)], None);
+    let found: Vec<_> = (mixed.findings.iter())
+        .map(|one| (one.status, one.node.as_deref()))
+        .collect();
+    assert_eq!(found, [(Status::Unsupported, Some("y"))]);
+}
+
+#[test]
+fn a_bare_nan_is_placed_on_its_gpu() {
+    let nan = r#"{"metric": "rate", "device": 1, "value": NaN}"#;
+    let judged = judge(&check(PER_GPU), &format!("{GPU0}\n{nan}"));
+    assert_eq!(
+        judged.summary(),
+        "n gpu1: rate: `NaN` is not a finite number"
+    );
+}
+
+#[test]
+fn a_value_on_a_line_with_no_end_may_be_cut_off() {
+    for (read, text) in [
+        (
+            r"{ regex: 'GPU (?<gpu>\d+): (?<rate>\S+)' }",
+            "GPU 0: 50\nGPU 1: 95",
+        ),
+        ("csv", "device,rate\n0,50\n1,95"),
+    ] {
+        let check = check(&format!("read: {read}\n{PER_GPU}"));
+        assert_error(&judge(&check, text), "cut_off", "no newline");
+        assert_eq!(
+            values(&judge(&check, &format!("{text}\ndone"))),
+            [50.0, 95.0]
+        );
+    }
+}
+
+#[test]
+fn an_empty_threshold_and_an_unknown_parameter_are_refused_with_their_place() {
+    let refusal = |keys: &str, script| load(keys, script).unwrap_err().to_string();
+    for key in ["at_least", "at_most", "warn_below", "warn_above", "outlier"] {
+        let said = refusal(&format!("metrics:\n  m:\n    {key}:\n    unit: W"), "true");
+        assert!(said.contains("check.yaml:5:"), "{said}");
+        assert!(said.contains(&format!("`{key}` has no value")), "{said}");
+    }
+    let keys = format!("params: {{ mode: {{ type: string }} }}\n{PER_GPU}");
+    let said = refusal(&keys, "true\nrun \"${PARAM_MDOE}\"");
+    assert!(
+        said.contains("run.sh:2:8") && said.contains("did you mean `PARAM_MODE`?"),
+        "{said}"
+    );
+    load(
+        &keys,
+        "# $PARAM_OLD\nPARAM_OWN=1\nrun $PARAM_MODE $PARAM_OWN",
+    )
+    .unwrap();
 }
 
 #[test]
@@ -189,7 +258,10 @@ fn a_regex_reads_whole_numbers_or_says_that_it_did_not() {
         "only `50`",
     );
     let long = with(r"(?<metric>\w+)\[(?<device>\d)\]=(?<value>\S+)");
-    assert_eq!(values(&judge(&long, "rate[0]=50 rate[1]=60")), [50.0, 60.0]);
+    assert_eq!(
+        values(&judge(&long, "rate[0]=50 rate[1]=60\n")),
+        [50.0, 60.0]
+    );
 }
 
 #[test]
@@ -354,6 +426,29 @@ fn a_script_that_fails_anywhere_is_an_error_whatever_it_printed() {
         judge_output(&check, run_script(&check, &json!({}), folder.path()))
     };
     assert_eq!(values(&run(&both)), [50.0, 50.0]);
+    let harmless = "echo 'warning: plugin not found' >&2; no-such-tool 2>/dev/null || true";
+    assert_eq!(values(&run(&format!("{harmless}; {both}"))), [50.0, 50.0]);
+    assert_eq!(
+        run(&format!("{both}; exit 3")).summary(),
+        "n: the script exited with code 3"
+    );
+    for shell in ["sh", "bash"] {
+        for (command, reason) in [
+            (
+                "echo \"$(no-such-tool | wc -l)\"; seq 500 >&2",
+                "cannot_start",
+            ),
+            ("echo \"$(/etc/passwd)\"", "cannot_start"),
+            ("n=$(no-such-tool; echo 0)", "cannot_start"),
+            ("n=$(false; echo 0)", "exit_code"),
+        ] {
+            assert_error(
+                &run(&format!("#!/bin/{shell}\n{command}; {both}")),
+                reason,
+                "script",
+            );
+        }
+    }
     for (script, reason, words) in [
         (
             format!("{both}; echo gone >&2; exit 3"),

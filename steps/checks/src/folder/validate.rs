@@ -1,7 +1,10 @@
 //! The mistakes in `check.yaml` that its schema cannot find.
 
+use std::sync::{Arc, LazyLock};
+
 use flow_engine::document::Document;
-use flow_engine::{Diagnostic, Invalid};
+use flow_engine::{Diagnostic, Invalid, Source, suggestion};
+use regex::Regex;
 
 use super::file::{CheckFile, Metric, Param};
 use super::params::RESERVED;
@@ -25,6 +28,7 @@ pub(super) fn mistakes(file: &CheckFile, document: &Document) -> Vec<Diagnostic>
     }
     for (name, one) in &file.metrics {
         note(&["metrics", name], metric(name, one));
+        note(&["metrics", name], no_empty_threshold(name, one, document));
     }
     for (index, (name, one)) in file.params.iter().enumerate() {
         let earlier = file.params.keys().take(index);
@@ -105,6 +109,48 @@ fn metric(name: &str, metric: &Metric) -> Result<(), Invalid> {
         ));
     }
     Ok(())
+}
+
+/// An empty key would turn its threshold off without a word.
+fn no_empty_threshold(name: &str, metric: &Metric, document: &Document) -> Result<(), Invalid> {
+    let own = metric.thresholds();
+    let keys = [
+        ("at_least", own.at_least.is_some()),
+        ("at_most", own.at_most.is_some()),
+        ("warn_below", own.warn_below.is_some()),
+        ("warn_above", own.warn_above.is_some()),
+        ("outlier", own.outlier.is_some()),
+    ];
+    for (key, has_value) in keys {
+        if !has_value && document.has(&["metrics", name, key]) {
+            return Err(Invalid::new(key, format!("`{key}` has no value"))
+                .with_hint("give it a number, or remove the key"));
+        }
+    }
+    Ok(())
+}
+
+/// The script's use of a `$PARAM_` variable that no parameter sets, which would be empty.
+pub(super) fn unknown_variable(file: &CheckFile, script: &Arc<Source>) -> Option<Diagnostic> {
+    static VARIABLE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\$\{?(PARAM_\w+)").expect("the pattern is valid"));
+    let variable = |name: &String| format!("PARAM_{}", name.to_uppercase());
+    let known: Vec<String> = file.params.keys().map(variable).collect();
+    let text = script.text();
+    let mut used = VARIABLE
+        .captures_iter(text)
+        .filter_map(|found| found.get(1));
+    let unknown = used.find(|name| {
+        let line = text[..name.start()].rsplit('\n').next().unwrap_or_default();
+        !known.iter().any(|known| known == name.as_str())
+            && !line.trim_start().starts_with('#')
+            && !text.contains(&format!("{}=", name.as_str()))
+    })?;
+    let name = unknown.as_str();
+    let hint = suggestion(name, known.iter().map(String::as_str));
+    let mistake = Diagnostic::new(format!("no parameter of this check sets `{name}`"));
+    let hint = hint.unwrap_or_else(|| "declare it under `params` in check.yaml".to_owned());
+    Some(mistake.at(script, unknown.range()).with_hint(hint))
 }
 
 fn param<'a>(

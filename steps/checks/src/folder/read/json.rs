@@ -65,7 +65,10 @@ pub(super) fn read(output: &str, with_values: bool) -> Result<Printed, Unreadabl
                 let message = "the output is cut off inside a JSON object".to_owned();
                 return Err(Unreadable::new("cut_off", message, FIX, line));
             }
-            _ if is_ours(line) => return Err(broken(line)),
+            _ if is_ours(line) => {
+                add(&with_quoted_value(&line[start..])?, &mut printed)?;
+                next_line
+            }
             _ => next_line,
         }
         .trim_start();
@@ -73,26 +76,21 @@ pub(super) fn read(output: &str, with_values: bool) -> Result<Printed, Unreadabl
     Ok(printed)
 }
 
-/// Python and awk print a value that is not finite as a bare word, which JSON does not allow.
-fn broken(line: &str) -> Unreadable {
-    let after_key = line.split_once("\"value\"").map(|(_, rest)| rest);
-    let value = after_key.and_then(|rest| {
-        rest.trim_start()
-            .strip_prefix(':')?
-            .split([',', '}'])
-            .next()
-    });
-    let (reason, message) = match value.map(str::trim) {
-        Some("") => ("missing_value", "a line's `value` is empty".to_owned()),
-        Some(text) if let Err(flaw) = super::number(text.trim_matches('"'), "") => {
-            ("not_a_number", format!("a line's value {flaw}"))
-        }
-        _ => (
-            "not_json",
-            format!("this line is not valid JSON: {}", shorten(line.trim(), 120)),
-        ),
+/// Mends a line whose value is missing or is a bare word, as Python and awk print NaN. JSON allows
+/// neither, but the error can then name the metric and the device.
+fn with_quoted_value(line: &str) -> Result<String, Unreadable> {
+    let mended = || {
+        let (before, rest) = line.split_once("\"value\"")?;
+        let rest = rest.trim_start().strip_prefix(':')?;
+        let (written, after) = rest.split_at(rest.find([',', '}'])?);
+        super::number(written.trim().trim_matches('"'), "").err()?;
+        let mended = format!("{before}\"value\": {}{after}", Value::from(written.trim()));
+        mended.parse::<Value>().is_ok().then_some(mended)
     };
-    Unreadable::new(reason, message, FIX, line)
+    mended().ok_or_else(|| {
+        let message = format!("this line is not valid JSON: {}", shorten(line.trim(), 120));
+        Unreadable::new("not_json", message, FIX, line)
+    })
 }
 
 fn add(text: &str, printed: &mut Printed) -> Result<(), Unreadable> {
@@ -114,7 +112,10 @@ fn add(text: &str, printed: &mut Printed) -> Result<(), Unreadable> {
         });
         return Ok(());
     }
-    let value = word(&object.value).unwrap_or_else(|| "null".to_owned());
+    let value = match &object.value {
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
     printed.values.push(PrintedValue {
         metric: object.metric.unwrap_or_default(),
         device,

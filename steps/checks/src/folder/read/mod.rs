@@ -147,6 +147,9 @@ fn evidence(line: &str) -> String {
 pub(super) fn number(text: &str, unit: &str) -> Result<f64, String> {
     let text = text.trim();
     let digits = text.strip_suffix(unit).unwrap_or(text).trim_end();
+    if digits.is_empty() {
+        return Err("the value is empty".to_owned());
+    }
     let flaw = match digits.parse::<f64>() {
         Ok(number) if number.is_finite() => return Ok(number),
         Ok(_) => "is not a finite number".to_owned(),
@@ -198,6 +201,17 @@ impl Reader {
                 printed.values = table.read(&output)?;
             }
             Self::Json | Self::Table(_) => {}
+        }
+        // A JSON object shows that it is complete by its closing brace. Other lines do so by their end.
+        let unfinished = evidence(output.rsplit('\n').next().unwrap_or_default());
+        let last = printed.values.last();
+        if !matches!(self, Self::Json) && last.is_some_and(|value| value.line == unfinished) {
+            return Err(Unreadable::new(
+                "cut_off",
+                "the last line has no newline, so its value may be cut off".to_owned(),
+                "end every line with a newline; if the script does, find what cut its output short",
+                &unfinished,
+            ));
         }
         Ok(printed)
     }
