@@ -1,7 +1,8 @@
-//! What a step knows of the run's nodes: all that was said by the steps that it waits for.
+//! What a step knows about the run's nodes: the verdicts and values from the steps that it waits
+//! for.
 //!
-//! Steps that run side by side do not see each other, so a step is given the same nodes however
-//! the run was timed, and again after `flow resume`.
+//! Steps that run in parallel do not see each other's results. A step therefore gets the same nodes
+//! whatever the timing of the run, and also after `flow resume`.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -17,7 +18,7 @@ use crate::{Coverage, Finding, Load, NodeVerdicts, Problem, Roster, Standing, St
 /// The parameter, and the provided value, that lists nodes.
 pub(crate) const NODES: &str = "nodes";
 
-/// The topic on which nodes are suspected while their measurement waits for a later step's verdict.
+/// The topic under which a node is listed as a suspect until a later step judges its measurement.
 pub(super) const DEFERRED: &str = "deferred";
 
 /// The verdicts of some steps, and the values that they provide to later ones.
@@ -32,7 +33,8 @@ pub(crate) struct Known {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Provided {
     parameter: String,
-    /// It is one more than that of the value which its step had seen, and so replaces that.
+    /// A version number. It is one higher than that of the value which the providing step saw, so
+    /// this value replaces that one.
     generation: u32,
     value: Arc<Value>,
 }
@@ -154,7 +156,8 @@ impl Known {
         let chosen = self.provided(NODES).unwrap_or_default();
         let rest: std::collections::BTreeSet<&String> =
             self.verdicts.nodes().chain(others).collect();
-        // The nodes that `--expect-nodes` misses are described, for they have no name.
+        // Nodes that `--expect-nodes` counted on and did not find have a description in place of a
+        // name.
         let is_name = |name: &&String| {
             name.chars()
                 .all(|c| c.is_alphanumeric() || "-_.".contains(c))

@@ -14,29 +14,33 @@ pub(crate) struct Tally {
     pub(crate) tasks: u64,
     pub(crate) ran_on: RanOn,
     pub(super) expected: BTreeSet<String>,
-    /// Unless empty, the only ones that the workflow asked to have tested in full.
+    /// If not empty, the workflow asked to test only these nodes in full.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) narrowed_to: BTreeSet<String>,
-    /// Those that the user asked for by name or by number, which no step can narrow away.
+    /// Nodes that the user asked for by name or by number. They stay in the coverage even if a step
+    /// narrows the test to others.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) demanded: BTreeSet<String>,
-    /// Those whose measurement a later step has yet to judge.
+    /// Nodes whose measurement a later step has yet to judge.
     pub(super) unjudged: BTreeSet<String>,
     pub(super) tested: BTreeSet<String>,
-    /// Each with its reason. One step that left a node out outweighs others that tested it.
+    /// Nodes that a step left out, each with the reason. Such a node counts as untested even if
+    /// other steps tested it.
     pub(super) untested: BTreeMap<String, String>,
-    /// Those that were given to a measuring step which passed.
+    /// Nodes that were given to a measuring step which passed.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     worked_on: BTreeSet<String>,
-    /// Those that a step was to measure, and did not.
+    /// Nodes that a step should have measured, and did not.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) missed: BTreeSet<String>,
-    /// Whether such a step's nodes could not be worked out, so that any node may be among them.
+    /// Whether a step missed nodes that could not be determined, so that any node may be among
+    /// them.
     pub(super) missed_all: bool,
-    /// For each node, the measurements that were left to a later step, less those that it judged.
+    /// For each node, the number of measurements left for a later step to judge, minus the number
+    /// that were judged.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     verdicts_owed: BTreeMap<String, i64>,
-    /// Those that the roster kept from a step, though they had not failed.
+    /// Nodes that the roster kept from a step, although they had not failed.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) held_back: BTreeSet<String>,
     /// What the steps add to the roster.
@@ -68,8 +72,9 @@ impl Tally {
             .or_default()
     }
 
-    /// Completes what one action said with what follows from how it ended. `given` are its nodes,
-    /// if it measures any. If it does not and yet calls nodes tested, it judged another's work.
+    /// Completes one action's tally according to how the action ended. `given` are its nodes, if it
+    /// is a measuring step. A step that measures nothing and still reports nodes as tested has
+    /// judged another step's measurements.
     pub(super) fn close(&mut self, given: Option<&Value>, report: &StepReport) {
         let Some(given) = given else {
             let judged = self.tested.iter().map(|node| (node.clone(), -1));
@@ -88,8 +93,9 @@ impl Tally {
         }
     }
 
-    /// Gives a verdict on every node that one action was `given` or spoke of. What it says itself
-    /// comes first; of the rest, those that it tested are proved if it passed, and none otherwise.
+    /// Gives a verdict on every node that one action was `given` or reported on. The action's own
+    /// verdicts take priority. Any other node counts as proved only if the action tested it and
+    /// passed.
     pub(super) fn verdicts(
         &self,
         mut verdicts: NodeVerdicts,
@@ -111,7 +117,7 @@ impl Tally {
             .filter(|node| !verdicts.questions(node));
         verdicts.doubt(unsettled.collect::<Vec<_>>());
         if given.is_empty() {
-            // Suspecting a node is a verdict too, and leaves the rest to the step that may clear it.
+            // A suspect already has a verdict. The later step that may clear it decides the rest.
             let is_suspect = |node: &&String| verdicts.suspicions(node).next().is_some();
             let suspects: Vec<String> = verdicts.nodes().filter(is_suspect).cloned().collect();
             verdicts.clear(DEFERRED, self.tested.iter().chain(&suspects));
@@ -154,9 +160,9 @@ impl Tally {
         self.tasks == 0 && self.tested.is_empty()
     }
 
-    /// Whether any step measured `node`. If every step `passed`, each did all that it was asked,
-    /// so the nodes that they worked on count, unless a verdict is still owed. Otherwise only the
-    /// steps' word counts.
+    /// Whether any step measured `node`. If every step `passed`, any node that they worked on
+    /// counts, unless its measurement has yet to be judged. Otherwise, only nodes that a step
+    /// reported as tested count.
     fn is_measured(&self, node: &String, passed: bool) -> bool {
         // A step that takes no list of nodes, such as a batch job, may have worked on any.
         let was_given = self.worked_on.is_empty() || self.worked_on.contains(node);
@@ -183,7 +189,8 @@ impl Tally {
         reason == Untested::NOT_MEASURED && !was_never_judged && is_accepted
     }
 
-    /// A node is tested if it was measured, by every step that was to measure it.
+    /// A node counts as tested if every step that should have measured it did so, or if a later
+    /// step cleared or convicted it.
     pub(crate) fn coverage(&self, passed: bool) -> Coverage {
         let is_tested = |node: &String| {
             self.is_measured(node, passed) && (!self.has_gap(node) || self.known.has_settled(node))
