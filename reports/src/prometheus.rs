@@ -170,7 +170,6 @@ fn add_findings(gauges: &mut Gauges, report: &Report) {
             ];
             let help = "1 for a problem of a whole job, which names no part.";
             gauges.set("job_finding", help, &labels, 1.0);
-            continue;
         }
         let [node, device, switch] = [&finding.node, &finding.device, &finding.switch]
             .map(|name| name.as_deref().unwrap_or_default());
@@ -329,11 +328,11 @@ mod tests {
             r#"flow_drift_moved{,direction="worse"} 1"#,
             r#"flow_drift_moved{,direction="missing"} 0"#,
             r#"device="gpu3",part="SN-1-3",group="",direction="worse"} -0.5"#,
+            r#"flow_finding{,node="",device="",switch="",status="fail"} 1"#,
             r#"flow_job_finding{,step="",status="fail"} 1"#,
         ] {
             assert!(text.lines().any(|line| line.ends_with(wanted)), "{wanted}");
         }
-        assert!(!text.contains("flow_finding"));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use flow_lab_slurm::{Accounting, Cluster, Ran, Site};
 use serde_json::{Value, json};
 
 /// Thresholds for links of 100 Mbit/s, loose enough that a busy machine changes no verdict.
-const MARKS: [&str; 7] = [
+const THRESHOLDS: [&str; 7] = [
     "tests=[tcp]",
     "duration=2s",
     "tcp_pass=0.03",
@@ -30,7 +30,7 @@ fn cluster() -> Cluster {
 
 fn net_bandwidth(cluster: &Cluster) -> Ran {
     let mut arguments = vec!["run", "net-bandwidth", "--slurm", "-o", "json"];
-    arguments.extend(MARKS.iter().flat_map(|mark| ["--set", mark]));
+    arguments.extend(THRESHOLDS.iter().flat_map(|one| ["--set", one]));
     let ran = cluster.folder("run").flow(&arguments);
     assert_eq!(
         cluster.as_root("squeue -h; pgrep -a iperf3 || true"),

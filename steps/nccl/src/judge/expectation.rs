@@ -235,7 +235,7 @@ fn compare_hardware(case: &mut Judgement, path: &Path, hardware: &Hardware, shap
         && !has_gpu(hardware, gpu)
     {
         let summary = format!(
-            "the log's GPUs are not the {} of `{name}`, whose figures it is held against",
+            "the log's GPUs are not the {} of `{name}`, whose figures it is compared with",
             hardware.gpus.model
         );
         case.raise(
