@@ -109,7 +109,6 @@ fn a_task_gets_a_folder_or_a_claim_and_a_missing_claim_blames_no_node() {
     );
     assert_eq!(ran.json["roster"]["bad"], json!([]));
 
-    // A claim that is bound already needs no controller.
     let name = format!("data-{}", lab.namespace);
     let (modes, size) = (json!(["ReadWriteMany"]), json!({"storage": "1Gi"}));
     let volume = json!({
@@ -118,11 +117,13 @@ fn a_task_gets_a_folder_or_a_claim_and_a_missing_claim_blames_no_node() {
     });
     let claim = json!({
         "apiVersion": "v1", "kind": "PersistentVolumeClaim",
-        "metadata": {"name": "data", "annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
+        "metadata": {"name": "data"},
         "spec": {"accessModes": modes, "resources": {"requests": size}, "volumeName": name, "storageClassName": ""},
     });
     let file = lab.write("storage.json", &format!("{volume}\n{claim}"));
     lab.kubectl(&["create", "-f", &file.display().to_string()]);
+    let is_bound = "--for=jsonpath={.status.phase}=Bound";
+    lab.kubectl(&["wait", "pvc/data", is_bound, "--timeout=2m"]);
     lab.start(&["w.yaml"]).finish().exited(0);
     assert_eq!(lab.objects("pods").len(), 0);
     assert_eq!(
