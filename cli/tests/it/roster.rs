@@ -208,6 +208,16 @@ fn copies_of_earlier_playbooks_give_the_right_verdicts() {
 }
 
 #[test]
+fn a_default_that_a_workflow_passes_on_is_no_unused_threshold() {
+    let steps = "flow: 1
+steps:
+  nics: {uses: rdma.check, with: {max_errors: 10, skip: [error_counters]}}
+  rdma: {after: nics, uses: fabric.rdma, with: {pass_share: 0.9, pass_gbps: 300, all_pass_gbps: 2000}}";
+    let sandbox = Sandbox::with_file("w.yaml", steps);
+    rehearse(&sandbox, "hgx-h100-ib", "", &["w.yaml"]).exited(0);
+}
+
+#[test]
 fn every_input_and_step_of_an_earlier_playbook_is_still_there() {
     let sandbox = Sandbox::new();
     let json = |command, workflow: &str| {

@@ -26,6 +26,9 @@ use self::run::NicCheckRun;
 use crate::port::check;
 use crate::{Inventory, LinkLayer};
 
+/// The default of `max_errors`.
+const MAX_ERRORS: u64 = 10;
+
 const ALWAYS: [&str; 3] = [check::DEVICES, check::STATE, check::RATE];
 const OPTIONAL: [&str; 3] = [check::PCIE, check::COUNTERS, check::PAIRING];
 
@@ -208,7 +211,9 @@ impl NodeCheck for RdmaCheck {
     }
 
     fn validate(&self) -> Result<(), Invalid> {
-        if self.max_errors.is_some() && !self.includes(check::COUNTERS) {
+        // A workflow may pass on the default without anyone having asked for it.
+        let is_chosen = self.max_errors.is_some_and(|most| most != MAX_ERRORS);
+        if is_chosen && !self.includes(check::COUNTERS) {
             let message = "`max_errors` is a threshold of the check `error_counters`, which `skip` leaves out";
             return Err(Invalid::new("max_errors", message).with_hint("give only one of the two"));
         }

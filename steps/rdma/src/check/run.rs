@@ -148,7 +148,11 @@ impl<'a> NicCheckRun<'a> {
             .as_ref()
             .map_or(Some(&rails.host.before), |since| since.get(name));
         let mut all = rails.judge(peers);
-        rails.judge_counters(before, params.max_errors.unwrap_or(10), &mut all);
+        rails.judge_counters(
+            before,
+            params.max_errors.unwrap_or(super::MAX_ERRORS),
+            &mut all,
+        );
 
         let roster = self.context.roster();
         let missing_gpus = rails.missing_gpus(peers);

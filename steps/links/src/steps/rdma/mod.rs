@@ -140,14 +140,25 @@ impl Params {
         Some(Thresholds::new(pass, warn.unwrap_or(pass * margin)))
     }
 
-    /// Refuses a share that figures in Gb/s replace in both tests.
+    /// Refuses a share that figures in Gb/s replace in both tests. A workflow may pass on the
+    /// default share without anyone having asked for it, so that one is let through.
     fn validate_shares_count(&self) -> Result<(), Invalid> {
         let [(pass, warn), (all_pass, all_warn)] = self.figures();
-        for (key, share, figures) in [
-            ("pass_share", self.pass_share, pass.and(all_pass)),
-            ("warn_share", self.warn_share, warn.and(all_warn)),
+        for (key, share, default, figures) in [
+            (
+                "pass_share",
+                self.pass_share,
+                SHARES.pass,
+                pass.and(all_pass),
+            ),
+            (
+                "warn_share",
+                self.warn_share,
+                SHARES.warn,
+                warn.and(all_warn),
+            ),
         ] {
-            if share.and(figures).is_some() {
+            if figures.is_some() && share.is_some_and(|share| share.total_cmp(&default).is_ne()) {
                 let message = format!(
                     "`{key}` would go unused, since thresholds in Gb/s replace it in both tests"
                 );
