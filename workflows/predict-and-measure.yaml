@@ -32,9 +32,9 @@ steps:
 
   # A cable is placed by the NIC that it is plugged into, and this step finds the NICs.
   nics:
-    if: >-
-      inputs.config is none and steps.nodes.outputs.network in ["ib", "roce"]
-      and (inputs.discover or inputs.switches != "")
+    if: inputs.config is none and (inputs.discover or inputs.switches != "")
+    after: nodes
+    when: steps.nodes.outputs.network | default("") in ["ib", "roce"]
     uses: rdma.check
 
   switches:

@@ -68,13 +68,12 @@ impl Config {
 
     /// The `inputs` of the target that `--target` names, or else of the default target.
     pub(crate) fn site_inputs(&self, target: Option<&str>) -> SiteInputs {
-        match (&self.document, target.or(self.default_target.as_deref())) {
-            (Some(document), Some(name)) => SiteInputs::at(document, &["targets", name, "inputs"]),
-            _ => {
-                self.note_unused_inputs();
-                SiteInputs::default()
-            }
-        }
+        let chosen = target.or(self.default_target.as_deref());
+        let Some((document, name)) = self.document.as_ref().zip(chosen) else {
+            self.note_unused_inputs();
+            return SiteInputs::default();
+        };
+        SiteInputs::at(document, &["targets", name, "inputs"])
     }
 
     /// A site's thresholds must not be dropped unnoticed because no target was chosen.
