@@ -77,13 +77,13 @@ pub(crate) fn rank(simulation: &Simulation, watcher: Watcher) -> Option<Vec<Fail
     let results = results?;
     let cost = |part: &Part| {
         let left = part.class.map_or(Some(healthy), |class| results[&class]);
-        let bandwidth = left.unwrap_or(0.0).min(healthy);
+        let bandwidth = left.unwrap_or(0.0);
         let far = part.port.map(|port| fabric.graph().peer(part.switch, port));
         FailureCost {
             part: part.name(fabric),
             kind: part.port.map_or("switch", |_| "link"),
             to: far.map(|peer| fabric.graph().peer_name(peer)),
-            loss: round(1.0 - bandwidth / healthy, 4),
+            loss: round((1.0 - bandwidth / healthy).max(0.0), 4),
             bandwidth: round(bandwidth, 3),
             disconnects: left.is_none(),
             simulated_as: (part.class.map_or(part, |class| &parts[firsts[&class]])).name(fabric),

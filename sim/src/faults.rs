@@ -167,7 +167,13 @@ fn port_of(graph: &Graph, id: u32, port: &str) -> Result<Vec<usize>, Error> {
 }
 
 fn unknown(graph: &Graph, name: &str) -> Error {
-    let range = |first, last| format!("{first} to {last}");
+    let range = |first: String, last: String| {
+        if first == last {
+            first
+        } else {
+            format!("{first} to {last}")
+        }
+    };
     let mut parts = vec![range(
         graph.terminal_name(0),
         graph.terminal_name(graph.terminals() - 1),

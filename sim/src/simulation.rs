@@ -79,6 +79,8 @@ impl<'a> Simulation<'a> {
             16 << 20
         };
         let workload = traffic.workload(fabric, usual_size, &mut notes)?;
+        let remarks = workload.jobs().iter().flat_map(|job| &job.remarks);
+        notes.extend(remarks.map(Error::new));
         let packets = workload.total_bytes() / f64::from(fabric.config.wires.chunk_bytes);
         let is_large = on_gpus && traffic.pattern.is_collective() && packets > MOST_PACKETS;
         let mode = match method.mode {
@@ -102,7 +104,7 @@ impl<'a> Simulation<'a> {
         })
     }
 
-    /// Remarks on what was ignored in the traffic's files.
+    /// Remarks on what was ignored in the traffic's files, and on how jobs work round dead NICs.
     pub fn notes(&self) -> &[Error] {
         &self.notes
     }

@@ -72,7 +72,7 @@ pub(super) fn build(
             let pairs = cabling.trunks.iter();
             let pairs: Vec<_> = pairs.map(|t| t.ends.map(|end| ids[end.0])).collect();
             join_hierarchy(&mut builder, &pairs, below, usual, design)?;
-            notes.push(assumed("how many cables join its switches", design));
+            notes.extend(assumed("how many cables join its switches", design));
         }
         Extent::Leaves => stack_on_leaves(&mut builder, &below, usual, design, notes)?,
     }
@@ -87,11 +87,12 @@ pub(super) fn build(
     Ok((graph, nodes.transpose()?))
 }
 
-fn assumed(what: &str, design: Design) -> Error {
-    let tapering = design.tapering.unwrap_or(1.0);
-    Error::new(format!(
-        "it does not say {what}, so an oversubscription of {tapering}:1 at the leaves is assumed"
-    ))
+fn assumed(what: &str, design: Design) -> Option<Error> {
+    design.tapering.is_none().then(|| {
+        Error::new(format!(
+            "it does not say {what}, so an oversubscription of 1:1 at the leaves is assumed"
+        ))
+    })
 }
 
 /// The cables of each node, in the order of their names. With a node type, only the NICs that can
@@ -211,7 +212,14 @@ fn join_hierarchy(
         }
     }
     if children.iter().any(|&left| left > 0) {
-        return Err(Error::new("a switch is listed below itself"));
+        let name = children
+            .iter()
+            .position(|&left| left > 0)
+            .map(|id| builder.name(id));
+        return Err(Error::new(format!(
+            "a switch is listed below itself, at or below `{}`",
+            name.unwrap_or_default()
+        )));
     }
     Ok(())
 }
@@ -231,7 +239,7 @@ fn stack_on_leaves(
         count: leaves.len() as u32,
         terminals: (below.iter().copied().fold(0.0, f64::max) / rate).round() as u32,
     };
-    notes.push(assumed("what is above the leaves", design));
+    notes.extend(assumed("what is above the leaves", design));
     let tree = Tree::fit(design.radix, design.tapering.unwrap_or(1.0), |room| {
         Some(leaf).filter(|leaf| leaf.terminals <= room)
     });

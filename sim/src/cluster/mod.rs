@@ -200,7 +200,7 @@ fn note_slower_uplinks(tree: &Tree, notes: &mut Vec<Error>) {
     let (uplinks, share) = tree.uplinks();
     if share < 1.0 && tree.leaf.count > 1 {
         notes.push(Error::new(format!(
-            "whole cables cannot give this oversubscription on a leaf of {} NICs, so its {uplinks} uplinks run at {:.0}% of their speed",
+            "whole cables cannot give this oversubscription on a leaf of {} NICs, so it gets {uplinks} to the spines, at {:.0}% of their speed",
             tree.leaf.terminals,
             share * 100.0
         )));

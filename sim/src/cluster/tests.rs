@@ -98,6 +98,24 @@ fn a_node_works_around_a_dead_nic_but_not_around_losing_all() {
     assert_near(ring("slowed=node3/mlx5_2=0.25"), RING / 4.0, 0.01);
     // Every node loses the same rail.
     assert_near(ring("failed=S_0_2"), RING * 7.0 / 8.0, 0.01);
+    // Without spines, no other NIC can stand in for a dead one. The other rails need no spine.
+    assert_near(ring("failed=S_1_8,S_1_9"), RING, 0.01);
+    assert_near(
+        ring("failed=S_1_8,S_1_9,node3/mlx5_2"),
+        RING * 7.0 / 8.0,
+        0.01,
+    );
+    for (fault, remark) in [
+        ("node3/mlx5_2", "`node3` lacks a working NIC"),
+        ("S_0_2", "1 of the 8 rails cannot join all nodes"),
+        ("node3", "`node3` is cut off"),
+    ] {
+        let broken = fabric_of(&gpu_nodes(4), &format!("failed={fault}")).unwrap();
+        let traffic = collective(Pattern::Alltoall, GIB);
+        let simulation = crate::Simulation::new(&broken, &traffic, crate::Method::default());
+        let notes = simulation.unwrap().notes().to_vec();
+        assert!(notes[0].message.starts_with(remark), "{notes:?}");
+    }
     for mode in [Mode::Packet, Mode::Fluid] {
         let cut = fabric_of(&gpu_nodes(4), "failed=node3").unwrap();
         let report = run_in(mode, &cut, &collective(Pattern::Alltoall, 1 << 20));

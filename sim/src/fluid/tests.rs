@@ -129,7 +129,7 @@ fn each_ranked_loss_is_what_failing_that_part_gives() {
         assert!(failures.is_sorted_by(|a, b| a.loss >= b.loss) && failures[0].loss > 0.4);
         for failure in failures.iter().step_by(7) {
             let broken = fabric.impaired(&failure.part, 0.0).unwrap();
-            let left = busbw(&run_in(Mode::Fluid, &broken, &traffic)).min(busbw(&report));
+            let left = busbw(&run_in(Mode::Fluid, &broken, &traffic));
             assert!(
                 (failure.bandwidth / left - 1.0).abs() < 0.02,
                 "{settings}: {failure:?} against {left}"

@@ -36,6 +36,10 @@ impl Builder {
         self.switches.len() - 1
     }
 
+    pub(crate) fn name(&self, switch: usize) -> &str {
+        self.switches[switch].name.as_deref().unwrap_or_default()
+    }
+
     /// Leaves are numbered in the order in which they first get a terminal.
     pub(crate) fn terminal(&mut self, name: Option<String>, guid: Option<u64>, at: End, rate: f64) {
         self.terminals.push((Label { name, guid }, at, rate));
@@ -157,7 +161,7 @@ impl Builder {
         let Some(&first) = order.first() else {
             return Err(Error::new("no node is cabled to any switch"));
         };
-        let name = |switch: usize| self.switches[switch].name.as_deref().unwrap_or_default();
+        let name = |switch: usize| self.name(switch);
         let from_first = distances(&neighbours, &[first]);
         let apart = order.iter().filter(|&&leaf| from_first[leaf] == u32::MAX);
         if let Some(&far) = apart.clone().next() {

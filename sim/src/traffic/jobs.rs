@@ -31,8 +31,12 @@ impl FromStr for Job {
     /// Reads `alltoall`, or `alltoall,ranks=256,size=1G`.
     fn from_str(text: &str) -> Result<Self, Error> {
         let mut parts = text.split(',').map(str::trim);
+        let pattern = parts.next().and_then(|name| name.parse::<Pattern>().ok());
+        let pattern = pattern.filter(|pattern| pattern.is_collective()).ok_or_else(|| {
+            Error::new("a job starts with allreduce, ring-allreduce, tree-allreduce, allgather, reduce-scatter or alltoall")
+        })?;
         let mut job = Self {
-            pattern: parts.next().unwrap_or_default().parse()?,
+            pattern,
             size: None,
             ranks: None,
         };

@@ -16,7 +16,24 @@ pub(crate) struct Member {
     pub(crate) hold_ns: f64,
 }
 
-pub(super) fn members(seats: &[Seat], fabric: &Fabric) -> Vec<Member> {
+/// An NVLink domain: the name of its first node, its GPUs, and the NIC on each of its rails.
+#[derive(Default)]
+struct Domain<'a> {
+    name: &'a str,
+    gpus: u32,
+    rails: Vec<Option<u32>>,
+}
+
+impl Domain<'_> {
+    /// Its NICs that are in one part of the fabric.
+    fn nics_on(&self, island: Option<u32>, fabric: &Fabric) -> impl Iterator<Item = u32> + Clone {
+        let nics = self.rails.iter().flatten().copied();
+        nics.filter(move |&nic| island.is_some() && fabric.island(0, nic) == island)
+    }
+}
+
+/// Adds to `remarks` how the job works round dead NICs.
+pub(super) fn members(seats: &[Seat], fabric: &Fabric, remarks: &mut Vec<String>) -> Vec<Member> {
     let member = |gpus, terminals| Member {
         gpus,
         terminals,
@@ -26,56 +43,97 @@ pub(super) fn members(seats: &[Seat], fabric: &Fabric) -> Vec<Member> {
         return seats.iter().map(|seat| member(1, vec![seat.at])).collect();
     };
     let domains = domains(seats, nodes);
-    let main = main_island(&domains, fabric);
-    let works = |terminal: &u32| fabric.island(0, *terminal) == main && main.is_some();
-    let rails = domains.iter().map(|(_, own)| own.len()).max().unwrap_or(0);
-    // NCCL does not use a rail that no node has.
-    let is_live = |rail: usize| {
-        let mut nics = domains.iter().filter_map(|(_, own)| *own.get(rail)?);
-        nics.any(|terminal| works(&terminal))
-    };
-    let live: Vec<bool> = (0..rails).map(is_live).collect();
-    let with_nics = |(gpus, own): &(u32, Vec<Option<u32>>)| {
-        let working: Vec<u32> = own.iter().flatten().copied().filter(works).collect();
-        // A domain without a working NIC keeps a dead one, so that its messages count as unroutable.
-        let any = own.iter().flatten().copied().take(1).collect();
-        if working.is_empty() {
-            return member(*gpus, any);
+    let rails = domains.iter().map(|own| own.rails.len()).max().unwrap_or(0);
+    let islands = (0..rails).map(|rail| (rail, main_island(&domains, rail, fabric)));
+    // A rail is used if every domain can reach it, by its own NIC or by another.
+    let (mut used, unused): (Vec<_>, Vec<_>) = islands.partition(|&(_, island)| {
+        let reaches = |own: &Domain| own.nics_on(island, fabric).next().is_some();
+        domains.iter().all(reaches)
+    });
+    if used.is_empty() {
+        used = unused;
+    } else if !unused.is_empty() {
+        remarks.push(format!(
+            "{} of the {rails} rails cannot join all nodes, so the job uses only the others",
+            unused.len()
+        ));
+    }
+    let (mut short, mut cut_off) = (Vec::new(), Vec::new());
+    let mut members = Vec::new();
+    for domain in &domains {
+        let (mut terminals, mut moved) = (Vec::new(), 0);
+        for &(rail, island) in used.iter().filter(|own| own.0 < domain.rails.len()) {
+            let working = domain.nics_on(island, fabric);
+            let own = domain.rails[rail].filter(|&nic| working.clone().any(|own| own == nic));
+            // The traffic of a dead NIC crosses NVLink to another, and the next dead one's to the next.
+            terminals.extend(own.or_else(|| working.cycle().nth(moved)));
+            moved += usize::from(own.is_none());
         }
-        // The traffic of a missing NIC crosses NVLink to another, and each takes over at most its share.
-        let mut stand_ins = working.iter().copied().cycle();
-        let in_use = own.iter().zip(&live).filter(|(_, live)| **live);
-        let terminals =
-            in_use.filter_map(|(nic, _)| nic.filter(works).or_else(|| stand_ins.next()));
-        member(*gpus, terminals.collect())
-    };
-    domains.iter().map(with_nics).collect()
+        if terminals.is_empty() {
+            // It takes any NIC that is left. If that is dead too, its messages count as unroutable.
+            let reachable = used.iter().flat_map(|own| domain.nics_on(own.1, fabric));
+            terminals.extend(reachable.take(1));
+        }
+        if terminals.is_empty() {
+            terminals.extend(domain.rails.iter().flatten().take(1));
+            cut_off.push(domain.name);
+        } else if moved > 0 {
+            short.push(domain.name);
+        }
+        members.push(member(domain.gpus, terminals));
+    }
+    let doubled =
+        "lacks a working NIC, so another NIC carries that rail's traffic as well as its own";
+    for (names, what) in [
+        (short, doubled),
+        (cut_off, "is cut off from the other nodes"),
+    ] {
+        if let [first, rest @ ..] = &names[..] {
+            let rack = if nodes.kind.nvlink_nodes > 1 {
+                "the rack of "
+            } else {
+                ""
+            };
+            let more = match rest.len() {
+                0 => String::new(),
+                more => format!("; the same holds for {more} more"),
+            };
+            remarks.push(format!("{rack}`{first}` {what}{more}"));
+        }
+    }
+    members
 }
 
-/// The GPUs and the rails of each NVLink domain, in the order of their first ranks.
-fn domains(seats: &[Seat], nodes: &Nodes) -> Vec<(u32, Vec<Option<u32>>)> {
-    let mut domains: Vec<(u32, Vec<Option<u32>>)> = Vec::new();
+/// The NVLink domains, in the order of their first ranks.
+fn domains<'a>(seats: &[Seat], nodes: &'a Nodes) -> Vec<Domain<'a>> {
+    let mut domains: Vec<Domain> = Vec::new();
     let mut places = FxHashMap::default();
     for seat in seats {
-        let rack = seat.at / nodes.kind.nvlink_nodes;
-        let place = *places.entry(rack).or_insert(domains.len());
-        domains.resize_with(domains.len().max(place + 1), Default::default);
+        let node = &nodes.each[seat.at as usize];
+        let place = *places
+            .entry(seat.at / nodes.kind.nvlink_nodes)
+            .or_insert(domains.len());
+        if place == domains.len() {
+            domains.push(Domain {
+                name: &node.name,
+                ..Domain::default()
+            });
+        }
         // GPUs use the NICs beside them.
-        let rails = &nodes.each[seat.at as usize].rails;
-        let beside = (rails.len() * seat.gpus as usize).div_ceil(nodes.kind.gpus as usize);
-        let first_cabled = rails.iter().position(Option::is_some).unwrap_or(0);
-        domains[place].0 += seat.gpus;
+        let beside = (node.rails.len() * seat.gpus as usize).div_ceil(nodes.kind.gpus as usize);
+        let first_cabled = node.rails.iter().position(Option::is_some).unwrap_or(0);
+        domains[place].gpus += seat.gpus;
         domains[place]
-            .1
-            .extend(&rails[..beside.max(first_cabled + 1)]);
+            .rails
+            .extend(&node.rails[..beside.max(first_cabled + 1)]);
     }
     domains
 }
 
-/// The part of the fabric that most of the job's NICs can reach.
-fn main_island(domains: &[(u32, Vec<Option<u32>>)], fabric: &Fabric) -> Option<u32> {
-    let nics = domains.iter().flat_map(|(_, own)| own.iter().flatten());
-    let mut islands: Vec<u32> = nics.filter_map(|&nic| fabric.island(0, nic)).collect();
+/// The part of the fabric that most NICs of one rail can reach.
+fn main_island(domains: &[Domain], rail: usize, fabric: &Fabric) -> Option<u32> {
+    let nics = domains.iter().filter_map(|own| *own.rails.get(rail)?);
+    let mut islands: Vec<u32> = nics.filter_map(|nic| fabric.island(0, nic)).collect();
     islands.sort_unstable();
     let largest = islands
         .chunk_by(|a, b| a == b)

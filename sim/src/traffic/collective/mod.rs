@@ -69,6 +69,8 @@ pub(crate) struct Request {
 #[derive(Debug)]
 pub(crate) struct Collective {
     pub(crate) request: Request,
+    /// How it works round dead NICs, for the user.
+    pub(crate) remarks: Vec<String>,
     pub(crate) algorithm: Algorithm,
     pub(crate) ranks: u32,
     pub(crate) members: Vec<Member>,
@@ -89,7 +91,8 @@ pub(crate) struct Collective {
 
 impl Collective {
     pub(crate) fn new(request: Request, fabric: &Fabric) -> Result<Self, Error> {
-        let mut members = members::members(&request.seats, fabric);
+        let mut remarks = Vec::new();
+        let mut members = members::members(&request.seats, fabric, &mut remarks);
         let count = members.len() as u64;
         let ranks: u32 = members.iter().map(|member| member.gpus).sum();
         let most_gpus = members.iter().map(|member| member.gpus).fold(1, u32::max);
@@ -140,6 +143,7 @@ impl Collective {
         }
         Ok(Self {
             request,
+            remarks,
             algorithm,
             ranks,
             members,
