@@ -65,7 +65,7 @@ pub(crate) enum Command {
     Inspect(inspect::Args),
     #[command(flatten)]
     Batch(Box<batch::Command>),
-    /// Simulate a fat-tree network, packet by packet
+    /// Simulate a cluster's network, to see what a design choice or a broken part costs
     Sim(Box<sim::Args>),
     /// Print the completion script for a shell
     Completions(manual::Completions),

@@ -36,13 +36,19 @@ fn of_hardware(hardware: &Hardware) -> NodeType {
 
 /// Reads the output of `ibnetdiscover`, Slurm's `topology.conf`, or a list of leaves. A file that
 /// is cut off is refused, since the fabric would seem to lack what the file does.
-pub fn read_cabling(path: &Path) -> Result<flow_sim::Cabling, Diagnostics> {
+pub fn read_cabling(
+    path: &Path,
+    warn: impl FnOnce(String),
+) -> Result<flow_sim::Cabling, Diagnostics> {
     let source = Source::read(path)?;
     if source.text().trim().is_empty() {
         return Err(Diagnostic::new(format!("{} is empty", source.name())).into());
     }
     let cabling = flow_cabling::read(&source).map_err(|mut mistakes| {
-        for mistake in &mut mistakes.0 {
+        let is_of_no_known_kind = !["leaves", "SwitchName"]
+            .iter()
+            .any(|key| source.text().contains(key));
+        for mistake in mistakes.0.iter_mut().filter(|_| is_of_no_known_kind) {
             mistake.hint.get_or_insert_with(|| {
                 "give the output of `ibnetdiscover`, a `topology.conf`, or a list of leaves".into()
             });
@@ -50,9 +56,23 @@ pub fn read_cabling(path: &Path) -> Result<flow_sim::Cabling, Diagnostics> {
         mistakes
     })?;
     if let Some((line, why)) = &cabling.cut_off {
-        let message = format!("{}:{line}: the file is cut off: {why}", source.name());
-        let hint = "save it again, to its end";
+        let message = format!(
+            "{}:{line}: the file is cut off or incomplete: {why}",
+            source.name()
+        );
+        let hint = "the file must describe every part that it names; if a tool printed it, save the whole output again";
         return Err(Diagnostic::new(message).with_hint(hint).into());
+    }
+    let to_hosts = cabling.host_cables.iter().map(|cable| &cable.link);
+    let links = to_hosts.chain(cabling.trunks.iter().map(|trunk| &trunk.link));
+    if let Some(link) = links
+        .flatten()
+        .find(|link| flow_cabling::gbps(link).is_none())
+    {
+        let name = source.name();
+        warn(format!(
+            "{name}: the speed `{link}` is not known, so such links count as having none given"
+        ));
     }
     Ok(converted(source.name(), &cabling))
 }

@@ -122,7 +122,7 @@ impl Params {
             (Some(_), Some(_)) => {
                 return Err(Diagnostic::new("give `cabling` or `leaves`, not both").into());
             }
-            (Some(path), None) => Some(read_cabling(&files.path(path))?),
+            (Some(path), None) => Some(read_cabling(&files.path(path), drop)?),
             (None, Some(leaves)) if !self.lacks_leaves() => {
                 Some(found_cabling(leaves, &self.trunks))
             }
@@ -225,6 +225,9 @@ impl StepType for FatTree {
         description
             .notes()
             .for_each(|note| context.note(note.to_string()));
+        if let Some(path) = &params.cabling {
+            read_cabling(&context.files().path(path), |remark| context.note(remark))?;
+        }
         if params.lacks_leaves() {
             context.note(
                 "the real cabling is not known for every node, so a tree is designed for them",

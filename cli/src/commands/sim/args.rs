@@ -73,7 +73,7 @@ pub(super) struct FabricArgs {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Traffic", allow_negative_numbers = true)]
 pub(super) struct TrafficArgs {
-    /// uniform, bisection, permutation, incast, matrix, allreduce, ring-allreduce, tree-allreduce, allgather, reduce-scatter or alltoall [default: uniform, or allreduce with --hardware]
+    /// uniform, bisection, permutation, incast, matrix, allreduce, ring-allreduce, tree-allreduce, allgather, reduce-scatter or alltoall [default: uniform; allreduce with --hardware; alltoall with --rank-failures]
     #[arg(long, value_name = "PATTERN")]
     traffic: Option<Pattern>,
     /// Bytes in a message [default: 512]
@@ -156,9 +156,9 @@ impl Args {
 
 impl FabricArgs {
     /// Reads the type of the nodes and their cabling, as far as the flags name them.
-    pub(super) fn cluster(&self) -> Result<Cluster, Diagnostics> {
+    pub(super) fn cluster(&self, warn: impl FnOnce(String)) -> Result<Cluster, Diagnostics> {
         let node_type = |name| flow_fattree::node_type(&crate::embedded::files_for(None), name);
-        let cabling = self.cabling.as_deref().map(flow_fattree::read_cabling);
+        let cabling = (self.cabling.as_deref()).map(|path| flow_fattree::read_cabling(path, warn));
         Ok(Cluster {
             node: self.hardware.as_deref().map(node_type).transpose()?,
             nodes: self.nodes,

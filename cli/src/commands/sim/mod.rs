@@ -24,7 +24,7 @@ use crate::global::{Format, Global, print, say};
 
 pub(crate) fn run(args: &Args, global: &Global) -> Result<Exit, Failure> {
     let output = Output::new(args, global)?;
-    let (cluster, method) = (args.fabric.cluster()?, args.method());
+    let (cluster, method) = (args.fabric.cluster(warn)?, args.method());
     let description =
         Description::read(args.config.as_deref(), &cluster, &args.fabric.overrides())?;
     description.notes().for_each(warn);

@@ -124,7 +124,12 @@ fn failures(failures: &[FailureCost]) -> String {
         };
         rows.entry((failure.kind, loss)).or_default().push(failure);
     }
-    let mut table = Table::headed(["if this fails", "loss", "GB/s left", "as costly"]);
+    let mut table = Table::headed([
+        "if this fails",
+        "loss",
+        "GB/s left",
+        "others with this loss",
+    ]);
     for ((kind, loss), alike) in rows.iter().take(FAILURES_SHOWN) {
         let FailureCost { part, to, .. } = alike[0];
         let far = to.as_ref().map_or(String::new(), |to| format!(" to {to}"));
@@ -133,7 +138,7 @@ fn failures(failures: &[FailureCost]) -> String {
             &*printable(&format!("{kind} {part}{far}")),
             loss,
             &figure(Some(alike[0].bandwidth), 2),
-            &others.map_or("-".to_owned(), |others| format!("{others} more")),
+            &others.map_or("-".to_owned(), |others| others.to_string()),
         ]);
     }
     match rows.values().skip(FAILURES_SHOWN).map(Vec::len).sum() {

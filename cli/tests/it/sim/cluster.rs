@@ -86,6 +86,10 @@ fn real_cabling_keeps_its_names_ports_and_speeds() {
     ] {
         assert!((delivered(flags) / want - 1.0).abs() < 0.05, "{flags}");
     }
+    sandbox.write("future.txt", discovered().replace("4xHDR", "4xZDR"));
+    sim(&sandbox, "--fabric future.txt --mode fluid")
+        .exited(0)
+        .says("the speed `4xZDR` is not known");
     sim(&sandbox, "--fabric fabric.txt --rank-failures")
         .exited(0)
         .says("SIMULATED")

@@ -56,3 +56,24 @@ fn the_cost_is_shown_as_simulated_and_only_where_the_cabling_is_known() {
     let blind = rehearse("rail", SLOW_NIC, &["-o", "json", "--set", "discover=false"]);
     assert_eq!(blind.exited(1).json()["findings"][0]["cost"], Value::Null);
 }
+
+#[test]
+fn a_fault_that_may_be_on_either_of_two_leaves_has_a_cost() {
+    let cluster = "cluster: 1\nnodes: [{name: h100, count: 8, type: hgx-h100-ib}]\n\
+        fabric: {nodes_per_leaf: 4}\nfaults: [{kind: slow_switch, switch: leaf-1, factor: 0.3}]";
+    let run = [
+        "run",
+        "net-bandwidth",
+        "--rehearse",
+        "cluster.yaml",
+        "-o",
+        "json",
+    ];
+    let ran = Sandbox::with_file("cluster.yaml", cluster).flow(&run);
+    // An all-to-all needs 4 in 7 of the uplinks.
+    let [_, alltoall] = losses(&ran.exited(1).json());
+    assert!(
+        (alltoall - (1.0 - 0.3 * 7.0 / 4.0)).abs() < 0.03,
+        "{alltoall}"
+    );
+}

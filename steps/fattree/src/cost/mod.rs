@@ -44,7 +44,7 @@ pub(crate) fn annotate(report: &Report, files: &Files) -> Vec<Annotation> {
     let mut by_type: HashMap<Option<&str>, Option<Healthy>> = HashMap::new();
     let mut results: HashMap<_, Bandwidths> = HashMap::new();
     let annotation = |(index, finding, share): (usize, &Finding, f64)| {
-        let hardware = site.type_near(finding.node.as_deref(), finding.switch.as_deref());
+        let hardware = site.type_near(finding.node.as_deref(), switch_of(finding));
         let healthy = by_type.entry(hardware);
         let healthy = healthy
             .or_insert_with(|| Healthy::new(&site, hardware, files))
@@ -60,10 +60,16 @@ pub(crate) fn annotate(report: &Report, files: &Files) -> Vec<Annotation> {
     findings.into_iter().filter_map(annotation).collect()
 }
 
+/// The switch at fault. Where the evidence cannot decide between several, the first stands for all.
+fn switch_of(finding: &Finding) -> Option<&str> {
+    let suspect = || finding.details.get("switches")?.get(0)?.as_str();
+    finding.switch.as_deref().or_else(suspect)
+}
+
 /// The simulator's name for the part at fault, and a name that it shares with the parts that cost
 /// the same. Every NIC does, because a collective waits for its slowest.
 fn part_of(site: &Site, finding: &Finding) -> Option<(String, String)> {
-    match (&finding.node, &finding.switch) {
+    match (&finding.node, switch_of(finding)) {
         (Some(node), _) if finding.component == Component::Node && finding.device.is_none() => {
             Some((node.clone(), "/node".to_owned()))
         }
@@ -71,7 +77,7 @@ fn part_of(site: &Site, finding: &Finding) -> Option<(String, String)> {
             let rail = site.rail_of(node, finding.device.as_deref())?;
             Some((format!("{node}/{rail}"), "/nic".to_owned()))
         }
-        (None, Some(switch)) => Some((format!("{switch}:up"), switch.clone())),
+        (None, Some(switch)) => Some((format!("{switch}:up"), switch.to_owned())),
         (None, None) => None,
     }
 }

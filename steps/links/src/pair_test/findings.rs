@@ -229,6 +229,13 @@ impl PairTestRun<'_> {
         finding
             .details
             .insert("suspects".to_owned(), suspects.into());
+        let switches: Vec<_> = (leaves.iter().filter_map(|leaf| self.switch_name(*leaf))).collect();
+        if switches.len() == parts.len() {
+            finding
+                .details
+                .insert("switches".to_owned(), switches.into());
+            finding = self.with_share(finding, fault, verdict);
+        }
         self.affecting(finding, &nodes)
     }
 
