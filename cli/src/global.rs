@@ -152,9 +152,12 @@ impl Global {
 }
 
 pub(crate) fn print_json(json: &impl Serialize) -> Result<(), Failure> {
-    let text = serde_json::to_string_pretty(json)
-        .map_err(|error| Problem::error("internal", error.to_string()))?;
-    written(writeln!(std::io::stdout().lock(), "{text}"))
+    let mut output = std::io::BufWriter::new(std::io::stdout().lock());
+    let printed = serde_json::to_writer_pretty(&mut output, json)
+        .map_err(std::io::Error::from)
+        .and_then(|()| writeln!(output))
+        .and_then(|()| output.flush());
+    written(printed)
 }
 
 pub(crate) fn print(text: &str) -> Result<(), Failure> {

@@ -23,6 +23,11 @@ use clap::{CommandFactory, Parser};
 use crate::commands::Command;
 use crate::global::Global;
 
+/// A large run makes and drops millions of small JSON values. With glibc's allocator, that took a
+/// third of its CPU time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Proves that a GPU cluster works, by running workflows on Kubernetes and on Slurm.
 #[derive(Parser)]
 #[command(name = "flow", version, max_term_width = 100)]

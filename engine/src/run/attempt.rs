@@ -57,19 +57,28 @@ pub(super) async fn run(
     // A step that was cut short because the run stopped does not count as ended, so `flow resume`
     // runs it again.
     if runner.shared.stop.cause().is_none() {
-        let mut masked = ended.clone();
-        if !runner.shared.secrets.is_empty() {
-            masked
-                .report
-                .change(&|value| runner.shared.secrets.mask(value));
-        }
-        runner.shared.record(&Record::Ended {
-            key: key.to_owned(),
-            ended: Box::new(masked),
-        });
+        ended = record(runner, key, ended);
     }
     runner.releaser.end_of(key).await;
     ended
+}
+
+/// Writes a step's end to the journal, and gives it back. It is copied only if secrets must be masked.
+fn record(runner: &Runner<'_>, key: &str, mut ended: Ended) -> Ended {
+    let secrets = &runner.shared.secrets;
+    let unmasked = (!secrets.is_empty()).then(|| ended.clone());
+    if unmasked.is_some() {
+        ended.report.change(&|value| secrets.mask(value));
+    }
+    let record = Record::Ended {
+        key: key.to_owned(),
+        ended: Box::new(ended),
+    };
+    runner.shared.record(&record);
+    let Record::Ended { ended, .. } = record else {
+        unreachable!("the record was just made of this kind")
+    };
+    unmasked.unwrap_or(*ended)
 }
 
 async fn body_within(
@@ -248,8 +257,7 @@ async fn act(
         }
     }
     report.figures = notes.figures;
-    report.evidence = notes.evidence;
-    report.evidence.sort_unstable();
+    report.evidence = notes.evidence.into_iter().collect();
     Ended {
         report,
         tally: notes.tally,

@@ -1,5 +1,6 @@
 //! What a running step can ask of the engine.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -27,7 +28,7 @@ struct Inner {
 #[derive(Default)]
 pub(super) struct Notes {
     pub(super) tally: Tally,
-    pub(super) evidence: Vec<PathBuf>,
+    pub(super) evidence: BTreeSet<PathBuf>,
     pub(super) figures: Vec<Figure>,
     pub(super) waiting_for: Option<String>,
 }
@@ -178,10 +179,7 @@ impl StepContext {
     }
 
     pub(super) fn list_evidence(&self, path: PathBuf) {
-        let evidence = &mut locked(&self.0.notes).evidence;
-        if !evidence.contains(&path) {
-            evidence.push(path);
-        }
+        locked(&self.0.notes).evidence.insert(path);
     }
 
     /// Says what the step now waits for, such as "2 workers to start". A timeout repeats it.

@@ -8,7 +8,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{History, StoreError};
-use crate::{Report, Snapshot, write_atomically};
+use crate::atomic::write_json;
+use crate::{Report, Snapshot};
 
 const JOURNAL: &str = "journal.jsonl";
 const WORKFLOW: &str = "workflow.json";
@@ -159,10 +160,7 @@ impl RunFolder {
 
     fn write(&self, name: &str, value: &impl Serialize) -> Result<(), StoreError> {
         let path = self.path.join(name);
-        let bytes = serde_json::to_vec(value).map_err(std::io::Error::other);
-        bytes
-            .and_then(|bytes| write_atomically(&path, &bytes))
-            .map_err(StoreError::io(&path))
+        write_json(&path, value).map_err(StoreError::io(&path))
     }
 
     /// Makes the folder's files findable after a power cut. The journal syncs its own contents.
