@@ -153,5 +153,7 @@ fn flow_images_asks_the_cluster_which_runtime_its_nodes_use() {
             .to_string()
             .contains("hpc-cloud/nccl-tests")
     );
-    assert_eq!(listed["notes"], json!([]));
+    let no_nvlink = "the step nvls/launch would not run here, so its images are left out: \
+                     NVLink does not join nodes of the type p5.48xlarge";
+    assert_eq!(listed["notes"], json!([no_nvlink]));
 }
