@@ -55,6 +55,8 @@ pub struct Method {
     pub mode: Option<Mode>,
     /// Also simulates the loss of each switch and link.
     pub rank_failures: bool,
+    /// Fluid mode follows queues in fewer and longer steps, for a caller that has many fabrics to try.
+    pub quick: bool,
 }
 
 /// One run.
@@ -65,6 +67,7 @@ pub struct Simulation<'a> {
     pub(crate) pattern: Pattern,
     pub(crate) mode: Mode,
     rank_failures: bool,
+    detail: Detail,
     pub(crate) end: Ticks,
     pub(crate) seed: u64,
     notes: Vec<Error>,
@@ -99,6 +102,12 @@ impl<'a> Simulation<'a> {
             pattern: traffic.pattern,
             mode,
             rank_failures: method.rank_failures,
+            detail: match method {
+                // A ranking leaves out queues, and so must the result that its losses are compared with.
+                _ if method.rank_failures => Detail::Loads,
+                _ if method.quick => Detail::QUICK,
+                _ => Detail::FULL,
+            },
             end: traffic.end(fabric)?,
             seed: traffic.seed,
             notes,
@@ -144,18 +153,12 @@ impl<'a> Simulation<'a> {
 
     fn once(&self, watcher: Watcher) -> Option<Report> {
         if self.mode == Mode::Fluid {
-            // A ranking leaves out queues, and so must the result that its losses are compared with.
-            let detail = if self.rank_failures {
-                Detail::Loads
-            } else {
-                Detail::Queues
-            };
             let outcome = fluid::run(
                 self.fabric,
                 &self.workload,
                 self.end_ns(),
                 self.seed,
-                detail,
+                self.detail,
                 watcher,
             )?;
             return Some(Report::of_flows(self, &outcome));

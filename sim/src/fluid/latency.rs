@@ -28,11 +28,17 @@ pub(super) fn waits(fabric: &Fabric, job: &Collective, hops: f64) -> Waits {
             chain_ns: 0.0,
             tail_ns: path,
         },
-        // The pieces that start have not been held.
-        Algorithm::Ring { .. } => Waits {
-            chain_ns: (job.ring_hops() * hop - hold - path).max(0.0),
-            tail_ns: path,
-        },
+        // The pieces that start have not been held, but they leave a NIC one after another. The
+        // chain that ends last starts with the last of them that has to go all the way.
+        Algorithm::Ring { .. } => {
+            let rings = u64::from(job.lanes / job.rails);
+            let ahead = rings * ((job.all_steps - 1) % u64::from(job.most_gpus) + 1) - 1;
+            let chain_ns = ahead as f64 * wire + job.ring_hops() * hop - hold - path;
+            Waits {
+                chain_ns: chain_ns.max(0.0),
+                tail_ns: path,
+            }
+        }
         // A piece goes up to the root and down again, and on the way down waits for its sibling's copy.
         Algorithm::Tree => {
             let depth = f64::from(job.count().ilog2());
@@ -44,4 +50,9 @@ pub(super) fn waits(fabric: &Fabric, job: &Collective, hops: f64) -> Waits {
             }
         }
     }
+}
+
+/// How many standard deviations the largest of `count` normal numbers is above their mean, roughly.
+pub(super) fn deviations_of_largest(count: f64) -> f64 {
+    ((2.0 * count.max(1.0).ln()).sqrt() - 0.55).max(0.0)
 }

@@ -3,11 +3,12 @@
 //! The workload becomes tasks ([`tasks`]). Each task's bytes are put on the links that the routing
 //! would take ([`rail`]), and the tasks then share those links until they are done ([`sharing`]).
 //! A collective is one task, because its ranks wait for each other: all of it runs at the pace of
-//! its busiest link. Where collectives overload a link, its [`queues`] are then followed as well.
+//! its busiest link. Where that is too rough, the links' [`queues`] are then followed as well.
 
 mod bundles;
 mod demand;
 mod latency;
+mod network;
 mod queues;
 mod rail;
 mod sharing;
@@ -16,26 +17,32 @@ mod tasks;
 mod tests;
 
 use latency::Waits;
+use network::Network;
+use queues::Estimate;
 use rail::Rail;
-use sharing::{Progress, Transfer};
-use tasks::Task;
+use sharing::Progress;
 
 use crate::fabric::Fabric;
-use crate::routing::Router;
 use crate::simulation::Watcher;
-use crate::traffic::{Collective, Workload};
+use crate::traffic::{Algorithm, Collective, Workload};
 
-/// Adaptive routing avoids a slow link once the buffers before it have filled. That counts for
-/// little in a run in which a NIC could send more than this many credit windows.
-const SHORT_RUN_WINDOWS: f64 = 1000.0;
+/// A ring's waits are followed only if its pieces cross the fabric no more often than this.
+const MOST_RING_HOPS: f64 = 1000.0;
 
 /// How closely a run follows the fabric.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Detail {
     /// Only the bytes on each link count, which is quick enough to try every failure.
     Loads,
-    /// Queues are followed too, where they matter and the fabric is small enough.
-    Queues,
+    /// Queues are followed too, where they matter and the fabric is small enough. Time is cut into
+    /// at most this many steps.
+    Queues(usize),
+}
+
+impl Detail {
+    /// Some queues take milliseconds to build up, and this follows them for long enough.
+    pub(crate) const FULL: Self = Self::Queues(20_000);
+    pub(crate) const QUICK: Self = Self::Queues(1000);
 }
 
 /// What a fluid run found.
@@ -95,145 +102,8 @@ impl Outcome {
     }
 }
 
-/// The links of all rails, numbered one rail after another.
-struct Network<'a> {
-    rails: Vec<Rail<'a>>,
-    capacities: Vec<f64>,
-    /// Where each rail's links start, and then where they end.
-    firsts: Vec<u32>,
-    /// Whether the tasks are collectives.
-    is_jobs: bool,
-    /// Whether a ring is limited by its latencies, and has few enough hops to follow each one.
-    /// Every wait in a queue adds to the time of such a ring, however long it runs.
-    has_waiting_ring: bool,
-}
-
-impl<'a> Network<'a> {
-    /// With adaptive routing settled on `tasks`.
-    fn new(fabric: &'a Fabric, tasks: &[Task], is_jobs: bool, seed: u64) -> Self {
-        let (mut rails, mut capacities, mut firsts) = (Vec::new(), Vec::new(), vec![0]);
-        // Jobs that run side by side send at about the same rate, whatever their sizes.
-        let factor = |task| if is_jobs { 1e9 / pace_bytes(task) } else { 1.0 };
-        let factors: Vec<_> = tasks.iter().map(factor).collect();
-        for number in 0..fabric.graph().rails {
-            let mut rail = Rail::new(fabric, number, seed);
-            let demands = tasks.iter().zip(&factors).flat_map(|(task, &factor)| {
-                let own = task.demands.iter().filter(move |own| own.0 == number);
-                own.map(move |(_, demand)| (demand, factor))
-            });
-            rail.balance(&demands.collect::<Vec<_>>());
-            capacities.extend(rail.capacities());
-            firsts.push(capacities.len() as u32);
-            rails.push(rail);
-        }
-        Self {
-            rails,
-            capacities,
-            firsts,
-            is_jobs,
-            has_waiting_ring: false,
-        }
-    }
-
-    /// A task as the links see it, the bytes of it that have a route, and the switches that they cross.
-    fn route(&mut self, task: &Task, terminals: u32) -> (Transfer, f64, f64) {
-        let bytes = pace_bytes(task);
-        let (mut uses, mut sent, mut passed) = (Vec::new(), 0.0, 0.0);
-        let mut least_ns = task.least_ns;
-        for (number, demand) in &task.demands {
-            let (rail, first) = (
-                &mut self.rails[*number as usize],
-                self.firsts[*number as usize],
-            );
-            let loads = rail.load(demand);
-            if self.is_jobs {
-                let capacities = &self.capacities[first as usize..];
-                least_ns = least_ns.max(rail.with_buffers(demand, &loads, capacities));
-            }
-            for (link, load) in loads {
-                *(if link < terminals {
-                    &mut sent
-                } else {
-                    &mut passed
-                }) += load;
-                uses.push((first + link, load / bytes));
-            }
-        }
-        let transfer = Transfer {
-            uses,
-            bytes,
-            start_ns: task.start_ns,
-            most_rate: (bytes / least_ns).min(f64::MAX),
-        };
-        (transfer, sent, if sent > 0.0 { passed / sent } else { 0.0 })
-    }
-
-    /// Whether queues would change the times of jobs that take up to `longest_ns` by their loads.
-    fn queues_matter(
-        &self,
-        fabric: &Fabric,
-        (jobs, transfers): (&[Collective], &[Transfer]),
-        longest_ns: f64,
-    ) -> bool {
-        let terminals = fabric.graph().terminals() as usize;
-        let nics = &self.capacities[..terminals];
-        let nic_rate = nics.iter().copied().fold(0.0, f64::max);
-        // What each link is offered while each rail runs at a NIC's full rate, and by how many jobs.
-        // The other NICs do not wait for one that carries two rails, until its queues make them.
-        let mut offers = vec![(0.0, 0); self.capacities.len()];
-        for (job, transfer) in jobs.iter().zip(transfers) {
-            let rate = nic_rate * transfer.bytes / job.most_on_a_rail();
-            for &(link, share) in &transfer.uses {
-                let offer = &mut offers[link as usize];
-                *offer = (offer.0 + share * rate, offer.1 + 1);
-            }
-        }
-        let is_overloaded = |&link: &usize| offers[link].0 > self.capacities[link] * 1.01;
-        let overloaded = (0..offers.len()).filter(is_overloaded);
-        let most_jobs = overloaded.map(|link| offers[link].1).max().unwrap_or(0);
-        // No routing can go round a NIC's own link, so its queue stays however long the run is.
-        let of_nics = |&first: &u32| first as usize..first as usize + terminals;
-        let mut nic_links = self.firsts[..self.rails.len()].iter().flat_map(of_nics);
-        let has_overloaded_nic = nic_links.any(|link| is_overloaded(&link));
-        if most_jobs > 1 || has_overloaded_nic || !matches!(fabric.router, Router::Adaptive) {
-            return most_jobs > 0;
-        }
-        let window = f64::from(fabric.config.wires.switch_window);
-        let is_short = longest_ns * nic_rate < SHORT_RUN_WINDOWS * window;
-        (is_short || self.has_waiting_ring)
-            && (most_jobs > 0 || self.rails.iter().any(Rail::has_adapted))
-    }
-
-    /// When the last byte of each job arrives, if its queues matter and can be followed.
-    /// `progress` is what the loads alone give.
-    fn times_with_queues(
-        &self,
-        fabric: &Fabric,
-        (jobs, transfers): (&[Collective], &[Transfer]),
-        progress: &[Progress],
-        seed: u64,
-    ) -> Option<Vec<f64>> {
-        let usual_ns: Vec<_> = progress.iter().map(|own| own.until_ns).collect();
-        let longest_ns = usual_ns.iter().copied().fold(0.0, f64::max);
-        if jobs.is_empty() || !self.queues_matter(fabric, (jobs, transfers), longest_ns) {
-            return None;
-        }
-        let of_rail = |&first: &u32| &self.capacities[first as usize..];
-        let capacities: Vec<_> = self.firsts.iter().map(of_rail).collect();
-        queues::times_ns(fabric, jobs, &capacities, &usual_ns, seed)
-    }
-
-    /// How long a transfer keeps its busiest link busy.
-    fn busiest_ns(&self, transfer: &Transfer) -> f64 {
-        let busy = |&(link, share): &(u32, f64)| share / self.capacities[link as usize];
-        transfer.bytes * transfer.uses.iter().map(busy).fold(0.0, f64::max)
-    }
-}
-
-/// A task's rate is counted at the terminal that sends most of it.
-fn pace_bytes(task: &Task) -> f64 {
-    let most = task.demands.iter().map(|(_, demand)| demand.most_sent());
-    most.fold(1e-9, f64::max)
+fn has_few_hops(job: &Collective) -> bool {
+    matches!(job.algorithm, Algorithm::Ring { .. }) && job.ring_hops() <= MOST_RING_HOPS
 }
 
 /// Simulates until `end_ns`, which may be infinite. Returns `None` if the watcher stops it.
@@ -255,7 +125,7 @@ pub(crate) fn run(
         let waits = job.map_or(Waits::default(), |job| latency::waits(fabric, job, hops));
         transfer.most_rate = transfer.most_rate.min(transfer.bytes / waits.chain_ns);
         network.has_waiting_ring |=
-            job.is_some_and(queues::has_few_hops) && waits.chain_ns > network.busiest_ns(&transfer);
+            job.is_some_and(has_few_hops) && waits.chain_ns > network.busiest_ns(&transfer);
         transfers.push(transfer);
         facts.push((sent, waits.tail_ns));
         if index % 4096 == 0 {
@@ -265,15 +135,26 @@ pub(crate) fn run(
     let mut progress = sharing::run(&network.capacities, &transfers, end_ns, watcher)?;
 
     let mut outcome = Outcome::default();
-    if detail == Detail::Queues
+    let estimate = |(own, &(_, tail_ns)): (&Progress, _)| Estimate {
+        busy_ns: own.until_ns,
+        tail_ns,
+    };
+    let estimates: Vec<_> = progress
+        .iter()
+        .zip(&facts)
+        .take(jobs.len())
+        .map(estimate)
+        .collect();
+    if let Detail::Queues(steps) = detail
         && end_ns.is_infinite()
         && tasks.iter().all(|task| task.unroutable <= 0.0)
-        && let Some(times) = network.times_with_queues(fabric, (jobs, &transfers), &progress, seed)
+        && let Some(times) =
+            network.times_with_queues(fabric, (jobs, &transfers), &estimates, steps, seed)
     {
         outcome.has_queues = true;
         for (index, time_ns) in times.into_iter().enumerate() {
             let least_ns = network.busiest_ns(&transfers[index]);
-            progress[index].until_ns = least_ns.max(time_ns - facts[index].1);
+            progress[index].until_ns = least_ns.max(time_ns) - facts[index].1;
         }
     }
     let mut bytes = vec![0.0; network.capacities.len()];

@@ -7,6 +7,7 @@ use std::cell::OnceCell;
 
 use super::bundles::{Bundles, NO_BUNDLE};
 use super::demand::{Demand, Flow, Mesh, Sums, by_leaf};
+use super::latency::deviations_of_largest;
 use crate::fabric::Fabric;
 use crate::graph::{Graph, Peer, mix};
 use crate::routing::{Router, flow_label};
@@ -188,6 +189,38 @@ impl<'a> Rail<'a> {
             }
             _ => busiest_ns,
         }
+    }
+
+    /// How long an all-to-all takes at least because of chance, given the same.
+    ///
+    /// Adaptive routing deals chunks evenly to a leaf's uplinks, whatever leaves they are for. So the
+    /// number that comes to each link on the way down varies by about its square root.
+    pub(super) fn with_chance(
+        &self,
+        demand: &Demand,
+        loads: &[(u32, f64)],
+        capacities: &[f64],
+    ) -> f64 {
+        let leaves = demand
+            .meshes
+            .iter()
+            .map(|own| own.leaves(self.graph()).len());
+        let (Some(bundles), Some(leaves @ 3..)) = (self.adaptive_bundles(), leaves.max()) else {
+            return 0.0;
+        };
+        let first = self.link_at(self.rates.len());
+        let bundled = loads.iter().filter_map(|&(link, bytes)| {
+            let links = bundles.links[link.checked_sub(first)? as usize];
+            Some((links, bytes, capacities[link as usize]))
+        });
+        let down_links = bundled.clone().map(|own| own.0).sum::<f64>() / 2.0;
+        let deviations = deviations_of_largest(down_links);
+        let mixed = 1.0 - 1.0 / (leaves - 1) as f64;
+        let variance = mixed * f64::from(self.fabric.config.wires.chunk_bytes);
+        let fullest_ns = |(links, bytes, capacity): (f64, f64, f64)| {
+            (bytes + deviations * (variance * bytes * links).sqrt()) / capacity
+        };
+        bundled.map(fullest_ns).fold(0.0, f64::max)
     }
 
     fn load_terminals(&mut self, demand: &Demand, factor: f64) {

@@ -157,6 +157,99 @@ fn a_nic_that_stands_in_for_a_dead_one_agrees_with_packet_mode() {
     }
 }
 
+/// Asserts that fluid mode is within 5% of packet mode. A case has the nodes, the settings, the
+/// collective, its MiB and its placement.
+#[track_caller]
+fn assert_modes_agree(layout: Layout, cases: &[(u32, &str, Pattern, u64, &str)]) {
+    for &(nodes, settings, pattern, mebibytes, placement) in cases {
+        let cluster = Cluster {
+            layout: Some(layout),
+            ..gpu_nodes(nodes)
+        };
+        let fabric = fabric_of(&cluster, settings).unwrap();
+        let traffic = Traffic {
+            placement: Some(placement.into()),
+            ..collective(pattern, mebibytes << 20)
+        };
+        let [flows, packets] =
+            [Mode::Fluid, Mode::Packet].map(|mode| busbw(&run_in(mode, &fabric, &traffic)));
+        assert!(
+            (flows / packets - 1.0).abs() <= 0.05,
+            "{mebibytes} MiB on {nodes} nodes with `{settings}`: {flows} against {packets}"
+        );
+    }
+}
+
+#[test]
+fn trees_agree_with_packet_mode() {
+    let tree = Pattern::TreeAllreduce;
+    assert_modes_agree(
+        Layout::Flat,
+        &[
+            // The trip to the root and back is much of the time.
+            (16, "", tree, 16, "linear"),
+            // That trip overlaps with the work of the busiest NIC.
+            (16, "failed=node4/mlx5_2", tree, 16, "linear"),
+            (16, "failed=node4/mlx5_2 routing=ecmp", tree, 16, "linear"),
+            // Bursts for one leaf hold up those for others, however long the run is.
+            (12, "switch_radix=32 tapering=4", tree, 128, "random"),
+            // Some queues are slow only while the bytes for the slow NIC are at their head.
+            (
+                64,
+                "switch_radix=16 tapering=3 routing=dmodk slowed=node23/mlx5_5=0.1 failed=node50/mlx5_1",
+                tree,
+                16,
+                "linear",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn the_start_of_a_long_tree_tells_how_long_it_takes() {
+    let settings = "switch_radix=12 tapering=3 routing=dmodk";
+    let fabric = fabric_of(&gpu_nodes(16), settings).unwrap();
+    let traffic = collective(Pattern::TreeAllreduce, 256 << 20);
+    // These steps of time are too few for the whole tree.
+    let method = Method {
+        mode: Some(Mode::Fluid),
+        quick: true,
+        ..Method::default()
+    };
+    let packets = busbw(&run_in(Mode::Packet, &fabric, &traffic));
+    assert_near(busbw(&run_by(method, &fabric, &traffic)), packets, 0.05);
+    assert!(busbw_by_loads(&fabric, &traffic) > 1.1 * packets);
+}
+
+#[test]
+fn short_collectives_agree_with_packet_mode() {
+    let slow_link = "switch_radix=16 routing=dmodk slowed=S_0_21:13=0.25";
+    let slow_nic = "switch_radix=32 slowed=node5/mlx5_7=0.5";
+    assert_modes_agree(
+        Layout::Flat,
+        &[
+            // The NICs finish while most bytes still wait in the fabric.
+            (24, slow_link, Pattern::Alltoall, 2, "linear"),
+            // The windows that lead to the slow NIC fill only near the end.
+            (8, slow_nic, Pattern::Alltoall, 8, "linear"),
+            // Nothing is overloaded, but chance gives some links more chunks than others.
+            (32, "switch_radix=16", Pattern::Alltoall, 2, "linear"),
+            // The last piece to start has the whole ring still before it.
+            (4, "switch_radix=32", Pattern::Allgather, 24, "linear"),
+        ],
+    );
+}
+
+#[test]
+fn slow_nics_that_share_links_leave_each_other_idle_by_chance() {
+    let settings =
+        "switch_radix=8 slowed=node3/mlx5_0=0.5 slowed=node9/mlx5_1=0.5 slowed=node10/mlx5_0=0.5";
+    assert_modes_agree(
+        Layout::Rail,
+        &[(16, settings, Pattern::Allgather, 768, "random")],
+    );
+}
+
 #[test]
 fn a_nic_with_two_rings_gives_one_what_the_other_cannot_use() {
     // The rings are followed as streams at this size. The NIC never rests, as its load says.

@@ -142,7 +142,7 @@ impl State {
             }
             Workload::Jobs(jobs) => {
                 for job in &jobs.each {
-                    job.start(world.fabric, &mut post);
+                    job.start(world.fabric, |piece| post(job.message(world.fabric, piece)));
                 }
             }
         }

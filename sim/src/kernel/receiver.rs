@@ -74,7 +74,8 @@ impl Receiver {
             self.tally.halfway = self.tally.halfway.max(now);
         }
         let message = (member, chunk.tag);
-        collective.received(world.fabric, message, now, &mut self.gathered, |message| {
+        collective.received(world.fabric, message, now, &mut self.gathered, |piece| {
+            let message = collective.message(world.fabric, piece);
             self.posts
                 .file(world.layout.clock.index(message.created), message);
         });

@@ -12,7 +12,7 @@ mod tests;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-pub(crate) use collective::{Algorithm, Collective, Gathered};
+pub(crate) use collective::{Algorithm, Collective, Gathered, Handover};
 pub use jobs::Job;
 pub(crate) use jobs::Jobs;
 use schemars::JsonSchema;

@@ -91,6 +91,7 @@ impl Params {
         Method {
             mode: self.mode,
             rank_failures: self.rank_failures,
+            quick: false,
         }
     }
 

@@ -150,6 +150,7 @@ impl Args {
         Method {
             mode: self.mode,
             rank_failures: self.rank_failures,
+            quick: false,
         }
     }
 }

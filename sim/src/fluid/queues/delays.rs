@@ -2,19 +2,40 @@
 
 use fastrand::Rng;
 
-/// The means of a delay in ns, of its square and of its cube. Unlike the delays of all the paths,
+use crate::fluid::latency::deviations_of_largest;
+
+/// How long one link takes: on average, and the variance that chance adds.
+#[derive(Clone, Copy)]
+pub(super) struct Crossing {
+    pub(super) mean_ns: f64,
+    pub(super) jitter: f64,
+}
+
+/// The means of a delay, of its square and of its cube. Unlike the delays of all the paths,
 /// they are cheap to add up along a path and over a fork.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Moments([f64; 3]);
+pub(super) struct Moments {
+    pub(super) mean_ns: f64,
+    square: f64,
+    cube: f64,
+    /// The variance among chunks that take the same path.
+    jitter: f64,
+}
 
 impl Moments {
-    /// Adds a `share` of the chunks, which take `first_ns` and then the `rest`.
-    pub(super) fn add(&mut self, share: f64, first_ns: f64, rest: Self) {
-        let [mean, square, cube] = rest.0;
-        self.0[0] += share * (first_ns + mean);
-        self.0[1] += share * (first_ns * (first_ns + 2.0 * mean) + square);
-        self.0[2] +=
-            share * (first_ns * (first_ns * (first_ns + 3.0 * mean) + 3.0 * square) + cube);
+    /// Adds a `share` of the chunks, which cross a `first` link and then take the `rest`.
+    pub(super) fn add(&mut self, share: f64, first: Crossing, rest: Self) {
+        let (first_ns, mean) = (first.mean_ns, rest.mean_ns);
+        self.mean_ns += share * (first_ns + mean);
+        self.square += share * (first_ns * (first_ns + 2.0 * mean) + rest.square);
+        self.cube += share
+            * (first_ns * (first_ns * (first_ns + 3.0 * mean) + 3.0 * rest.square) + rest.cube);
+        self.jitter += share * (first.jitter + rest.jitter);
+    }
+
+    /// What chance adds to the delay of the slowest of this many `chunks`.
+    pub(super) fn unlucky_ns(self, chunks: f64) -> f64 {
+        self.jitter.sqrt() * deviations_of_largest(chunks)
     }
 }
 
@@ -29,7 +50,8 @@ pub(super) struct Delays {
 
 impl From<Moments> for Delays {
     /// Only one pair of paths has these moments. So the result is exact if there are two delays.
-    fn from(Moments([mean, square, cube]): Moments) -> Self {
+    fn from(moments: Moments) -> Self {
+        let (mean, square, cube) = (moments.mean_ns, moments.square, moments.cube);
         // A spread of less than 1 ns could be a rounding error.
         let variance = square - mean * mean;
         if variance < 1.0 {
@@ -70,9 +92,13 @@ mod tests {
     fn a_piece_is_late_if_any_of_its_chunks_takes_the_slow_path() {
         // After a link of 500 ns, one chunk in 16 meets a long queue.
         let (mut fork, mut path) = (Moments::default(), Moments::default());
-        fork.add(15.0 / 16.0, 1_500.0, Moments::default());
-        fork.add(1.0 / 16.0, 39_500.0, Moments::default());
-        path.add(1.0, 500.0, fork);
+        let steady = |mean_ns| Crossing {
+            mean_ns,
+            jitter: 0.0,
+        };
+        fork.add(15.0 / 16.0, steady(1_500.0), Moments::default());
+        fork.add(1.0 / 16.0, steady(39_500.0), Moments::default());
+        path.add(1.0, steady(500.0), fork);
         let delays = Delays::from(path);
         assert_near(delays.quick_ns, 2_000.0, 1e-9);
         assert_near(delays.slow_ns, 40_000.0, 1e-9);

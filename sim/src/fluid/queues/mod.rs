@@ -2,124 +2,101 @@
 //!
 //! Say a link is given more than it can carry. Its queue grows, and what does not fit in its credit
 //! window waits with the credits of the links that brought it. Those links run out of credits, so
-//! all their flows slow down, also those that go elsewhere. And every piece of a ring that crosses
-//! one of these queues comes late. Loads alone show neither effect.
+//! all their flows slow down, also those that go elsewhere. And every piece of a ring or a tree that
+//! crosses one of these queues comes late. Loads alone show neither effect.
 //!
-//! Each step in time lets the NICs send ([`streams`] or [`pieces`]), moves the bytes forward through
-//! the links ([`links`]), and then works out backward how long they wait. [`routes`] lays out the paths.
+//! [`routes`] lays out the paths as [`links`]. In each of the [`steps`] of time, the NICs then send
+//! [`streams`] or [`pieces`] into them.
 
 mod delays;
+mod junction;
+mod link;
 mod links;
 mod pieces;
+mod queue;
 mod routes;
+mod steps;
 mod streams;
 
-use std::cell::LazyCell;
-
-use fastrand::Rng;
-use pieces::Pieces;
-use routes::{Routes, Start};
-use streams::Streams;
+use routes::Routes;
+use steps::FEWEST_STEPS;
 
 use crate::fabric::Fabric;
-use crate::routing::Router;
 use crate::traffic::{Algorithm, Collective};
 
-/// A run is cut into at most this many steps, and into fewer in a large fabric.
-const MOST_STEPS: usize = 1000;
-const FEWEST_STEPS: usize = 200;
 /// The most steps times hops, which take a few seconds.
 const MOST_WORK: usize = 100_000_000;
-/// A run that takes this many times longer than its loads say is given up. It may be deadlocked.
-const MOST_SLOWDOWN: usize = 8;
+/// How often the pieces of a tree are followed across the fabric at most.
+const MOST_TREE_CROSSINGS: f64 = 3e6;
+/// A ring or a tree has settled once it has sent this many times what it may have on its way at once.
+const SETTLED_ROUNDS: f64 = 3.0;
+/// An all-to-all has once each NIC has sent this many credit windows, which fills the buffers on its paths.
+const SETTLED_WINDOWS: f64 = 16.0;
 
-/// How one job's traffic is followed.
-enum Senders {
-    Streams(Streams),
-    Pieces(Pieces),
-}
-
-impl Senders {
-    /// `step_ns` is the longest step that the job will meet.
-    fn new(fabric: &Fabric, job: &Collective, starts: &[Start], step_ns: f64) -> Self {
-        // Under any other routing all pieces take the same paths, and keep their order.
-        let can_overtake = matches!(job.algorithm, Algorithm::Ring { .. })
-            && matches!(fabric.router, Router::Adaptive);
-        // A piece crosses the fabric at most once in a step. That also keeps large buffers cheap.
-        let keeps_up = |member| step_ns <= streams::hold_ns(fabric, job, member, 0);
-        if can_overtake && !starts.is_empty() && (0..job.count()).all(keeps_up) {
-            Self::Pieces(Pieces::new(fabric, job, starts))
-        } else {
-            Self::Streams(Streams::new(fabric, job, starts))
-        }
-    }
-
-    /// When the last byte arrives, once it has been sent.
-    fn end_ns(&self) -> Option<f64> {
-        match self {
-            Self::Streams(streams) => streams.end_ns(),
-            Self::Pieces(pieces) => pieces.end_ns(),
-        }
-    }
-}
-
-/// Whether a job is a ring whose pieces cross the fabric no more often than a run has steps.
-pub(super) fn has_few_hops(job: &Collective) -> bool {
-    matches!(job.algorithm, Algorithm::Ring { .. }) && job.ring_hops() <= MOST_STEPS as f64
+/// What the loads alone give for a job.
+#[derive(Clone, Copy)]
+pub(super) struct Estimate {
+    /// How long its links are busy, and how long its last piece takes after that.
+    pub(super) busy_ns: f64,
+    pub(super) tail_ns: f64,
 }
 
 /// When the last byte of each job arrives, or `None` if the jobs cannot be followed in this way.
-/// `capacities` has the links of each rail, and `usual_ns` is what the loads alone give for each job.
+/// `capacities` has the links of each rail. A large fabric gets fewer than `most_steps` of time.
 pub(super) fn times_ns(
     fabric: &Fabric,
-    jobs: &[Collective],
+    (jobs, estimates): (&[Collective], &[Estimate]),
     capacities: &[&[f64]],
-    usual_ns: &[f64],
+    most_steps: usize,
     seed: u64,
 ) -> Option<Vec<f64>> {
-    let mut routes = Routes::new(fabric, capacities, seed, MOST_WORK / FEWEST_STEPS);
-    let starts = jobs.iter().map(|job| routes.add(job));
-    let starts: Vec<_> = starts.collect::<Option<_>>()?;
-    let mut links = routes.finish();
-    let steps = (MOST_WORK / links.size()).min(MOST_STEPS);
+    let mut routes = Routes::new(fabric, capacities, jobs, seed, MOST_WORK / FEWEST_STEPS);
+    let of_jobs = jobs.iter().map(|job| routes.add(job));
+    let of_jobs: Vec<_> = of_jobs.collect::<Option<_>>()?;
+    let links = routes.finish();
+    let steps = (MOST_WORK / links.size()).min(most_steps);
     if steps < FEWEST_STEPS {
         return None;
     }
-    let fine_ns = links.fine_step_ns();
-    let step_for = |usual_ns: f64| {
-        let step_ns = fine_ns.min(usual_ns / FEWEST_STEPS as f64);
-        step_ns.max(usual_ns / steps as f64)
+    let fine_ns = steps as f64 * links.fine_step_ns();
+    let share = share_to_follow(fabric, jobs, estimates, fine_ns);
+    let shorten = |job: &Collective| job.shortened(share.max(settled_share(fabric, job)));
+    let short: Vec<_> = jobs.iter().map(shorten).collect();
+    let scale = |job: usize| jobs[job].work() / short[job].work();
+    let usual = |job: usize| estimates[job].busy_ns / scale(job) + estimates[job].tail_ns;
+    let usual_ns: Vec<_> = (0..jobs.len()).map(usual).collect();
+    let times = steps::follow(fabric, (&short, &of_jobs), links, &usual_ns, steps, seed)?;
+    let whole = |job: usize| {
+        let tail_ns = estimates[job].tail_ns;
+        (times[job] - tail_ns) * scale(job) + tail_ns
     };
-    let of_job =
-        |job: usize| Senders::new(fabric, &jobs[job], &starts[job], step_for(usual_ns[job]));
-    let mut senders: Vec<_> = (0..jobs.len()).map(of_job).collect();
-    // With no traffic yet, this finds how long each path takes.
-    links.advance(fine_ns);
-    let (mut now, mut rng) = (0.0, Rng::with_seed(seed));
-    for _ in 0..MOST_SLOWDOWN * steps * jobs.len() {
-        // The shortest job that still runs sets the step.
-        let running = (0..jobs.len()).filter(|&job| senders[job].end_ns().is_none());
-        let Some(shortest) = running.map(|job| usual_ns[job]).reduce(f64::min) else {
-            return senders.iter().map(Senders::end_ns).collect();
-        };
-        let step = step_for(shortest);
-        for own in senders.iter_mut().filter(|own| own.end_ns().is_none()) {
-            match own {
-                Senders::Streams(streams) => streams.send(&mut links, now, step),
-                Senders::Pieces(pieces) => pieces.send(&mut links, now, step),
-            }
-        }
-        links.advance(step);
-        // Only rings that are followed piece by piece need these.
-        let delays = LazyCell::new(|| links.delays());
-        for own in &mut senders {
-            if let Senders::Pieces(pieces) = own
-                && pieces.end_ns().is_none()
-            {
-                pieces.deliver(&delays, &mut rng);
-            }
-        }
-        now += step;
-    }
-    None
+    Some((0..jobs.len()).map(whole).collect())
+}
+
+/// The share of all jobs' work that is followed. A tree needs short steps, which reach only as far
+/// as `fine_ns`. But a long one soon settles to a steady pace, so its start tells how long it takes.
+fn share_to_follow(
+    fabric: &Fabric,
+    jobs: &[Collective],
+    estimates: &[Estimate],
+    fine_ns: f64,
+) -> f64 {
+    let trees = jobs.iter().zip(estimates);
+    let trees = trees.filter(|(job, _)| job.algorithm == Algorithm::Tree && job.all_steps > 0);
+    let shares = trees.map(|(job, estimate)| {
+        let by_time = fine_ns / estimate.busy_ns;
+        let by_pieces = MOST_TREE_CROSSINGS / job.messages(job.all_steps) as f64;
+        by_time.min(by_pieces).max(settled_share(fabric, job))
+    });
+    shares.fold(1.0, f64::min)
+}
+
+/// The share of a job's work after which it runs at a steady pace.
+fn settled_share(fabric: &Fabric, job: &Collective) -> f64 {
+    let share = if job.algorithm == Algorithm::Alltoall {
+        SETTLED_WINDOWS * f64::from(fabric.config.wires.switch_window) / job.most_on_a_rail()
+    } else {
+        SETTLED_ROUNDS * f64::from(job.window(0)) / job.all_steps as f64
+    };
+    share.min(1.0)
 }

@@ -2,10 +2,13 @@
 //! way shares a junction, so that there are far fewer hops than flows times links.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::links::{ARRIVED, Fork, Hop, Junction, Link, Links, Stage, WHOLE};
+use super::junction::{Blocking, Junction};
+use super::link::{Chance, Hop, Link};
+use super::links::{ARRIVED, Fork, Links, Stage, WHOLE};
 use crate::fabric::Fabric;
 use crate::graph::Peer;
 use crate::routing::{Router, flow_label};
@@ -31,6 +34,15 @@ type Group = Vec<(u32, f64)>;
 pub(super) struct Start {
     pub(super) junction: u32,
     pub(super) link: u32,
+    /// In a ring or a tree, the rail of the job, the member that sends and the one that receives.
+    pub(super) ends: [u32; 3],
+}
+
+/// What has been laid out for one job.
+pub(super) struct JobRoutes {
+    pub(super) starts: Vec<Start>,
+    /// All of its traffic passes through these, and no other job's does.
+    pub(super) junctions: Range<u32>,
 }
 
 /// For each NIC, the places of its senders in `starts`. One that stands in for a dead NIC has several.
@@ -54,6 +66,10 @@ pub(super) struct Routes<'a> {
     fork_ids: FxHashMap<(u32, u32, &'a [u32]), usize>,
     /// How many more hops there may be.
     room: usize,
+    /// The bytes of a chunk, or of a piece if that is smaller.
+    chunk: f64,
+    /// Whether the job that is being added is an all-to-all.
+    is_alltoall: bool,
 }
 
 /// Those whom a sender sends to, each with its weight.
@@ -67,16 +83,20 @@ impl<'a> Routes<'a> {
     pub(super) fn new(
         fabric: &'a Fabric,
         capacities: &'a [&'a [f64]],
+        jobs: &[Collective],
         seed: u64,
         room: usize,
     ) -> Self {
+        let piece = jobs.iter().map(|job| job.piece).fold(1, u64::max);
         Self {
+            chunk: piece.min(fabric.config.wires.chunk_bytes.into()) as f64,
             fabric,
             capacities,
             seed,
             links: Links {
                 each: Vec::new(),
                 junctions: vec![Junction::default()],
+                blocking: Vec::new(),
                 shares: vec![1.0],
                 stages: Vec::new(),
                 window_ns: f64::INFINITY,
@@ -87,40 +107,91 @@ impl<'a> Routes<'a> {
             junction_ids: FxHashMap::default(),
             fork_ids: FxHashMap::default(),
             room,
+            is_alltoall: false,
         }
     }
 
     pub(super) fn finish(mut self) -> Links {
         self.links.stages = self.stages.into_values().collect();
+        self.links.blocking = vec![Blocking::default(); self.links.junctions.len()];
         self.links
     }
 
-    /// Adds a job's members, one rail after another. Returns `None` if it is a tree, or if they
-    /// cannot all be added.
-    pub(super) fn add(&mut self, job: &Collective) -> Option<Vec<Start>> {
-        let mut starts = Vec::new();
-        for own in (0..job.rails).filter(|_| job.all_steps > 0) {
-            let rail = own % self.fabric.graph().rails;
-            let terminal = |member| job.terminal(member % job.count(), own);
-            match job.algorithm {
-                // Each pair of members is looked at, even where many of them share a hop.
-                Algorithm::Alltoall if job.members.len().pow(2) <= self.room => {
-                    let members = (0..job.count()).map(|id| (terminal(id), job.weight(id)));
-                    let all = self.receivers(members.collect());
-                    for member in 0..job.count() {
-                        starts.push(self.sender(rail, terminal(member), &all)?);
-                    }
-                }
-                Algorithm::Ring { .. } => {
-                    for member in 0..job.count() {
-                        let next = self.receivers(vec![(terminal(member + 1), 1.0)]);
-                        starts.push(self.sender(rail, terminal(member), &next)?);
-                    }
-                }
-                Algorithm::Alltoall | Algorithm::Tree => return None,
+    /// Adds a job's members. Those of a ring come one rail after another. A member of a tree is added once for each
+    /// member that it sends to. Returns `None` if they cannot all be added.
+    pub(super) fn add(&mut self, job: &Collective) -> Option<JobRoutes> {
+        let (mut starts, first) = (Vec::new(), self.links.junctions.len() as u32);
+        self.is_alltoall = job.algorithm == Algorithm::Alltoall;
+        match job.algorithm {
+            _ if job.all_steps == 0 => {}
+            Algorithm::Alltoall => self.add_alltoall(job, &mut starts)?,
+            Algorithm::Ring { .. } | Algorithm::Tree => {
+                (0..job.rails).try_for_each(|own| self.add_partners(job, own, &mut starts))?;
             }
         }
-        Some(starts)
+        let junctions = first..self.links.junctions.len() as u32;
+        Some(JobRoutes { starts, junctions })
+    }
+
+    fn add_alltoall(&mut self, job: &Collective, starts: &mut Vec<Start>) -> Option<()> {
+        // Each pair of members is looked at, even where many of them share a hop.
+        if job.members.len().pow(2) > self.room {
+            return None;
+        }
+        let members = |own| (0..job.count()).map(move |id| (job.terminal(id, own), job.weight(id)));
+        // Rails whose NICs are alike, and on the same leaves, take the same paths at the same rates.
+        let mut kinds: BTreeMap<_, Vec<u32>> = BTreeMap::new();
+        for own in 0..job.rails {
+            kinds.entry(self.kind_of(job, own)).or_default().push(own);
+        }
+        for ((rail, _), alike) in kinds {
+            let together = self.receivers(alike.iter().copied().flat_map(members).collect());
+            let of_one =
+                |&(leaf, goal, weight): &(_, _, f64)| (leaf, goal, weight / alike.len() as f64);
+            for &own in &alike {
+                let to = Receivers {
+                    terminals: members(own).collect(),
+                    leaves: together.leaves.iter().map(of_one).collect(),
+                };
+                for &(terminal, _) in &to.terminals {
+                    starts.push(self.sender(rail, terminal, &to)?);
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// The fabric's rail for one of a job's, and each NIC's leaf, speed and number of rails there.
+    fn kind_of(&self, job: &Collective, own: u32) -> (u32, Vec<(u32, u64, usize)>) {
+        let graph = self.fabric.graph();
+        let rail = own % graph.rails;
+        let nic = |member| {
+            let terminal = job.terminal(member, own);
+            let rails = (0..job.rails).filter(|&other| job.terminal(member, other) == terminal);
+            let rate = self.capacities[rail as usize][terminal as usize];
+            (graph.home(terminal).0, rate.to_bits(), rails.count())
+        };
+        (rail, (0..job.count()).map(nic).collect())
+    }
+
+    /// Adds the members of a ring or a tree on one of the job's rails.
+    fn add_partners(&mut self, job: &Collective, own: u32, starts: &mut Vec<Start>) -> Option<()> {
+        let (rail, mut receivers) = (own % self.fabric.graph().rails, FxHashMap::default());
+        for member in 0..job.count() {
+            let mut partners = [0, 1].map(|lane| job.partners(member, lane)).concat();
+            partners.sort_unstable();
+            partners.dedup();
+            for partner in partners {
+                let to = receivers
+                    .entry(partner)
+                    .or_insert_with(|| self.receivers(vec![(job.terminal(partner, own), 1.0)]));
+                starts.push(Start {
+                    ends: [own, member, partner],
+                    ..self.sender(rail, job.terminal(member, own), to)?
+                });
+            }
+        }
+        Some(())
     }
 
     fn receivers(&mut self, mut terminals: Vec<(u32, f64)>) -> Receivers {
@@ -166,12 +237,16 @@ impl<'a> Routes<'a> {
             let next = self.junction(rail, leaf, goal)?;
             self.add_hop(link, Hop::new([junction, next], weight / all, WHOLE))?;
         }
-        Some(Start { junction, link })
+        Some(Start {
+            junction,
+            link,
+            ends: [0; 3],
+        })
     }
 
     fn add_hop(&mut self, link: u32, hop: Hop) -> Option<()> {
         self.room = self.room.checked_sub(1)?;
-        self.links.each[link as usize].hops.push(hop);
+        self.links.each[link as usize].add_hop(hop);
         Some(())
     }
 
@@ -198,10 +273,17 @@ impl<'a> Routes<'a> {
             } else {
                 wires.router_delay_ns
             };
-            let flight_ns =
-                f64::from(wires.chunk_bytes) / capacity + wires.link_delay_ns + routing_ns;
+            let flight_ns = self.chunk / capacity + wires.link_delay_ns + routing_ns;
             let id = self.links.each.len() as u32;
-            self.links.each.push(Link::new(capacity, window, flight_ns));
+            // An all-to-all sends to its peers in turn, so a terminal gets its chunks evenly.
+            let is_even = place == 0 || (place == Place::MAX && self.is_alltoall);
+            let is_random = matches!(self.fabric.router, Router::Adaptive) && !is_even;
+            let chance = Chance {
+                chunk: if is_random { self.chunk } else { 0.0 },
+                is_constant: (Place::MAX / 2..Place::MAX).contains(&place),
+            };
+            let link = Link::new(capacity, window, flight_ns, chance);
+            self.links.each.push(link);
             self.links.window_ns = self.links.window_ns.min(window / capacity);
             self.stages.entry(place).or_default().links.push(id);
             id

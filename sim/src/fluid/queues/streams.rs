@@ -2,9 +2,10 @@
 //! takes. In a ring it must also have the pieces, which come from the member before it.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::links::Links;
-use super::routes::{Start, by_nic};
+use super::routes::{JobRoutes, Start, by_nic};
 use crate::fabric::Fabric;
 use crate::traffic::{Algorithm, Collective};
 
@@ -35,15 +36,20 @@ pub(super) struct Streams {
     each: Vec<Sender>,
     /// The senders of each NIC.
     nics: Vec<Vec<usize>>,
-    /// How many have more to send.
+    junctions: Range<u32>,
+    /// How long the longest path takes when nothing waits on it.
+    flight_ns: f64,
+    /// How many senders have more to send.
     unfinished: usize,
-    last_arrival_ns: f64,
+    /// The latest time at which a byte was sent, or still waited for a link.
+    busy_ns: f64,
+    /// When the last byte arrived, once it has.
+    end_ns: Option<f64>,
 }
 
 impl Streams {
-    /// `starts` has the members of one rail after another.
-    pub(super) fn new(fabric: &Fabric, job: &Collective, starts: &[Start]) -> Self {
-        let count = job.members.len();
+    pub(super) fn new(fabric: &Fabric, job: &Collective, routes: &JobRoutes) -> Self {
+        let (count, starts) = (job.members.len(), &routes.starts);
         let weights: f64 = (0..job.count()).map(|member| job.weight(member)).sum();
         // The two rings of a rail take the same paths, and count as one.
         let step_bytes = job.piece as f64 * f64::from(job.lanes / job.rails);
@@ -63,20 +69,40 @@ impl Streams {
         Self {
             each: starts.iter().enumerate().map(sender).collect(),
             nics: by_nic(starts),
+            junctions: routes.junctions.clone(),
+            flight_ns: 0.0,
             unfinished: starts.len(),
-            last_arrival_ns: 0.0,
+            busy_ns: 0.0,
+            end_ns: starts.is_empty().then_some(0.0),
         }
     }
 
-    /// When the last byte arrives, once it has been sent.
+    /// When the last byte arrived, once it has.
     pub(super) fn end_ns(&self) -> Option<f64> {
-        (self.unfinished == 0).then_some(self.last_arrival_ns)
+        self.end_ns
     }
 
-    /// Hands the links what is sent in the step that starts `now`.
-    pub(super) fn send(&mut self, links: &mut Links, now: f64, step_ns: f64) {
+    /// Whether its next step depends on how long the paths take. An all-to-all asks only once.
+    pub(super) fn needs_times(&self) -> bool {
+        self.unfinished > 0 && (self.flight_ns <= 0.0 || self.each[0].supply.is_some())
+    }
+
+    /// Hands the links what is sent in the step that starts `now`. `slowest_ns` has the time from each junction.
+    pub(super) fn send(&mut self, links: &mut Links, slowest_ns: &[f64], now: f64, step_ns: f64) {
+        if self.unfinished == 0 {
+            if links.holds(&self.junctions) {
+                self.busy_ns = now + step_ns / 2.0;
+            } else {
+                self.end_ns = Some(self.busy_ns + self.flight_ns);
+            }
+            return;
+        }
         for own in self.each.iter_mut().filter(|own| own.sent < own.bytes) {
-            own.note_arrival(now + links.junctions[own.start.junction as usize].remaining_ns);
+            let remaining_ns = slowest_ns[own.start.junction as usize];
+            own.note_arrival(now + remaining_ns);
+            if now <= 0.0 {
+                self.flight_ns = self.flight_ns.max(remaining_ns);
+            }
         }
         let mut wants = Vec::new();
         for nic in &self.nics {
@@ -102,8 +128,9 @@ impl Streams {
                 let own = &mut self.each[index];
                 own.rate = want.min(room / (wants.len() + 1) as f64);
                 room -= own.rate;
-                if let Some(last_ns) = own.send(links, now, step_ns) {
-                    self.last_arrival_ns = self.last_arrival_ns.max(last_ns);
+                if let Some(sent_ns) = own.send(links, now, step_ns) {
+                    own.note_arrival(sent_ns + slowest_ns[own.start.junction as usize]);
+                    self.busy_ns = self.busy_ns.max(sent_ns);
                     self.unfinished -= 1;
                 }
             }
@@ -123,27 +150,22 @@ impl Sender {
         }
     }
 
-    /// Sends at its rate for a step. If that is the last of its bytes, gives when they all arrive.
+    /// Sends at its rate for a step. If that is the last of its bytes, gives when they are all sent.
     fn send(&mut self, links: &mut Links, now: f64, step_ns: f64) -> Option<f64> {
         let junction = &mut links.junctions[self.start.junction as usize];
         let left = self.bytes - self.sent;
         junction.arriving = self.rate.min(left / step_ns);
         self.sent = self.bytes.min(self.sent + self.rate * step_ns);
-        (self.sent >= self.bytes).then(|| {
-            let sent_ns = now + left / self.rate;
-            self.note_arrival(sent_ns + junction.remaining_ns)
-                .max(sent_ns + junction.draining_ns)
-        })
+        (self.sent >= self.bytes).then(|| now + left / self.rate)
     }
 
-    /// Notes that its latest byte arrives at `time`, and gives the time by which all before it have too.
-    fn note_arrival(&mut self, time: f64) -> f64 {
+    /// Notes that its latest byte arrives at `time`, or with the one before it if that is later.
+    fn note_arrival(&mut self, time: f64) {
         let time = self.arrivals.back().map_or(time, |last| last.0.max(time));
         if self.supply.is_none() {
             self.arrivals.clear();
         }
         self.arrivals.push_back((time, self.sent));
-        time
     }
 
     /// The bytes that have arrived by a time. They may include some of the current step.

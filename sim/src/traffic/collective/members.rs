@@ -7,7 +7,7 @@ use crate::fabric::Fabric;
 use crate::traffic::placement::Seat;
 
 /// What the fabric sees of some ranks: an NVLink domain, or without GPU nodes a single terminal.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Member {
     pub(crate) gpus: u32,
     /// The terminal that it uses for each rail. If it has fewer than others, they are taken in turn.

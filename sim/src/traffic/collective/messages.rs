@@ -1,4 +1,4 @@
-//! A collective in packet mode: what a member sends at the start, and when a piece arrives.
+//! The order of a collective: what a member sends at the start, and when a piece arrives.
 
 use rustc_hash::FxHashSet;
 
@@ -19,7 +19,21 @@ struct Piece {
     via: Via,
 }
 
+/// A piece that one member hands to another. Pieces are ordered by when they are ready.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Handover {
+    pub(crate) ready: Ticks,
+    pub(crate) tag: u32,
+    pub(crate) sender: u32,
+    pub(crate) receiver: u32,
+}
+
 impl Collective {
+    /// The rail that the piece `tag` takes.
+    pub(crate) fn rail_of_piece(&self, tag: u32) -> u32 {
+        self.rail_of(tag / 3 % self.lanes)
+    }
+
     pub(crate) fn step_of(&self, tag: u32) -> u32 {
         tag / 3 / self.lanes
     }
@@ -33,13 +47,13 @@ impl Collective {
         self.piece_between(sender, member)
     }
 
-    /// The messages that depend on no other.
-    pub(crate) fn start(&self, fabric: &Fabric, mut post: impl FnMut(Message)) {
+    /// The pieces that depend on no other.
+    pub(crate) fn start(&self, fabric: &Fabric, mut post: impl FnMut(Handover)) {
         let widest = (0..self.count()).map(|member| self.window(member)).max();
         for step in 0..self.steps.min(widest.unwrap_or(0)) {
             for member in (0..self.count()).filter(|&member| step < self.window(member)) {
                 for lane in 0..self.lanes {
-                    let mut send = |to, piece| post(self.message(fabric, member, to, piece, 0));
+                    let mut send = |to, piece| post(self.handover(fabric, member, to, piece, 0));
                     if self.algorithm != Algorithm::Tree {
                         self.pass_on(member, lane, step, &mut send);
                     } else if self.tree(lane).children(member).next().is_none() {
@@ -50,18 +64,18 @@ impl Collective {
         }
     }
 
-    /// The messages that a member sends once the message `tag` has reached it.
+    /// The pieces that a member sends once the piece `tag` has reached it.
     pub(crate) fn received(
         &self,
         fabric: &Fabric,
         (member, tag): (u32, u32),
         now: Ticks,
         gathered: &mut Gathered,
-        mut post: impl FnMut(Message),
+        mut post: impl FnMut(Handover),
     ) {
         let (lane, step) = (tag / 3 % self.lanes, self.step_of(tag));
         let ready = now + ticks(self.members[member as usize].hold_ns);
-        let mut send = |to, piece| post(self.message(fabric, member, to, piece, ready));
+        let mut send = |to, piece| post(self.handover(fabric, member, to, piece, ready));
         let next = step + self.window(member);
         if self.algorithm != Algorithm::Tree {
             if next < self.steps {
@@ -108,40 +122,48 @@ impl Collective {
         }
     }
 
-    fn message(
+    fn handover(
         &self,
         fabric: &Fabric,
         sender: u32,
         receiver: u32,
         piece: Piece,
-        created: Ticks,
-    ) -> Message {
-        let (rail, nics) = (self.rail_of(piece.lane), fabric.nics_per_terminal());
-        let [from, to] = [sender, receiver].map(|member| self.terminal(member, rail));
-        // Where each rail has its own NIC, a lane whose rail is cut moves to the next NIC.
-        let mut candidates = (0..nics).map(|shift| from * nics + (rail + shift) % nics);
+        mut ready: Ticks,
+    ) -> Handover {
         // A tree's leaves have all their pieces ready at the start. NCCL holds them back by its
         // buffers at each hop. Here they go no faster than the busiest NIC can pass them on, since a
         // burst would block that NIC's traffic for the other tree.
-        let is_fresh =
-            piece.via != Via::Onward && self.tree(piece.lane).children(sender).next().is_none();
-        let created = if is_fresh {
+        if piece.via != Via::Onward && self.tree(piece.lane).children(sender).next().is_none() {
             let bytes = u64::from(piece.step * self.count().min(4)) * self.piece;
-            let graph = fabric.graph();
-            created.max(ticks(
-                bytes as f64 / graph.ports[graph.home_index(from)].rate,
-            ))
-        } else {
-            created
-        };
+            let (graph, from) = (
+                fabric.graph(),
+                self.terminal(sender, self.rail_of(piece.lane)),
+            );
+            let rate = graph.ports[graph.home_index(from)].rate;
+            ready = ready.max(ticks(bytes as f64 / rate));
+        }
+        Handover {
+            ready,
+            tag: (piece.step * self.lanes + piece.lane) * 3 + piece.via as u32,
+            sender,
+            receiver,
+        }
+    }
+
+    /// The message that carries a piece in packet mode.
+    pub(crate) fn message(&self, fabric: &Fabric, piece: Handover) -> Message {
+        let (rail, nics) = (self.rail_of_piece(piece.tag), fabric.nics_per_terminal());
+        let [from, to] = [piece.sender, piece.receiver].map(|member| self.terminal(member, rail));
+        // Where each rail has its own NIC, a lane whose rail is cut moves to the next NIC.
+        let mut candidates = (0..nics).map(|shift| from * nics + (rail + shift) % nics);
         Message {
-            created,
-            bytes: self.piece_between(sender, receiver),
+            created: piece.ready,
+            bytes: self.piece_between(piece.sender, piece.receiver),
             nic: candidates
                 .find(|&nic| fabric.nic_reaches(nic, to))
                 .unwrap_or(from * nics),
             to,
-            tag: (piece.step * self.lanes + piece.lane) * 3 + piece.via as u32,
+            tag: piece.tag,
             queue: (rail % fabric.config.nics.queues) as u8,
             priority: 0,
         }

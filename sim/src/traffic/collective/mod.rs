@@ -13,7 +13,7 @@ mod nccl;
 mod tree;
 
 pub(crate) use members::Member;
-pub(crate) use messages::Gathered;
+pub(crate) use messages::{Gathered, Handover};
 use nccl::Run;
 use tree::Tree;
 
@@ -66,7 +66,7 @@ pub(crate) struct Request {
     pub(crate) sample_steps: Option<u32>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Collective {
     pub(crate) request: Request,
     /// How it works round dead NICs, for the user.
@@ -157,6 +157,24 @@ impl Collective {
             launch_ns: run.map_or(0.0, |run| run.launch()),
             least_ns: run.map_or(0.0, |run| run.least_time(efficiency)),
         })
+    }
+
+    /// A measure of how much it sends, which tells how far it has been [`Self::shortened`].
+    pub(crate) fn work(&self) -> f64 {
+        self.all_steps.max(1) as f64 * self.piece as f64
+    }
+
+    /// The same collective with this `share` of its work: fewer steps, or smaller messages in an all-to-all.
+    pub(crate) fn shortened(&self, share: f64) -> Self {
+        let mut short = self.clone();
+        let part = |whole: u64| (whole as f64 * share).ceil() as u64;
+        if self.algorithm == Algorithm::Alltoall {
+            short.piece = part(self.piece);
+        } else {
+            short.all_steps = part(self.all_steps);
+        }
+        short.steps = short.all_steps as u32;
+        short
     }
 
     /// The number of members.

@@ -87,6 +87,7 @@ fn simulate(fabric: &Fabric) -> Option<(u32, Bandwidths)> {
     let method = Method {
         mode: Some(Mode::Fluid),
         rank_failures: false,
+        quick: true,
     };
     let [reduce, exchange] = [Pattern::Allreduce, Pattern::Alltoall].map(|pattern| {
         let traffic = Traffic {
