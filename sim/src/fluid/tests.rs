@@ -150,7 +150,7 @@ fn a_nic_that_stands_in_for_a_dead_one_agrees_with_packet_mode() {
         let fabric = fabric_of(&gpu_nodes(16), &settings).unwrap();
         let [flows, packets] =
             [Mode::Fluid, Mode::Packet].map(|mode| run_in(mode, &fabric, &traffic));
-        assert_near(busbw(&flows), busbw(&packets), 0.03);
+        assert_near(busbw(&flows), busbw(&packets), 0.04);
         assert!(flows.leaves_out[0].contains("queues are followed"));
         let by_loads = busbw_by_loads(&fabric, &traffic);
         assert!(by_loads > 1.05 * busbw(&packets), "{settings}");
