@@ -43,14 +43,17 @@ impl Hop {
 
 /// Under adaptive routing, chance decides in part which chunks come to a link. A number of chunks
 /// that come by chance varies by its square root, so links that are just full still build queues.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Chance {
-    /// The size of a chunk, or 0 where chance plays no part.
-    pub(super) chunk: f64,
-    /// Chunks are dealt evenly to the links that lead up, whatever their goals. So the number that
-    /// come to a link down to another switch is always random. For any other link it is so only
-    /// while its chunks wait among others, in the windows of the links before it.
-    pub(super) is_constant: bool,
+#[derive(Clone, Copy)]
+pub(super) enum Chance {
+    Never,
+    /// A link that leads up is chosen by its load. But while it lacks credits, its pace depends on
+    /// which chunks happen to hold them.
+    WithoutCredits,
+    /// Chunks are dealt evenly to the links that lead up, whatever their goals. So this share of
+    /// those on a link down to another switch come by chance.
+    Always(f64),
+    /// A terminal's chunks come by chance once they wait among others in the links before it.
+    WhenFull,
 }
 
 pub(super) struct Link {
@@ -61,7 +64,9 @@ pub(super) struct Link {
     held: Vec<f64>,
     capacity: f64,
     pub(super) window: f64,
-    chance: Chance,
+    /// The size of a chunk.
+    chunk: f64,
+    pub(super) chance: Chance,
     /// How long a chunk takes to cross it, and how long one now keeps its credit after it is sent.
     flight_ns: f64,
     credit_ns: f64,
@@ -98,13 +103,20 @@ impl Intake {
 }
 
 impl Link {
-    pub(super) fn new(capacity: f64, window: f64, flight_ns: f64, chance: Chance) -> Self {
+    pub(super) fn new(
+        capacity: f64,
+        window: f64,
+        flight_ns: f64,
+        chunk: f64,
+        chance: Chance,
+    ) -> Self {
         Self {
             hops: Vec::new(),
             rates: Vec::new(),
             held: Vec::new(),
             capacity,
             window,
+            chunk,
             chance,
             flight_ns,
             credit_ns: flight_ns,
@@ -187,9 +199,15 @@ impl Link {
             return;
         }
         let mut room = self.most_rate() * span;
-        if self.chance.chunk > 0.0 && (self.chance.is_constant || self.blocked_ns > 0.0) {
+        let by_chance = match self.chance {
+            Chance::Always(share) => share,
+            Chance::WithoutCredits if self.steady_rate() < self.capacity => 1.0,
+            Chance::WhenFull if self.blocked_ns > 0.0 => 1.0,
+            _ => 0.0,
+        };
+        if by_chance > 0.0 {
             // The room varies in place of the arrivals. That gives the same queue, and keeps every byte.
-            let swing = (3.0 * self.chance.chunk * all).sqrt().min(room);
+            let swing = (3.0 * self.chunk * by_chance * all).sqrt().min(room);
             room += swing * (2.0 * rng.f64() - 1.0);
         }
         self.queue.exchange(&mut self.rates, all, room);
@@ -237,10 +255,10 @@ impl Link {
             squares += bytes * blocking[hop.to as usize].square;
         }
         self.credit_ns = self.flight_ns + waits / queued;
-        if self.steady_rate() < self.capacity {
+        if self.steady_rate() < self.capacity && !matches!(self.chance, Chance::Never) {
             // Each chunk ahead costs its own wait, divided by the number of chunks in a window.
             let spread = (squares - waits * waits / queued).max(0.0);
-            self.jitter = spread * self.chance.chunk / self.window.powi(2);
+            self.jitter = spread * self.chunk / self.window.powi(2);
         }
     }
 

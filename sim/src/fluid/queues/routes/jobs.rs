@@ -145,7 +145,7 @@ impl Routes<'_> {
             1
         };
         let far = to.leaves.iter().filter(|own| own.0 != leaf);
-        let mut goals: Vec<_> = far.map(|own| (own.1, own.2)).collect();
+        let mut goals: Vec<_> = far.clone().map(|own| (own.1, own.2)).collect();
         for &(terminal, weight) in to.terminals.iter().filter(|own| own.0 != from) {
             fabric
                 .rail_between(rail, from, terminal)
@@ -158,6 +158,10 @@ impl Routes<'_> {
             }
         }
         let all: f64 = goals.iter().map(|goal| goal.1).sum();
+        let sent = self.between_leaves.entry((rail, leaf)).or_default();
+        for &(far, _, weight) in far {
+            *sent.entry(far).or_default() += weight / all;
+        }
         let (junction, link) = (self.new_junction(0), self.link(rail, from as usize, 0));
         for (goal, weight) in goals {
             let next = self.junction(rail, leaf, goal)?;

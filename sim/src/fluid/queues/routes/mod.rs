@@ -16,6 +16,10 @@ use crate::graph::Peer;
 use crate::routing::Router;
 use crate::traffic::Collective;
 
+/// Dealing by load is never quite even, so at least this share of a link's chunks come by chance.
+/// It was set from packet mode. With much less, a fabric stays in balance where packets would tip it.
+const LEAST_CHANCE: f64 = 0.5;
+
 /// The place of a stage along a path. It is 0 for the NICs.
 type Place = u16;
 
@@ -48,6 +52,8 @@ pub(super) struct Routes<'a> {
     chunk: f64,
     /// Whether the job that is being added is an all-to-all.
     is_alltoall: bool,
+    /// For each rail and leaf, how many NICs' worth of traffic it sends to each other leaf.
+    between_leaves: BTreeMap<(u32, u32), BTreeMap<u32, f64>>,
 }
 
 impl<'a> Routes<'a> {
@@ -79,13 +85,38 @@ impl<'a> Routes<'a> {
             fork_ids: FxHashMap::default(),
             room,
             is_alltoall: false,
+            between_leaves: BTreeMap::new(),
         }
     }
 
     pub(super) fn finish(mut self) -> Links {
+        self.lower_chance_before_leaves();
         self.links.stages = self.stages.into_values().collect();
         self.links.blocking = vec![Blocking::default(); self.links.junctions.len()];
         self.links
+    }
+
+    /// A leaf that sends to only one other deals that one's chunks evenly, and leaves less to chance.
+    fn lower_chance_before_leaves(&mut self) {
+        let mut received: FxHashMap<_, (f64, f64)> = FxHashMap::default();
+        for (&(rail, _), sent) in &self.between_leaves {
+            let all: f64 = sent.values().sum();
+            for (&leaf, own) in sent {
+                let sums = received.entry((rail, leaf)).or_default();
+                *sums = (sums.0 + own * (1.0 - own / all), sums.1 + own);
+            }
+        }
+        let graph = self.fabric.graph();
+        for (&(rail, number), &id) in &self.link_ids {
+            let link = &mut self.links.each[id as usize];
+            if let Chance::Always(share) = &mut link.chance
+                && let Peer::Switch { id, .. } =
+                    graph.ports[number - graph.terminals() as usize].peer
+                && let Some((by_chance, all)) = received.get(&(rail, id))
+            {
+                *share = (by_chance / all).max(LEAST_CHANCE);
+            }
+        }
     }
 
     fn add_hop(&mut self, link: u32, hop: Hop) -> Option<()> {
@@ -119,14 +150,16 @@ impl<'a> Routes<'a> {
             };
             let flight_ns = self.chunk / capacity + wires.link_delay_ns + routing_ns;
             let id = self.links.each.len() as u32;
-            // An all-to-all sends to its peers in turn, so a terminal gets its chunks evenly.
-            let is_even = place == 0 || (place == Place::MAX && self.is_alltoall);
-            let is_random = matches!(self.fabric.router, Router::Adaptive) && !is_even;
-            let chance = Chance {
-                chunk: if is_random { self.chunk } else { 0.0 },
-                is_constant: (Place::MAX / 2..Place::MAX).contains(&place),
+            let chance = match place {
+                _ if !matches!(self.fabric.router, Router::Adaptive) => Chance::Never,
+                0 => Chance::Never,
+                // An all-to-all sends to its peers in turn, so a terminal gets its chunks evenly.
+                Place::MAX if self.is_alltoall => Chance::Never,
+                Place::MAX => Chance::WhenFull,
+                _ if place < Place::MAX / 2 => Chance::WithoutCredits,
+                _ => Chance::Always(1.0),
             };
-            let link = Link::new(capacity, window, flight_ns, chance);
+            let link = Link::new(capacity, window, flight_ns, self.chunk, chance);
             self.links.each.push(link);
             self.links.window_ns = self.links.window_ns.min(window / capacity);
             self.stages.entry(place).or_default().links.push(id);
