@@ -153,8 +153,7 @@ pub(crate) fn run(
     {
         outcome.has_queues = true;
         for (index, time_ns) in times.into_iter().enumerate() {
-            let least_ns = network.busiest_ns(&transfers[index]);
-            progress[index].until_ns = least_ns.max(time_ns) - facts[index].1;
+            progress[index].until_ns = time_ns - facts[index].1;
         }
     }
     let mut bytes = vec![0.0; network.capacities.len()];

@@ -145,7 +145,29 @@ impl<'a> Network<'a> {
         }
         let of_rail = |&first: &u32| &self.capacities[first as usize..];
         let capacities: Vec<_> = self.firsts.iter().map(of_rail).collect();
-        queues::times_ns(fabric, (jobs, estimates), &capacities, most_steps, seed)
+        let times = queues::times_ns(fabric, (jobs, estimates), &capacities, most_steps, seed)?;
+        Some(self.within_capacity(transfers, times))
+    }
+
+    /// In long steps of time, queues that fill take in more than they hold. So this stretches the
+    /// jobs' `times` until no link has carried more than it can.
+    fn within_capacity(&self, transfers: &[Transfer], mut times: Vec<f64>) -> Vec<f64> {
+        // For each link, its bytes and when the last of its jobs ends.
+        let mut links = vec![(0.0, 0.0_f64); self.capacities.len()];
+        for (transfer, time_ns) in transfers.iter().zip(&mut times) {
+            *time_ns = time_ns.max(self.busiest_ns(transfer));
+            for &(link, share) in &transfer.uses {
+                let own = &mut links[link as usize];
+                *own = (own.0 + share * transfer.bytes, own.1.max(*time_ns));
+            }
+        }
+        let used = links
+            .iter()
+            .zip(&self.capacities)
+            .filter(|(own, _)| own.0 > 0.0);
+        let busy = used.map(|((bytes, time_ns), capacity)| bytes / capacity / time_ns);
+        let stretch = busy.fold(1.0, f64::max);
+        times.into_iter().map(|time_ns| time_ns * stretch).collect()
     }
 
     /// How long a transfer keeps its busiest link busy.

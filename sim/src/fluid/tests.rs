@@ -337,6 +337,23 @@ fn two_jobs_slow_each_other_only_where_they_share_links() {
 }
 
 #[test]
+fn two_jobs_together_never_send_more_than_a_link_can_carry() {
+    let traffic = Traffic {
+        placement: Some("spread".into()),
+        jobs: vec!["alltoall".parse().unwrap()],
+        ..collective(Pattern::Alltoall, 16 << 30)
+    };
+    let fabric = fabric_of(&gpu_nodes(16), "switch_radix=10 tapering=4").unwrap();
+    let method = Method {
+        mode: Some(Mode::Fluid),
+        quick: true,
+        ..Method::default()
+    };
+    let busiest = run_by(method, &fabric, &traffic).busiest_links[0].utilization;
+    assert!((0.99..1.000_001).contains(&busiest), "{busiest}");
+}
+
+#[test]
 fn each_ranked_loss_is_what_failing_that_part_gives() {
     let method = Method {
         rank_failures: true,
