@@ -18,7 +18,7 @@ mod tests;
 
 use latency::Waits;
 use network::Network;
-use queues::Estimate;
+use queues::{Estimate, Run};
 use rail::Rail;
 use sharing::Progress;
 
@@ -132,7 +132,9 @@ pub(crate) fn run(
             watcher(0.0).continue_value()?;
         }
     }
-    let mut progress = sharing::run(&network.capacities, &transfers, end_ns, watcher)?;
+    // A few jobs share the links at once. What takes time is following their queues.
+    let of_sharing = |done| watcher(if jobs.is_empty() { done } else { 0.0 });
+    let mut progress = sharing::run(&network.capacities, &transfers, end_ns, &of_sharing)?;
 
     let mut outcome = Outcome::default();
     let estimate = |(own, &(_, tail_ns)): (&Progress, _)| Estimate {
@@ -148,14 +150,23 @@ pub(crate) fn run(
     if let Detail::Queues(steps) = detail
         && end_ns.is_infinite()
         && tasks.iter().all(|task| task.unroutable <= 0.0)
-        && let Some(times) =
-            network.times_with_queues(fabric, (jobs, &transfers), &estimates, steps, seed)
+        && let Some(times) = network.times_with_queues(
+            fabric,
+            (jobs, &transfers),
+            &estimates,
+            Run {
+                steps,
+                seed,
+                watcher,
+            },
+        )
     {
         outcome.has_queues = true;
         for (index, time_ns) in times.into_iter().enumerate() {
             progress[index].until_ns = time_ns - facts[index].1;
         }
     }
+    watcher(1.0).continue_value()?;
     let mut bytes = vec![0.0; network.capacities.len()];
     for (index, task) in tasks.iter().enumerate() {
         let (transfer, progress, (sent, tail_ns)) =

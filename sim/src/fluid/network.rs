@@ -1,6 +1,6 @@
 //! The links of all rails together: what tasks put on them, and whether their queues matter.
 
-use super::queues::{self, Estimate};
+use super::queues::{self, Estimate, Run};
 use super::rail::Rail;
 use super::sharing::Transfer;
 use super::tasks::Task;
@@ -97,8 +97,12 @@ impl<'a> Network<'a> {
         estimates: &[Estimate],
     ) -> bool {
         let is_tree = |job: &Collective| job.algorithm == Algorithm::Tree;
-        let has_long_tail = |own: &Estimate| own.tail_ns > LONG_TAIL * own.busy_ns;
-        if (jobs.iter().zip(estimates)).any(|(job, own)| is_tree(job) && has_long_tail(own)) {
+        let window = f64::from(fabric.config.wires.switch_window);
+        // Two children send to their parent at once. If a piece overflows a window, they block others.
+        let is_rough = |job: &Collective, own: &Estimate| {
+            own.tail_ns > LONG_TAIL * own.busy_ns || job.piece as f64 > window
+        };
+        if (jobs.iter().zip(estimates)).any(|(job, own)| is_tree(job) && is_rough(job, own)) {
             return true;
         }
         let terminals = fabric.graph().terminals() as usize;
@@ -124,7 +128,6 @@ impl<'a> Network<'a> {
         if most_jobs > 1 || has_overloaded_nic || !matches!(fabric.router, Router::Adaptive) {
             return most_jobs > 0;
         }
-        let window = f64::from(fabric.config.wires.switch_window);
         let is_short = |own: &Estimate| own.busy_ns * nic_rate < SHORT_RUN_WINDOWS * window;
         // A tree's bursts collide on some links and not on others, so its buffers never stop filling.
         (estimates.iter().all(is_short) || jobs.iter().any(is_tree) || self.has_waiting_ring)
@@ -137,15 +140,14 @@ impl<'a> Network<'a> {
         fabric: &Fabric,
         (jobs, transfers): (&[Collective], &[Transfer]),
         estimates: &[Estimate],
-        most_steps: usize,
-        seed: u64,
+        run: Run,
     ) -> Option<Vec<f64>> {
         if jobs.is_empty() || !self.queues_matter(fabric, (jobs, transfers), estimates) {
             return None;
         }
         let of_rail = |&first: &u32| &self.capacities[first as usize..];
         let capacities: Vec<_> = self.firsts.iter().map(of_rail).collect();
-        let times = queues::times_ns(fabric, (jobs, estimates), &capacities, most_steps, seed)?;
+        let times = queues::times_ns(fabric, (jobs, estimates), &capacities, run)?;
         Some(self.within_capacity(transfers, times))
     }
 

@@ -1,6 +1,8 @@
 //! Fluid mode beside packet mode, and what is built on it.
 
 use std::ops::ControlFlow;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Detail;
 use crate::testing::{assert_near, collective, fabric, fabric_of, gpu_nodes, run_by, run_in};
@@ -203,6 +205,38 @@ fn trees_agree_with_packet_mode() {
             ),
         ],
     );
+}
+
+#[test]
+fn a_healthy_tree_blocks_itself_where_a_piece_overflows_a_window() {
+    let fabric = fabric("num_levels=2 switch_count=4 vc_size=4096 cn_vc_size=4096");
+    let traffic = collective(Pattern::TreeAllreduce, 32 << 20);
+    let [flows, packets] =
+        [Mode::Fluid, Mode::Packet].map(|mode| busbw(&run_in(mode, &fabric, &traffic)));
+    assert_near(flows, packets, 0.1);
+    assert!(busbw_by_loads(&fabric, &traffic) > 1.2 * packets);
+}
+
+#[test]
+fn a_run_can_be_stopped_while_its_queues_are_followed() {
+    let (fabric, traffic) = (
+        small_cluster(""),
+        collective(Pattern::TreeAllreduce, 16 << 20),
+    );
+    let method = Method {
+        mode: Some(Mode::Fluid),
+        ..Method::default()
+    };
+    let seen = AtomicBool::new(false);
+    let watcher = |done| {
+        if seen.fetch_or((0.4..0.6).contains(&done), Relaxed) {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    };
+    let simulation = Simulation::new(&fabric, &traffic, method).unwrap();
+    assert!(simulation.run(None, &watcher).is_none());
 }
 
 #[test]

@@ -276,11 +276,19 @@ impl Traffic {
 pub fn parse_bytes(text: &str) -> Result<u64, Error> {
     let digits = text.find(|c: char| !c.is_ascii_digit());
     let (number, unit) = text.split_at(digits.unwrap_or(text.len()));
-    let units = [["", "B"], ["K", "KiB"], ["M", "MiB"], ["G", "GiB"]];
+    let units = [
+        ["", "B"],
+        ["K", "KiB"],
+        ["M", "MiB"],
+        ["G", "GiB"],
+        ["T", "TiB"],
+    ];
     let is_unit = |name: &&str| name.eq_ignore_ascii_case(unit.trim());
     let power = units.iter().position(|names| names.iter().any(is_unit));
     let scaled = power.and_then(|power| number.parse::<u64>().ok()?.checked_mul(1 << (10 * power)));
-    scaled.ok_or_else(|| Error::new("expected a whole number of bytes, which K, M or G may follow"))
+    scaled.ok_or_else(|| {
+        Error::new("expected a whole number of bytes, which K, M, G or T may follow")
+    })
 }
 
 fn within<T: Copy + PartialOrd + std::fmt::Display>(

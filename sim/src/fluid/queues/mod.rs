@@ -20,6 +20,7 @@ mod streams;
 
 use routes::Routes;
 use steps::FEWEST_STEPS;
+pub(super) use steps::Run;
 
 use crate::fabric::Fabric;
 use crate::traffic::{Algorithm, Collective};
@@ -42,19 +43,18 @@ pub(super) struct Estimate {
 }
 
 /// When the last byte of each job arrives, or `None` if the jobs cannot be followed in this way.
-/// `capacities` has the links of each rail. A large fabric gets fewer than `most_steps` of time.
+/// `capacities` has the links of each rail.
 pub(super) fn times_ns(
     fabric: &Fabric,
     (jobs, estimates): (&[Collective], &[Estimate]),
     capacities: &[&[f64]],
-    most_steps: usize,
-    seed: u64,
+    run: Run,
 ) -> Option<Vec<f64>> {
-    let mut routes = Routes::new(fabric, capacities, jobs, seed, MOST_WORK / FEWEST_STEPS);
+    let mut routes = Routes::new(fabric, capacities, jobs, run.seed, MOST_WORK / FEWEST_STEPS);
     let of_jobs = jobs.iter().map(|job| routes.add(job));
     let of_jobs: Vec<_> = of_jobs.collect::<Option<_>>()?;
     let links = routes.finish();
-    let steps = (MOST_WORK / links.size()).min(most_steps);
+    let steps = (MOST_WORK / links.size()).min(run.steps);
     if steps < FEWEST_STEPS {
         return None;
     }
@@ -65,7 +65,8 @@ pub(super) fn times_ns(
     let scale = |job: usize| jobs[job].work() / short[job].work();
     let usual = |job: usize| estimates[job].busy_ns / scale(job) + estimates[job].tail_ns;
     let usual_ns: Vec<_> = (0..jobs.len()).map(usual).collect();
-    let times = steps::follow(fabric, (&short, &of_jobs), links, &usual_ns, steps, seed)?;
+    let run = Run { steps, ..run };
+    let times = steps::follow(fabric, (&short, &of_jobs), links, &usual_ns, run)?;
     let whole = |job: usize| {
         let tail_ns = estimates[job].tail_ns;
         (times[job] - tail_ns) * scale(job) + tail_ns

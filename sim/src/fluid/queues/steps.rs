@@ -11,6 +11,7 @@ use super::routes::JobRoutes;
 use super::streams::{self, Streams};
 use crate::fabric::Fabric;
 use crate::routing::Router;
+use crate::simulation::Watcher;
 use crate::traffic::{Algorithm, Collective};
 
 /// A run is cut into at least this many steps.
@@ -19,6 +20,15 @@ pub(super) const FEWEST_STEPS: usize = 200;
 const MOST_SLOWDOWN: usize = 8;
 /// A ring whose pieces cross the fabric more often than this is followed as a stream.
 const MOST_RING_CROSSINGS: u64 = 12_000_000;
+
+/// How to follow some jobs.
+#[derive(Clone, Copy)]
+pub(crate) struct Run<'a> {
+    /// The time that they are expected to take is cut into no more than this many steps.
+    pub(crate) steps: usize,
+    pub(crate) seed: u64,
+    pub(crate) watcher: Watcher<'a>,
+}
 
 /// How one job's traffic is followed.
 enum Senders<'a> {
@@ -54,15 +64,18 @@ impl<'a> Senders<'a> {
     }
 }
 
-/// When the last byte of each job arrives. They are expected to take `usual_ns`, which is cut into
-/// no more than this many `steps`.
+/// When the last byte of each job arrives. They are expected to take `usual_ns`.
+/// Returns `None` if they take far longer, or if the watcher stops them.
 pub(super) fn follow(
     fabric: &Fabric,
     (jobs, routes): (&[Collective], &[JobRoutes]),
     mut links: Links,
     usual_ns: &[f64],
-    steps: usize,
-    seed: u64,
+    Run {
+        steps,
+        seed,
+        watcher,
+    }: Run,
 ) -> Option<Vec<f64>> {
     let fine_ns = links.fine_step_ns();
     let step_for = |usual_ns: f64| {
@@ -72,6 +85,7 @@ pub(super) fn follow(
     let of_job =
         |job: usize| Senders::new(fabric, &jobs[job], &routes[job], step_for(usual_ns[job]));
     let mut senders: Vec<_> = (0..jobs.len()).map(of_job).collect();
+    let longest_ns = usual_ns.iter().copied().fold(1.0, f64::max);
     let (mut now, mut rng) = (0.0, Rng::with_seed(seed));
     let (mut before, mut after, mut slowest_ns) = (Vec::new(), Vec::new(), Vec::new());
     // With no traffic yet, this finds how long each path takes.
@@ -84,6 +98,7 @@ pub(super) fn follow(
             return senders.iter().map(Senders::end_ns).collect();
         };
         let step = step_for(shortest);
+        watcher((now / longest_ns).min(1.0)).continue_value()?;
         let needs_times = |own: &Senders| matches!(own, Senders::Streams(own) if own.needs_times());
         if senders.iter().any(needs_times) {
             links.slowest_ns(&mut slowest_ns);
