@@ -14,8 +14,7 @@ pub(super) struct Waits {
 
 /// `hops` is the mean number of switches that its bytes cross.
 pub(super) fn waits(fabric: &Fabric, job: &Collective, hops: f64) -> Waits {
-    let (graph, wires) = (fabric.graph(), &fabric.config.wires);
-    let rate = graph.ports[graph.home_index(job.terminal(0, 0))].rate;
+    let (wires, rate) = (&fabric.config.wires, job.line_rate(fabric, 0, 0));
     let chunk = job.piece.min(wires.chunk_bytes.into()) as f64;
     let per_switch = wires.router_delay_ns + wires.link_delay_ns + chunk / rate;
     let path = fabric.config.nics.admission_ns + wires.link_delay_ns + hops * per_switch;

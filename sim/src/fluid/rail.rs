@@ -201,11 +201,14 @@ impl<'a> Rail<'a> {
         loads: &[(u32, f64)],
         capacities: &[f64],
     ) -> f64 {
+        let Some(bundles) = self.adaptive_bundles() else {
+            return 0.0;
+        };
         let leaves = demand
             .meshes
             .iter()
             .map(|own| own.leaves(self.graph()).len());
-        let (Some(bundles), Some(leaves @ 3..)) = (self.adaptive_bundles(), leaves.max()) else {
+        let Some(leaves @ 3..) = leaves.max() else {
             return 0.0;
         };
         let first = self.link_at(self.rates.len());

@@ -2,8 +2,6 @@
 
 use fastrand::Rng;
 
-use crate::fluid::latency::deviations_of_largest;
-
 /// How long one link takes: on average, and the variance that chance adds.
 #[derive(Clone, Copy)]
 pub(super) struct Crossing {
@@ -33,9 +31,9 @@ impl Moments {
         self.jitter += share * (first.jitter + rest.jitter);
     }
 
-    /// What chance adds to the delay of the slowest of this many `chunks`.
-    pub(super) fn unlucky_ns(self, chunks: f64) -> f64 {
-        self.jitter.sqrt() * deviations_of_largest(chunks)
+    /// What chance adds to the delay of a chunk that is this many standard `deviations` late.
+    pub(super) fn unlucky_ns(self, deviations: f64) -> f64 {
+        self.jitter.sqrt() * deviations
     }
 }
 

@@ -17,6 +17,7 @@ use super::delays::{Delays, Moments};
 use super::links::Links;
 use super::routes::{Start, by_nic};
 use crate::fabric::Fabric;
+use crate::fluid::latency::deviations_of_largest;
 use crate::traffic::{Collective, Gathered, Handover};
 use crate::units::{nanos, ticks};
 
@@ -120,12 +121,13 @@ impl<'a> Pieces<'a> {
     pub(super) fn deliver(&mut self, [before, after]: [&[Moments]; 2], rng: &mut Rng) {
         let (job, config) = (self.job, &self.fabric.config);
         let chunks = |bytes| bytes / f64::from(config.wires.chunk_bytes);
+        let of_slowest_chunk = deviations_of_largest(chunks(job.piece as f64));
         for part in self.parts.drain(..) {
             let own = &mut self.nics.each[part.nic];
             let [before, after] = [before, after].map(|all| all[part.piece.junction as usize]);
             // A part does not wait for the bytes that joined the queues later in its step.
             let delay_ns = Delays::from(after).slowest_ns(chunks(part.bytes), rng)
-                + after.unlucky_ns(chunks(job.piece as f64))
+                + after.unlucky_ns(of_slowest_chunk)
                 - part.early * (after.mean_ns - before.mean_ns);
             own.arrival_ns = own.arrival_ns.max(part.sent_ns + delay_ns);
             if part.piece.unsent > 0.0 {

@@ -38,7 +38,13 @@ enum Senders<'a> {
 
 impl<'a> Senders<'a> {
     /// `step_ns` is the longest step that the job will meet.
-    fn new(fabric: &'a Fabric, job: &'a Collective, routes: &JobRoutes, step_ns: f64) -> Self {
+    fn new(
+        fabric: &'a Fabric,
+        job: &'a Collective,
+        routes: &JobRoutes,
+        step_ns: f64,
+        idle_ns: &[f64],
+    ) -> Self {
         let starts = &routes.starts;
         // Under any other routing all pieces take the same paths, and keep their order.
         let can_overtake = matches!(job.algorithm, Algorithm::Ring { .. })
@@ -51,7 +57,7 @@ impl<'a> Senders<'a> {
         if is_by_pieces && !starts.is_empty() {
             Self::Pieces(Pieces::new(fabric, job, starts))
         } else {
-            Self::Streams(Streams::new(fabric, job, routes))
+            Self::Streams(Streams::new(fabric, job, routes, idle_ns))
         }
     }
 
@@ -82,15 +88,18 @@ pub(super) fn follow(
         let step_ns = fine_ns.min(usual_ns / FEWEST_STEPS as f64);
         step_ns.max(usual_ns / steps as f64)
     };
-    let of_job =
-        |job: usize| Senders::new(fabric, &jobs[job], &routes[job], step_for(usual_ns[job]));
-    let mut senders: Vec<_> = (0..jobs.len()).map(of_job).collect();
     let longest_ns = usual_ns.iter().copied().fold(1.0, f64::max);
     let (mut now, mut rng) = (0.0, Rng::with_seed(seed));
     let (mut before, mut after, mut slowest_ns) = (Vec::new(), Vec::new(), Vec::new());
     // With no traffic yet, this finds how long each path takes.
     links.advance(fine_ns, &mut rng);
     links.delays(&mut after);
+    links.slowest_ns(&mut slowest_ns);
+    let of_job = |job: usize| {
+        let step_ns = step_for(usual_ns[job]);
+        Senders::new(fabric, &jobs[job], &routes[job], step_ns, &slowest_ns)
+    };
+    let mut senders: Vec<_> = (0..jobs.len()).map(of_job).collect();
     for _ in 0..MOST_SLOWDOWN * steps * jobs.len() {
         // The shortest job that still runs sets the step.
         let running = (0..jobs.len()).filter(|&job| senders[job].end_ns().is_none());

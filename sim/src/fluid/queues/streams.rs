@@ -48,7 +48,13 @@ pub(super) struct Streams {
 }
 
 impl Streams {
-    pub(super) fn new(fabric: &Fabric, job: &Collective, routes: &JobRoutes) -> Self {
+    /// `idle_ns` has the time from each junction when nothing waits.
+    pub(super) fn new(
+        fabric: &Fabric,
+        job: &Collective,
+        routes: &JobRoutes,
+        idle_ns: &[f64],
+    ) -> Self {
         let (count, starts) = (job.members.len(), &routes.starts);
         let weights: f64 = (0..job.count()).map(|member| job.weight(member)).sum();
         // The two rings of a rail take the same paths, and count as one.
@@ -66,11 +72,12 @@ impl Streams {
             };
             Sender::new(start, step_bytes * job.all_steps as f64, Some(supply))
         };
+        let flights = starts.iter().map(|start| idle_ns[start.junction as usize]);
         Self {
             each: starts.iter().enumerate().map(sender).collect(),
             nics: by_nic(starts),
             junctions: routes.junctions.clone(),
-            flight_ns: 0.0,
+            flight_ns: flights.fold(0.0, f64::max),
             unfinished: starts.len(),
             busy_ns: 0.0,
             end_ns: starts.is_empty().then_some(0.0),
@@ -82,9 +89,9 @@ impl Streams {
         self.end_ns
     }
 
-    /// Whether its next step depends on how long the paths take. An all-to-all asks only once.
+    /// Whether its next step depends on how long the paths take. Only a ring waits for what arrives.
     pub(super) fn needs_times(&self) -> bool {
-        self.unfinished > 0 && (self.flight_ns <= 0.0 || self.each[0].supply.is_some())
+        self.unfinished > 0 && self.each[0].supply.is_some()
     }
 
     /// Hands the links what is sent in the step that starts `now`. `slowest_ns` has the time from each junction.
@@ -98,11 +105,7 @@ impl Streams {
             return;
         }
         for own in self.each.iter_mut().filter(|own| own.sent < own.bytes) {
-            let remaining_ns = slowest_ns[own.start.junction as usize];
-            own.note_arrival(now + remaining_ns);
-            if now <= 0.0 {
-                self.flight_ns = self.flight_ns.max(remaining_ns);
-            }
+            own.note_arrival(now, slowest_ns);
         }
         let mut wants = Vec::new();
         for nic in &self.nics {
@@ -129,7 +132,7 @@ impl Streams {
                 own.rate = want.min(room / (wants.len() + 1) as f64);
                 room -= own.rate;
                 if let Some(sent_ns) = own.send(links, now, step_ns) {
-                    own.note_arrival(sent_ns + slowest_ns[own.start.junction as usize]);
+                    own.note_arrival(sent_ns, slowest_ns);
                     self.busy_ns = self.busy_ns.max(sent_ns);
                     self.unfinished -= 1;
                 }
@@ -159,12 +162,13 @@ impl Sender {
         (self.sent >= self.bytes).then(|| now + left / self.rate)
     }
 
-    /// Notes that its latest byte arrives at `time`, or with the one before it if that is later.
-    fn note_arrival(&mut self, time: f64) {
-        let time = self.arrivals.back().map_or(time, |last| last.0.max(time));
+    /// In a ring, notes when its latest byte arrives, which is never before the one ahead of it.
+    fn note_arrival(&mut self, sent_ns: f64, slowest_ns: &[f64]) {
         if self.supply.is_none() {
-            self.arrivals.clear();
+            return;
         }
+        let time = sent_ns + slowest_ns[self.start.junction as usize];
+        let time = self.arrivals.back().map_or(time, |last| last.0.max(time));
         self.arrivals.push_back((time, self.sent));
     }
 
@@ -183,7 +187,6 @@ impl Sender {
 
 /// How long a member of a ring takes to receive a whole piece and hand it on.
 pub(super) fn hold_ns(fabric: &Fabric, job: &Collective, member: u32, rail: u32) -> f64 {
-    let graph = fabric.graph();
-    let rate = graph.ports[graph.home_index(job.terminal(member, rail))].rate;
+    let rate = job.line_rate(fabric, member, rail);
     job.piece as f64 / rate + job.members[member as usize].hold_ns + fabric.config.nics.admission_ns
 }

@@ -31,7 +31,11 @@ pub(crate) struct Handover {
 impl Collective {
     /// The rail that the piece `tag` takes.
     pub(crate) fn rail_of_piece(&self, tag: u32) -> u32 {
-        self.rail_of(tag / 3 % self.lanes)
+        self.rail_of(self.lane_of(tag))
+    }
+
+    fn lane_of(&self, tag: u32) -> u32 {
+        tag / 3 % self.lanes
     }
 
     pub(crate) fn step_of(&self, tag: u32) -> u32 {
@@ -73,7 +77,7 @@ impl Collective {
         gathered: &mut Gathered,
         mut post: impl FnMut(Handover),
     ) {
-        let (lane, step) = (tag / 3 % self.lanes, self.step_of(tag));
+        let (lane, step) = (self.lane_of(tag), self.step_of(tag));
         let ready = now + ticks(self.members[member as usize].hold_ns);
         let mut send = |to, piece| post(self.handover(fabric, member, to, piece, ready));
         let next = step + self.window(member);
@@ -135,11 +139,7 @@ impl Collective {
         // burst would block that NIC's traffic for the other tree.
         if piece.via != Via::Onward && self.tree(piece.lane).children(sender).next().is_none() {
             let bytes = u64::from(piece.step * self.count().min(4)) * self.piece;
-            let (graph, from) = (
-                fabric.graph(),
-                self.terminal(sender, self.rail_of(piece.lane)),
-            );
-            let rate = graph.ports[graph.home_index(from)].rate;
+            let rate = self.line_rate(fabric, sender, self.rail_of(piece.lane));
             ready = ready.max(ticks(bytes as f64 / rate));
         }
         Handover {

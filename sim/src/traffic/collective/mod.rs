@@ -235,6 +235,12 @@ impl Collective {
         terminals[rail as usize % terminals.len()]
     }
 
+    /// The line rate of that terminal, before any fault.
+    pub(crate) fn line_rate(&self, fabric: &Fabric, member: u32, rail: u32) -> f64 {
+        let graph = fabric.graph();
+        graph.ports[graph.home_index(self.terminal(member, rail))].rate
+    }
+
     /// The bytes of a message from one member to another.
     pub(crate) fn piece_between(&self, from: u32, to: u32) -> u64 {
         let pairs = [from, to].map(|member| u64::from(self.members[member as usize].gpus));
