@@ -66,6 +66,8 @@ pub struct Simulation<'a> {
     pub(crate) workload: Workload,
     pub(crate) pattern: Pattern,
     pub(crate) mode: Mode,
+    /// Whether it has few enough packets to follow them all in seconds.
+    pub(crate) is_short: bool,
     rank_failures: bool,
     detail: Detail,
     pub(crate) end: Ticks,
@@ -86,13 +88,19 @@ impl<'a> Simulation<'a> {
         let remarks = workload.jobs().iter().flat_map(|job| &job.remarks);
         notes.extend(remarks.map(Error::new));
         let packets = workload.total_bytes() / f64::from(fabric.config.wires.chunk_bytes);
-        let is_large = on_gpus && traffic.pattern.is_collective() && packets > MOST_PACKETS;
+        let is_short = packets <= MOST_PACKETS;
+        let is_large = on_gpus && traffic.pattern.is_collective() && !is_short;
         let mode = match method.mode {
             Some(mode) => mode,
             None if method.rank_failures => Mode::Fluid,
             None if is_large && traffic.sample_steps.is_none() => Mode::Fluid,
             None => Mode::Packet,
         };
+        if mode == Mode::Fluid && traffic.sample_steps.is_some() {
+            notes.push(Error::new(
+                "fluid mode simulates all steps, so it takes no sample of them",
+            ));
+        }
         if mode == Mode::Fluid || method.rank_failures || !fabric.is_regular() {
             fabric.check_path_memory()?;
         }
@@ -101,6 +109,7 @@ impl<'a> Simulation<'a> {
             workload,
             pattern: traffic.pattern,
             mode,
+            is_short,
             rank_failures: method.rank_failures,
             detail: match method {
                 // A ranking leaves out queues, and so must the result that its losses are compared with.

@@ -18,7 +18,7 @@ mod tests;
 
 use latency::Waits;
 use network::Network;
-use queues::{Estimate, Run};
+use queues::{Effort, Estimate, Run};
 use rail::Rail;
 use sharing::Progress;
 
@@ -34,15 +34,20 @@ const MOST_RING_HOPS: f64 = 1000.0;
 pub(crate) enum Detail {
     /// Only the bytes on each link count, which is quick enough to try every failure.
     Loads,
-    /// Queues are followed too, where they matter and the fabric is small enough. Time is cut into
-    /// at most this many steps.
-    Queues(usize),
+    /// Queues are followed too, where they matter and the fabric is small enough.
+    Queues(Effort),
 }
 
 impl Detail {
     /// Some queues take milliseconds to build up, and this follows them for long enough.
-    pub(crate) const FULL: Self = Self::Queues(20_000);
-    pub(crate) const QUICK: Self = Self::Queues(1000);
+    pub(crate) const FULL: Self = Self::Queues(Effort {
+        steps: 20_000,
+        work: 1_000_000_000,
+    });
+    pub(crate) const QUICK: Self = Self::Queues(Effort {
+        steps: 1000,
+        work: 300_000_000,
+    });
 }
 
 /// What a fluid run found.
@@ -68,13 +73,17 @@ pub(crate) struct Outcome {
 }
 
 impl Outcome {
-    /// What fluid mode left out of this run.
-    pub(crate) fn omissions(&self, workload: &Workload) -> Vec<String> {
+    /// What fluid mode left out of this run. If it `is_short`, packet mode takes only seconds for it.
+    pub(crate) fn omissions(&self, workload: &Workload, is_short: bool) -> Vec<String> {
         let omissions = [
             (!self.has_queues, "packets, queues and their latency"),
             (
                 self.has_queues,
                 "packets and their latency: queues are followed as amounts of bytes",
+            ),
+            (
+                self.has_queues && is_short,
+                "the luck of single packets, which can change so short a run by a tenth or more: packet mode suits it better",
             ),
             (
                 !self.has_queues,
@@ -147,7 +156,7 @@ pub(crate) fn run(
         .take(jobs.len())
         .map(estimate)
         .collect();
-    if let Detail::Queues(steps) = detail
+    if let Detail::Queues(effort) = detail
         && end_ns.is_infinite()
         && tasks.iter().all(|task| task.unroutable <= 0.0)
         && let Some(times) = network.times_with_queues(
@@ -155,7 +164,7 @@ pub(crate) fn run(
             (jobs, &transfers),
             &estimates,
             Run {
-                steps,
+                effort,
                 seed,
                 watcher,
             },

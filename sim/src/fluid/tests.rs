@@ -275,6 +275,42 @@ fn short_collectives_agree_with_packet_mode() {
 }
 
 #[test]
+fn a_short_alltoall_near_a_slow_link_agrees_with_packet_mode() {
+    let all = Pattern::Alltoall;
+    assert_modes_agree(
+        Layout::Flat,
+        &[
+            // The run ends before enough chunks are stuck for the switches to avoid the link.
+            (96, "switch_radix=32 slowed=S_0_6:23=0.1", all, 1, "linear"),
+            // Neighbours send to the same leaf at the same time, and waves of full queues build up.
+            (64, "switch_radix=32 slowed=S_0_7:31=0.25", all, 2, "linear"),
+        ],
+    );
+}
+
+#[test]
+fn a_short_chunk_takes_a_whole_credit() {
+    // Each message is a full chunk and one of 128 bytes, so a window holds half of its size.
+    let settings = "vc_size=16384 cn_vc_size=16384 slowed=node1/mlx5_1=0.9";
+    let fabric = fabric_of(&gpu_nodes(64), settings).unwrap();
+    let traffic = collective(Pattern::Alltoall, 224 << 10);
+    let [flows, packets] =
+        [Mode::Fluid, Mode::Packet].map(|mode| busbw(&run_in(mode, &fabric, &traffic)));
+    assert_near(flows, packets, 0.1);
+}
+
+#[test]
+fn only_a_short_run_is_told_that_packets_suit_it_better() {
+    let fabric = fabric_of(&gpu_nodes(4), "failed=node1/mlx5_2").unwrap();
+    let is_told = |size| {
+        let report = run_in(Mode::Fluid, &fabric, &collective(Pattern::Alltoall, size));
+        assert!(report.leaves_out[0].contains("queues are followed"));
+        (report.leaves_out.iter()).any(|own| own.contains("packet mode suits it better"))
+    };
+    assert_eq!([16 << 20, 4 << 30].map(is_told), [true, false]);
+}
+
+#[test]
 fn slow_nics_that_share_links_leave_each_other_idle_by_chance() {
     let settings =
         "switch_radix=8 slowed=node3/mlx5_0=0.5 slowed=node9/mlx5_1=0.5 slowed=node10/mlx5_0=0.5";

@@ -90,7 +90,7 @@ impl Report {
             messages: outcome.messages.round() as u64,
             offered_messages: outcome.offered_messages.round() as u64,
             unroutable_messages: outcome.unroutable.ceil() as u64,
-            leaves_out: outcome.omissions(&simulation.workload),
+            leaves_out: outcome.omissions(&simulation.workload, simulation.is_short),
             ..Self::new(simulation, totals)
         }
     }

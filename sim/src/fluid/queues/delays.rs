@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 /// How long one link takes: on average, and the variance that chance adds.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Crossing {
     pub(super) mean_ns: f64,
     pub(super) jitter: f64,

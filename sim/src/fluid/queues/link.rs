@@ -4,41 +4,31 @@
 //! law, a link carries at most its window divided by the time that this takes. But it slows to that
 //! rate only as it runs out of credits, so a burst still gets through to a queue that is already long.
 
-use std::ops::Range;
-
 use fastrand::Rng;
 
 use super::delays::Crossing;
-use super::junction::{Blocking, Junction};
+use super::exit::{Blocking, Exit, Intake};
 use super::queue::Queue;
 
 /// A queue changes for at most this share of its own wait in one step, or it would overshoot.
 pub(super) const DAMPING: f64 = 0.5;
 
-/// The traffic of one junction on one link.
-#[derive(Clone, Copy)]
-pub(super) struct Hop {
-    pub(super) from: u32,
-    pub(super) to: u32,
-    /// It takes this `part` of the junction's traffic, times the share that a fork gives its link.
-    part: f32,
-    share: u32,
+/// Loads are whole chunks, and busy links always have one or two waiting. So adaptive routing does not
+/// avoid a link until more than this many of its chunks are stuck further on. It was set from packet mode.
+const UNSEEN_CHUNKS: f64 = 2.5;
+
+/// The traffic that one exit gives a link, which is that exit's `way`.
+struct Feed {
+    exit: u32,
+    way: u32,
 }
 
-impl Hop {
-    pub(super) fn new([from, to]: [u32; 2], part: f64, share: u32) -> Self {
-        Self {
-            from,
-            to,
-            part: part as f32,
-            share,
-        }
-    }
-
-    /// Its share of the traffic of the junction that it comes from.
-    pub(super) fn weight(self, shares: &[f64]) -> f64 {
-        f64::from(self.part) * shares[self.share as usize]
-    }
+/// Some of a link's hops in a row, which all go on by the same exit.
+struct Strand {
+    hops: u32,
+    exit: u32,
+    /// Its bytes that have crossed the link, and wait with its credits to be let into the next one.
+    held: f64,
 }
 
 /// Under adaptive routing, chance decides in part which chunks come to a link. A number of chunks
@@ -57,13 +47,16 @@ pub(super) enum Chance {
 }
 
 pub(super) struct Link {
-    hops: Vec<Hop>,
-    /// What leaves it on each hop, in GB/s.
-    rates: Vec<f64>,
-    /// Each hop's bytes that have crossed it, and wait with its credits to be let into the next link.
-    held: Vec<f64>,
+    feeds: Vec<Feed>,
+    /// The junction at which each hop ends. There is a hop for each junction of each feed.
+    ends: Vec<u32>,
+    strands: Vec<Strand>,
+    /// The bytes that left in the last step: for each hop, then for each strand, then for each feed.
+    parts: Vec<f32>,
+    /// What turns those bytes into GB/s. It is 0 if none left.
+    per_span: f64,
     capacity: f64,
-    pub(super) window: f64,
+    window: f64,
     /// The size of a chunk.
     chunk: f64,
     pub(super) chance: Chance,
@@ -85,23 +78,6 @@ pub(super) struct Link {
     pub(super) given: f64,
 }
 
-/// The rate of arrivals that would leave a link with some load, which is its bytes without credit.
-#[derive(Clone, Copy)]
-pub(super) struct Intake {
-    /// The load at which it sends all that it can. Any more goes into its queue.
-    knee: f64,
-    /// The rate at that load, and what each byte of load below and above it changes.
-    rate: f64,
-    slopes: [f64; 2],
-}
-
-impl Intake {
-    pub(super) fn rate_for(self, load: f64) -> f64 {
-        let beyond = load - self.knee;
-        (self.rate + beyond.min(0.0) * self.slopes[0] + beyond.max(0.0) * self.slopes[1]).max(0.0)
-    }
-}
-
 impl Link {
     pub(super) fn new(
         capacity: f64,
@@ -111,9 +87,11 @@ impl Link {
         chance: Chance,
     ) -> Self {
         Self {
-            hops: Vec::new(),
-            rates: Vec::new(),
-            held: Vec::new(),
+            feeds: Vec::new(),
+            ends: Vec::new(),
+            strands: Vec::new(),
+            parts: Vec::new(),
+            per_span: 0.0,
             capacity,
             window,
             chunk,
@@ -129,21 +107,59 @@ impl Link {
         }
     }
 
-    pub(super) fn add_hop(&mut self, hop: Hop) {
-        self.hops.push(hop);
-        self.rates.push(0.0);
-        self.held.push(0.0);
+    /// Makes it a `way` of an `exit`. `ends` has, for each junction there, the next one and its exit.
+    pub(super) fn add_feed(&mut self, exit: u32, way: u32, ends: impl Iterator<Item = (u32, u32)>) {
+        self.feeds.push(Feed { exit, way });
+        for (junction, exit) in ends {
+            self.ends.push(junction);
+            match self.strands.last_mut() {
+                Some(last) if last.exit == exit => last.hops += 1,
+                _ => self.strands.push(Strand {
+                    hops: 1,
+                    exit,
+                    held: 0.0,
+                }),
+            }
+        }
+        self.parts.resize(self.first_feed() + self.feeds.len(), 0.0);
     }
 
-    pub(super) fn hops(&self) -> &[Hop] {
-        &self.hops
+    /// Where the feeds start in `parts`.
+    fn first_feed(&self) -> usize {
+        self.ends.len() + self.strands.len()
     }
 
-    /// Whether its queue has bytes that came from these `junctions`.
-    pub(super) fn holds(&self, junctions: &Range<u32>) -> bool {
-        let mut hops = self.hops.iter().enumerate();
-        self.queue.bytes() > 0.0
-            && hops.any(|(place, hop)| junctions.contains(&hop.from) && self.queue.holds(place))
+    /// For each feed, its share of the exit's traffic, the exit, and the junctions at which its hops end.
+    pub(super) fn hops<'a>(
+        &'a self,
+        exits: &'a [Exit],
+    ) -> impl Iterator<Item = (f64, &'a Exit, &'a [u32])> {
+        self.feeds.iter().scan(0, |end, feed| {
+            let (exit, start) = (&exits[feed.exit as usize], *end);
+            *end += exit.junctions.len();
+            Some((
+                exit.ways[feed.way as usize].1,
+                exit,
+                &self.ends[start..*end],
+            ))
+        })
+    }
+
+    /// The work of one step, counted in hops.
+    pub(super) fn size(&self) -> usize {
+        self.ends.len() + 3 * self.strands.len() + 20 * self.feeds.len() + 20
+    }
+
+    /// Whether its queue has bytes from a junction that `is_wanted`.
+    pub(super) fn holds(&self, exits: &[Exit], is_wanted: impl Fn(usize) -> bool) -> bool {
+        let junctions = self.hops(exits).flat_map(|own| own.1.junctions.clone());
+        let holds = |(place, junction)| is_wanted(junction) && self.queue.holds(place);
+        self.queue.bytes() > 0.0 && junctions.enumerate().any(holds)
+    }
+
+    /// How long its wire takes for a window.
+    pub(super) fn window_ns(&self) -> f64 {
+        self.window / self.capacity
     }
 
     /// The most that its wire and its credits allow in the next step, in GB/s. It is never quite 0,
@@ -151,6 +167,11 @@ impl Link {
     pub(super) fn most_rate(&self) -> f64 {
         let credits = (self.window - self.stuck).max(1.0);
         self.capacity.min(credits / self.spending_ns)
+    }
+
+    /// Whether its credits allow less than its wire in the next step.
+    pub(super) fn lacks_credits(&self) -> bool {
+        self.most_rate() < 0.99 * self.capacity
     }
 
     /// The most that it could keep up, if the waits stayed as they are.
@@ -169,35 +190,34 @@ impl Link {
     /// For how much of a step its queue changes. In a long step, a queue only moves toward the
     /// length at which it would settle.
     fn span_ns(&self, step_ns: f64) -> f64 {
-        step_ns.min(DAMPING * (self.window / self.capacity + self.blocked_ns))
+        step_ns.min(DAMPING * (self.window_ns() + self.blocked_ns))
     }
 
     /// What it can take in this step, beyond what it has been given.
     pub(super) fn intake(&self, step_ns: f64) -> Intake {
         let (most, per_span) = (self.most_rate(), 1.0 / self.span_ns(step_ns));
         Intake {
-            knee: self.stuck + most * self.spending_ns,
+            knee: (self.stuck - UNSEEN_CHUNKS * self.chunk).max(0.0) + most * self.spending_ns,
             rate: most - self.queue.bytes() * per_span - self.given,
             slopes: [1.0 / self.spending_ns, per_span],
         }
     }
 
+    /// Takes its share of the `rates` at the junctions, and adds what it sends to what is `arriving` at the next.
     pub(super) fn pass_on(
         &mut self,
-        junctions: &mut [Junction],
-        shares: &[f64],
+        exits: &[Exit],
+        (rates, arriving): (&[f32], &mut [f32]),
         step_ns: f64,
         rng: &mut Rng,
     ) {
-        let (span, mut all) = (self.span_ns(step_ns), 0.0);
-        for (hop, bytes) in self.hops.iter().zip(&mut self.rates) {
-            *bytes = junctions[hop.from as usize].rate * hop.weight(shares) * span;
-            all += *bytes;
-        }
-        self.given = 0.0;
+        let span = self.span_ns(step_ns);
+        let all = span * self.hops(exits).map(|own| own.0 * own.1.rate).sum::<f64>();
+        (self.given, self.per_span) = (0.0, 0.0);
         if all <= 0.0 && self.queue.bytes() <= 0.0 {
             return;
         }
+        self.gather(exits, rates, span);
         let mut room = self.most_rate() * span;
         let by_chance = match self.chance {
             Chance::Always(share) => share,
@@ -210,27 +230,50 @@ impl Link {
             let swing = (3.0 * self.chunk * by_chance * all).sqrt().min(room);
             room += swing * (2.0 * rng.f64() - 1.0);
         }
-        self.queue.exchange(&mut self.rates, all, room);
-        let per_span = 1.0 / span;
-        for (hop, rate) in self.hops.iter().zip(&mut self.rates) {
-            *rate *= per_span;
-            junctions[hop.to as usize].arriving += *rate;
+        self.queue.exchange(&mut self.parts, all, room);
+        self.per_span = 1.0 / span;
+        for (&end, bytes) in self.ends.iter().zip(&self.parts) {
+            arriving[end as usize] += bytes * self.per_span as f32;
+        }
+    }
+
+    /// Sets `parts` to the bytes that it is given in `span_ns`.
+    fn gather(&mut self, exits: &[Exit], rates: &[f32], span_ns: f64) {
+        let (of_hops, rest) = self.parts.split_at_mut(self.ends.len());
+        let (of_strands, of_feeds) = rest.split_at_mut(self.strands.len());
+        let mut start = 0;
+        for (feed, of_feed) in self.feeds.iter().zip(of_feeds) {
+            let exit = &exits[feed.exit as usize];
+            let factor = exit.ways[feed.way as usize].1 * span_ns;
+            let rates = &rates[exit.junctions.clone()];
+            for (bytes, rate) in of_hops[start..].iter_mut().zip(rates) {
+                *bytes = rate * factor as f32;
+            }
+            *of_feed = (exit.rate * factor) as f32;
+            start += rates.len();
+        }
+        let mut rest = &*of_hops;
+        for (strand, bytes) in self.strands.iter().zip(of_strands) {
+            let own;
+            (own, rest) = rest.split_at(strand.hops as usize);
+            *bytes = own.iter().sum();
         }
     }
 
     /// Works out its waits from those further on. Gives the bytes that its window has no room for.
-    /// `of_hops` is room to work in.
-    pub(super) fn look_ahead(&mut self, blocking: &[Blocking], of_hops: &mut Vec<f64>) -> f64 {
+    /// `parts` is room to work in.
+    pub(super) fn look_ahead(&mut self, blocking: &[Blocking], parts: &mut Vec<f32>) -> f64 {
         let (mut rate, mut waits, mut spent, mut stuck, mut unpaid) = (0.0, 0.0, 0.0, 0.0, 0.0);
-        for ((hop, &leaving), held) in self.hops.iter().zip(&self.rates).zip(&mut self.held) {
-            let next = &blocking[hop.to as usize];
+        for (strand, &bytes) in self.strands.iter_mut().zip(&self.parts[self.ends.len()..]) {
+            let next = &blocking[strand.exit as usize];
+            let leaving = f64::from(bytes) * self.per_span;
             let waiting = leaving * next.waiting_ns;
-            *held = (*held + waiting) * next.stayed;
+            strand.held = (strand.held + waiting) * next.stayed;
             rate += leaving;
             waits += leaving * next.mean_ns;
             spent += waiting * next.stays;
-            stuck += *held * next.stays;
-            unpaid += *held;
+            stuck += strand.held * next.stays;
+            unpaid += strand.held;
         }
         let per_rate = 1.0 / rate.max(1e-200);
         self.credit_ns = self.flight_ns + waits * per_rate;
@@ -239,20 +282,22 @@ impl Link {
         let queued = self.queue.bytes();
         self.jitter = 0.0;
         if queued > 0.0 {
-            self.queue.latest(queued, of_hops);
-            self.wait_for_queue(blocking, of_hops);
+            self.queue
+                .latest(queued, self.ends.len()..self.first_feed(), parts);
+            self.wait_for_queue(blocking, parts);
         }
         self.blocked_ns = ((queued - self.window) / self.steady_rate() + self.credit_ns).max(0.0);
         queued + unpaid + rate * self.flight_ns - self.window
     }
 
-    /// A new byte waits for the credits of the whole queue, whose bytes are `of_hops`, and not only
+    /// A new byte waits for the credits of the whole queue, whose bytes are `of_strands`, and not only
     /// for those of the bytes that are leaving now.
-    fn wait_for_queue(&mut self, blocking: &[Blocking], of_hops: &[f64]) {
+    fn wait_for_queue(&mut self, blocking: &[Blocking], of_strands: &[f32]) {
         let (queued, mut waits, mut squares) = (self.queue.bytes(), 0.0, 0.0);
-        for (hop, bytes) in self.hops.iter().zip(of_hops) {
-            waits += bytes * blocking[hop.to as usize].mean_ns;
-            squares += bytes * blocking[hop.to as usize].square;
+        for (strand, &bytes) in self.strands.iter().zip(of_strands) {
+            let next = &blocking[strand.exit as usize];
+            waits += f64::from(bytes) * next.mean_ns;
+            squares += f64::from(bytes) * next.square;
         }
         self.credit_ns = self.flight_ns + waits / queued;
         if self.steady_rate() < self.capacity && !matches!(self.chance, Chance::Never) {
@@ -262,25 +307,19 @@ impl Link {
         }
     }
 
-    /// Adds its waits to the junctions that feed it, with the `outside` bytes that its window lacks room for.
-    pub(super) fn block(
-        &self,
-        junctions: &mut [Junction],
-        shares: &[f64],
-        outside: f64,
-        of_hops: &mut Vec<f64>,
-    ) {
-        self.queue.latest(outside, of_hops);
-        for (hop, bytes) in self.hops.iter().zip(&*of_hops) {
-            junctions[hop.from as usize].stuck += bytes;
+    /// Adds its waits to the exits that feed it, with the `outside` bytes that its window lacks room for.
+    pub(super) fn block(&self, exits: &mut [Exit], outside: f64, parts: &mut Vec<f32>) {
+        if outside <= 0.0 && self.blocked_ns <= 0.0 {
+            return;
         }
-        for hop in self.hops.iter().filter(|_| self.blocked_ns > 0.0) {
-            let (from, wait_ns) = (
-                &mut junctions[hop.from as usize],
-                hop.weight(shares) * self.blocked_ns,
-            );
-            from.blocked_ns += wait_ns;
-            from.blocked_square += wait_ns * self.blocked_ns;
+        self.queue
+            .latest(outside, self.first_feed()..self.parts.len(), parts);
+        for (feed, &bytes) in self.feeds.iter().zip(&*parts) {
+            let exit = &mut exits[feed.exit as usize];
+            let wait_ns = exit.ways[feed.way as usize].1 * self.blocked_ns;
+            exit.waits.stuck += f64::from(bytes);
+            exit.waits.mean_ns += wait_ns;
+            exit.waits.square += wait_ns * self.blocked_ns;
         }
     }
 }

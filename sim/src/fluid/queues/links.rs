@@ -1,153 +1,178 @@
-//! All the links that some traffic takes, and the forks at which adaptive routing chooses among them.
+//! All the links that some traffic takes, and the order in which a step of time visits them.
 
-use std::mem::take;
 use std::ops::Range;
 
 use fastrand::Rng;
 
 use super::delays::{Crossing, Moments};
-use super::junction::{Blocking, Junction};
-use super::link::{DAMPING, Intake, Link};
+use super::exit::{Blocking, Exit};
+use super::link::{DAMPING, Link};
 
-/// The junction at which all traffic ends.
-pub(super) const ARRIVED: u32 = 0;
-/// The place in [`Links::shares`] that is always 1, for traffic that has no choice.
-pub(super) const WHOLE: u32 = 0;
-
-/// Links among which adaptive routing chooses, and the junctions that have this choice.
-pub(super) struct Fork {
-    pub(super) junctions: Vec<u32>,
-    pub(super) links: Vec<u32>,
-    /// Where its links' shares start in [`Links::shares`].
-    pub(super) first_share: u32,
-}
-
-impl Fork {
-    /// Gives each byte to the least loaded link, which raises the lowest loads to one level.
-    fn choose(&self, rate: f64, links: &mut [Link], intakes: &[Intake], shares: &mut [f64]) {
-        let taken = |level| intakes.iter().map(|own| own.rate_for(level)).sum::<f64>();
-        let (mut low, mut high) = (0.0, links[self.links[0] as usize].window);
-        while taken(high) <= rate {
-            (low, high) = (high, 2.0 * high);
-        }
-        // This finds the level to within a small part of a chunk.
-        for _ in 0..12 {
-            let middle = f64::midpoint(low, high);
-            (low, high) = if taken(middle) > rate {
-                (low, middle)
-            } else {
-                (middle, high)
-            };
-        }
-        let per_rate = 1.0 / taken(high);
-        let shares = &mut shares[self.first_share as usize..];
-        for ((&id, intake), share) in self.links.iter().zip(intakes).zip(shares) {
-            *share = intake.rate_for(high) * per_rate;
-            links[id as usize].given += rate * *share;
-        }
-    }
+/// Where one sender's traffic enters the fabric.
+pub(super) struct Source {
+    /// Junctions of its NIC, each with its share of that traffic.
+    pub(super) parts: Vec<(u32, f32)>,
+    /// The place in `parts` for each of its peers, in the order in which it sends to them.
+    pub(super) order: Vec<u32>,
 }
 
 /// The parts that are equally far along a path: the NICs, the leaves' uplinks, and so on.
-#[derive(Default)]
 pub(super) struct Stage {
-    pub(super) junctions: Vec<u32>,
-    pub(super) forks: Vec<Fork>,
+    pub(super) exits: Vec<u32>,
     pub(super) links: Vec<u32>,
 }
 
 pub(super) struct Links {
     pub(super) each: Vec<Link>,
-    pub(super) junctions: Vec<Junction>,
-    /// What each junction now does to the links that feed it.
-    pub(super) blocking: Vec<Blocking>,
-    /// The share of each fork's traffic that each of its links gets.
-    pub(super) shares: Vec<f64>,
-    pub(super) stages: Vec<Stage>,
-    /// The time in which the fastest link sends a window.
-    pub(super) window_ns: f64,
+    exits: Vec<Exit>,
+    /// What each exit now does to the links that feed it.
+    blocking: Vec<Blocking>,
+    stages: Vec<Stage>,
+    sources: Vec<Source>,
+    /// For each junction, its job, what has come in this step, and what is being passed on, in GB/s.
+    jobs: Vec<u32>,
+    arriving: Vec<f32>,
+    rates: Vec<f32>,
+    fine_step_ns: f64,
 }
 
 impl Links {
-    /// A step that is short enough for every queue to be followed in full.
-    pub(super) fn fine_step_ns(&self) -> f64 {
-        DAMPING * self.window_ns
+    /// `jobs` has the job of each junction.
+    pub(super) fn new(
+        each: Vec<Link>,
+        exits: Vec<Exit>,
+        stages: Vec<Stage>,
+        sources: Vec<Source>,
+        jobs: Vec<u32>,
+    ) -> Self {
+        let windows = each.iter().map(Link::window_ns);
+        Self {
+            fine_step_ns: DAMPING * windows.fold(f64::INFINITY, f64::min),
+            blocking: vec![Blocking::default(); exits.len()],
+            arriving: vec![0.0; jobs.len()],
+            rates: vec![0.0; jobs.len()],
+            each,
+            exits,
+            stages,
+            sources,
+            jobs,
+        }
     }
 
-    /// Moves what has arrived at the junctions through all stages, and then renews the waits.
+    /// A step that is short enough for every queue to be followed in full.
+    pub(super) fn fine_step_ns(&self) -> f64 {
+        self.fine_step_ns
+    }
+
+    /// Adds a `rate` to what a source sends in this step.
+    pub(super) fn take_in(&mut self, source: u32, rate: f64) {
+        for &(junction, share) in &self.sources[source as usize].parts {
+            self.arriving[junction as usize] += rate as f32 * share;
+        }
+    }
+
+    /// The same for a source that sends to its peers in turn, and in this step takes these `turns`.
+    pub(super) fn take_in_turns(&mut self, source: u32, rate: f64, turns: Range<f64>) {
+        let Source { parts, order } = &self.sources[source as usize];
+        let peers = order.len() as u32;
+        // Steps that cover much of a round would beat against it, and show waves that are not there.
+        if turns.end - turns.start >= f64::from(peers) / 2.0 {
+            return self.take_in(source, rate);
+        }
+        let per_turn = rate / (turns.end - turns.start);
+        for turn in turns.start.floor() as i64..turns.end.ceil() as i64 {
+            let length = turns.end.min(turn as f64 + 1.0) - turns.start.max(turn as f64);
+            let part = order[turn.rem_euclid(peers.into()) as usize];
+            self.arriving[parts[part as usize].0 as usize] += (length * per_turn) as f32;
+        }
+    }
+
+    /// Moves what the sources have sent through all stages, and then renews the waits.
     pub(super) fn advance(&mut self, step_ns: f64, rng: &mut Rng) {
-        let (junctions, shares) = (&mut self.junctions[..], &mut self.shares[..]);
-        let (mut intakes, mut of_hops) = (Vec::new(), Vec::new());
+        let (mut intakes, mut parts) = (Vec::new(), Vec::new());
         for stage in &self.stages {
-            for &id in &stage.junctions {
-                let junction = &mut junctions[id as usize];
-                junction.rate = take(&mut junction.arriving);
-                junction.forget_waits();
-            }
-            for fork in &stage.forks {
-                let rates = fork.junctions.iter().map(|&id| junctions[id as usize].rate);
-                let links = fork.links.iter().map(|&id| &self.each[id as usize]);
-                intakes.clear();
-                intakes.extend(links.map(|link| link.intake(step_ns)));
-                fork.choose(rates.sum(), &mut self.each, &intakes, shares);
+            for &id in &stage.exits {
+                let exit = &mut self.exits[id as usize];
+                let arriving = &mut self.arriving[exit.junctions.clone()];
+                self.rates[exit.junctions.clone()].copy_from_slice(arriving);
+                exit.begin(arriving.iter().copied().map(f64::from).sum());
+                arriving.fill(0.0);
+                if exit.is_fork {
+                    let links = exit.ways.iter().map(|way| &self.each[way.0 as usize]);
+                    intakes.clear();
+                    intakes.extend(links.map(|link| link.intake(step_ns)));
+                    exit.choose(&intakes);
+                }
+                for &(link, share) in &exit.ways {
+                    self.each[link as usize].given += share * exit.rate;
+                }
             }
             for &id in &stage.links {
-                self.each[id as usize].pass_on(junctions, shares, step_ns, rng);
+                let junctions = (&self.rates[..], &mut self.arriving[..]);
+                self.each[id as usize].pass_on(&self.exits, junctions, step_ns, rng);
             }
         }
         for stage in self.stages.iter().rev() {
             for &id in &stage.links {
                 let link = &mut self.each[id as usize];
-                let outside = link.look_ahead(&self.blocking, &mut of_hops);
-                link.block(junctions, shares, outside, &mut of_hops);
+                let outside = link.look_ahead(&self.blocking, &mut parts);
+                link.block(&mut self.exits, outside, &mut parts);
             }
-            for &id in &stage.junctions {
-                self.blocking[id as usize] = junctions[id as usize].blocking(step_ns);
+            for &id in &stage.exits {
+                self.blocking[id as usize] = self.exits[id as usize].blocking(step_ns);
             }
         }
     }
 
-    /// For each junction, how long its chunks now take to reach their terminals.
+    /// For each source, how long its chunks now take to reach their terminals.
     pub(super) fn delays(&self, delays: &mut Vec<Moments>) {
         self.add_up_paths(delays, Moments::add);
     }
 
-    /// For each junction, how long the slowest path in use now takes to its terminals.
+    /// For each source, how long the slowest path in use now takes to its terminals.
     pub(super) fn slowest_ns(&self, times: &mut Vec<f64>) {
-        self.add_up_paths(times, |own, share, first, rest_ns| {
-            if share > 0.0 {
-                *own = own.max(first.mean_ns + rest_ns);
-            }
+        self.add_up_paths(times, |own, _, first, rest_ns| {
+            *own = own.max(first.mean_ns + rest_ns);
         });
     }
 
-    /// Works back from the terminals to a value for each junction. `add` is given that value, the
-    /// share of the junction's traffic on one hop, the time for that hop, and the value after it.
+    /// Works back from the terminals to a value for each source. `add` is given a value, the share of
+    /// its traffic on one hop, the time for that hop, and the value after it. The values of the
+    /// junctions are left behind those of the sources.
     fn add_up_paths<T: Copy + Default>(
         &self,
         values: &mut Vec<T>,
         add: impl Fn(&mut T, f64, Crossing, T),
     ) {
         values.clear();
-        values.resize(self.junctions.len(), T::default());
+        values.resize(self.sources.len() + self.jobs.len(), T::default());
+        let (of_sources, values) = values.split_at_mut(self.sources.len());
         for &id in self.stages.iter().rev().flat_map(|stage| &stage.links) {
             let link = &self.each[id as usize];
             let crossing = link.crossing();
-            for hop in link.hops() {
-                let (share, rest) = (hop.weight(&self.shares), values[hop.to as usize]);
-                add(&mut values[hop.from as usize], share, crossing, rest);
+            for (share, exit, ends) in link.hops(&self.exits).filter(|own| own.0 > 0.0) {
+                for (from, &to) in exit.junctions.clone().zip(ends) {
+                    let rest = values[to as usize];
+                    add(&mut values[from], share, crossing, rest);
+                }
+            }
+        }
+        for (source, own) in self.sources.iter().zip(of_sources) {
+            for &(junction, share) in &source.parts {
+                let rest = values[junction as usize];
+                add(own, share.into(), Crossing::default(), rest);
             }
         }
     }
 
-    /// Whether some bytes that came from these `junctions` still wait for a link.
-    pub(super) fn holds(&self, junctions: &Range<u32>) -> bool {
-        self.each.iter().any(|link| link.holds(junctions))
+    /// Whether some bytes of a job still wait for a link.
+    pub(super) fn holds(&self, job: usize) -> bool {
+        let is_its = |junction: usize| self.jobs[junction] as usize == job;
+        self.each.iter().any(|link| link.holds(&self.exits, is_its))
     }
 
-    /// The work of one step, counted in hops. A link costs about as much as four, and a choice eight.
+    /// The work of one step, counted in hops.
     pub(super) fn size(&self) -> usize {
-        let links = self.each.iter().map(|link| link.hops().len() + 4);
-        links.sum::<usize>() + 8 * self.shares.len()
+        self.each.iter().map(Link::size).sum()
     }
 }

@@ -9,7 +9,7 @@
 //! [`streams`] or [`pieces`] into them.
 
 mod delays;
-mod junction;
+mod exit;
 mod link;
 mod links;
 mod pieces;
@@ -17,16 +17,18 @@ mod queue;
 mod routes;
 mod steps;
 mod streams;
+mod turns;
 
 use routes::Routes;
+pub(crate) use steps::Effort;
 use steps::FEWEST_STEPS;
 pub(super) use steps::Run;
 
 use crate::fabric::Fabric;
 use crate::traffic::{Algorithm, Collective};
 
-/// The most steps times hops, which take a few seconds.
-const MOST_WORK: usize = 100_000_000;
+/// With all that goes with it, a hop adds up to about this much to the size of the links.
+const WORK_OF_A_HOP: usize = 4;
 /// How often the pieces of a tree are followed across the fabric at most.
 const MOST_TREE_CROSSINGS: f64 = 3e6;
 /// A ring or a tree has settled once it has sent this many times what it may have on its way at once.
@@ -50,11 +52,13 @@ pub(super) fn times_ns(
     capacities: &[&[f64]],
     run: Run,
 ) -> Option<Vec<f64>> {
-    let mut routes = Routes::new(fabric, capacities, jobs, run.seed, MOST_WORK / FEWEST_STEPS);
+    let effort = run.effort;
+    let most_hops = effort.work / FEWEST_STEPS / WORK_OF_A_HOP;
+    let mut routes = Routes::new(fabric, capacities, jobs, run.seed, most_hops);
     let of_jobs = jobs.iter().map(|job| routes.add(job));
     let of_jobs: Vec<_> = of_jobs.collect::<Option<_>>()?;
     let links = routes.finish();
-    let steps = (MOST_WORK / links.size()).min(run.steps);
+    let steps = (effort.work / links.size()).min(effort.steps);
     if steps < FEWEST_STEPS {
         return None;
     }
@@ -65,7 +69,8 @@ pub(super) fn times_ns(
     let scale = |job: usize| jobs[job].work() / short[job].work();
     let usual = |job: usize| estimates[job].busy_ns / scale(job) + estimates[job].tail_ns;
     let usual_ns: Vec<_> = (0..jobs.len()).map(usual).collect();
-    let run = Run { steps, ..run };
+    let effort = Effort { steps, ..effort };
+    let run = Run { effort, ..run };
     let times = steps::follow(fabric, (&short, &of_jobs), links, &usual_ns, run)?;
     let whole = |job: usize| {
         let tail_ns = estimates[job].tail_ns;

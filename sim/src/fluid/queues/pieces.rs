@@ -26,7 +26,7 @@ use crate::units::{nanos, ticks};
 struct Piece {
     handover: Handover,
     /// Where it enters the fabric.
-    junction: u32,
+    source: u32,
     unsent: f64,
 }
 
@@ -44,7 +44,7 @@ struct Part {
 /// A NIC sends its pieces in the order in which they are ready.
 struct Nic {
     link: usize,
-    /// The pieces that it has, each with the junction at which it enters the fabric.
+    /// The pieces that it has, each with the source at which it enters the fabric.
     waiting: BinaryHeap<Reverse<(Handover, u32)>>,
     sending: Option<Piece>,
     /// When it has sent the latest part.
@@ -56,7 +56,7 @@ struct Nic {
 /// The NICs of one job.
 struct Nics {
     each: Vec<Nic>,
-    /// The NIC and the junction for each of [`Start::ends`].
+    /// The NIC and the source for each of [`Start::ends`].
     ways: FxHashMap<[u32; 3], (usize, u32)>,
 }
 
@@ -98,7 +98,7 @@ impl<'a> Pieces<'a> {
             let rate = links.each[own.link].most_rate();
             while let Some(mut piece) = own.take_piece(self.job.piece as f64, until) {
                 let bytes = piece.unsent.min((until - own.free_ns).max(0.0) * rate);
-                links.junctions[piece.junction as usize].arriving += bytes / step_ns;
+                links.take_in(piece.source, bytes / step_ns);
                 own.free_ns += bytes / rate;
                 piece.unsent -= bytes;
                 self.parts.push(Part {
@@ -116,7 +116,7 @@ impl<'a> Pieces<'a> {
         }
     }
 
-    /// Works out when the parts of this step arrive, given the delays from each junction
+    /// Works out when the parts of this step arrive, given the delays from each source
     /// `before` and `after` the step.
     pub(super) fn deliver(&mut self, [before, after]: [&[Moments]; 2], rng: &mut Rng) {
         let (job, config) = (self.job, &self.fabric.config);
@@ -124,7 +124,7 @@ impl<'a> Pieces<'a> {
         let of_slowest_chunk = deviations_of_largest(chunks(job.piece as f64));
         for part in self.parts.drain(..) {
             let own = &mut self.nics.each[part.nic];
-            let [before, after] = [before, after].map(|all| all[part.piece.junction as usize]);
+            let [before, after] = [before, after].map(|all| all[part.piece.source as usize]);
             // A part does not wait for the bytes that joined the queues later in its step.
             let delay_ns = Delays::from(after).slowest_ns(chunks(part.bytes), rng)
                 + after.unlucky_ns(of_slowest_chunk)
@@ -153,7 +153,7 @@ impl Nics {
         let mut ways = FxHashMap::default();
         let nic = |(nic, places): (usize, Vec<usize>)| {
             let own = places.iter().map(|&place| starts[place]);
-            ways.extend(own.map(|start| (start.ends, (nic, start.junction))));
+            ways.extend(own.map(|start| (start.ends, (nic, start.source))));
             Nic {
                 link: starts[places[0]].link as usize,
                 waiting: BinaryHeap::new(),
@@ -168,8 +168,8 @@ impl Nics {
 
     fn post(&mut self, job: &Collective, piece: Handover) {
         let ends = [job.rail_of_piece(piece.tag), piece.sender, piece.receiver];
-        let (nic, junction) = self.ways[&ends];
-        self.each[nic].waiting.push(Reverse((piece, junction)));
+        let (nic, source) = self.ways[&ends];
+        self.each[nic].waiting.push(Reverse((piece, source)));
     }
 }
 
@@ -177,13 +177,13 @@ impl Nic {
     /// The piece that it has begun, or else the first that is ready before `until`.
     fn take_piece(&mut self, bytes: f64, until: f64) -> Option<Piece> {
         self.sending.take().or_else(|| {
-            let Reverse((handover, junction)) = *self.waiting.peek()?;
+            let Reverse((handover, source)) = *self.waiting.peek()?;
             let ready_ns = Some(nanos(handover.ready)).filter(|&ready_ns| ready_ns < until)?;
             self.waiting.pop();
             self.free_ns = self.free_ns.max(ready_ns);
             Some(Piece {
                 handover,
-                junction,
+                source,
                 unsent: bytes,
             })
         })

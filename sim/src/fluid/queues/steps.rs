@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::links::Links;
 use super::pieces::Pieces;
-use super::routes::JobRoutes;
+use super::routes::Start;
 use super::streams::{self, Streams};
 use crate::fabric::Fabric;
 use crate::routing::Router;
@@ -21,11 +21,19 @@ const MOST_SLOWDOWN: usize = 8;
 /// A ring whose pieces cross the fabric more often than this is followed as a stream.
 const MOST_RING_CROSSINGS: u64 = 12_000_000;
 
+/// How much may be spent on following some jobs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Effort {
+    /// The time that they are expected to take is cut into no more than this many steps.
+    pub(crate) steps: usize,
+    /// The most steps times the [`Links::size`]. A thousand million take about five seconds.
+    pub(crate) work: usize,
+}
+
 /// How to follow some jobs.
 #[derive(Clone, Copy)]
 pub(crate) struct Run<'a> {
-    /// The time that they are expected to take is cut into no more than this many steps.
-    pub(crate) steps: usize,
+    pub(crate) effort: Effort,
     pub(crate) seed: u64,
     pub(crate) watcher: Watcher<'a>,
 }
@@ -40,12 +48,11 @@ impl<'a> Senders<'a> {
     /// `step_ns` is the longest step that the job will meet.
     fn new(
         fabric: &'a Fabric,
-        job: &'a Collective,
-        routes: &JobRoutes,
+        (number, job): (usize, &'a Collective),
+        starts: &[Start],
         step_ns: f64,
         idle_ns: &[f64],
     ) -> Self {
-        let starts = &routes.starts;
         // Under any other routing all pieces take the same paths, and keep their order.
         let can_overtake = matches!(job.algorithm, Algorithm::Ring { .. })
             && matches!(fabric.router, Router::Adaptive);
@@ -57,7 +64,7 @@ impl<'a> Senders<'a> {
         if is_by_pieces && !starts.is_empty() {
             Self::Pieces(Pieces::new(fabric, job, starts))
         } else {
-            Self::Streams(Streams::new(fabric, job, routes, idle_ns))
+            Self::Streams(Streams::new(fabric, (number, job), starts, idle_ns))
         }
     }
 
@@ -74,11 +81,11 @@ impl<'a> Senders<'a> {
 /// Returns `None` if they take far longer, or if the watcher stops them.
 pub(super) fn follow(
     fabric: &Fabric,
-    (jobs, routes): (&[Collective], &[JobRoutes]),
+    (jobs, starts): (&[Collective], &[Vec<Start>]),
     mut links: Links,
     usual_ns: &[f64],
     Run {
-        steps,
+        effort: Effort { steps, .. },
         seed,
         watcher,
     }: Run,
@@ -97,7 +104,13 @@ pub(super) fn follow(
     links.slowest_ns(&mut slowest_ns);
     let of_job = |job: usize| {
         let step_ns = step_for(usual_ns[job]);
-        Senders::new(fabric, &jobs[job], &routes[job], step_ns, &slowest_ns)
+        Senders::new(
+            fabric,
+            (job, &jobs[job]),
+            &starts[job],
+            step_ns,
+            &slowest_ns,
+        )
     };
     let mut senders: Vec<_> = (0..jobs.len()).map(of_job).collect();
     for _ in 0..MOST_SLOWDOWN * steps * jobs.len() {

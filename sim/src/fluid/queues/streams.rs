@@ -2,10 +2,10 @@
 //! takes. In a ring it must also have the pieces, which come from the member before it.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
 use super::links::Links;
-use super::routes::{JobRoutes, Start, by_nic};
+use super::routes::{Start, by_nic};
+use super::turns::Turns;
 use crate::fabric::Fabric;
 use crate::traffic::{Algorithm, Collective};
 
@@ -16,6 +16,7 @@ struct Sender {
     sent: f64,
     /// In the current step, or else in the last.
     rate: f64,
+    turns: Option<Turns>,
     supply: Option<Supply>,
     /// Times, each with the bytes that will have arrived by then.
     arrivals: VecDeque<(f64, f64)>,
@@ -36,7 +37,8 @@ pub(super) struct Streams {
     each: Vec<Sender>,
     /// The senders of each NIC.
     nics: Vec<Vec<usize>>,
-    junctions: Range<u32>,
+    /// Which of the jobs it is.
+    job: usize,
     /// How long the longest path takes when nothing waits on it.
     flight_ns: f64,
     /// How many senders have more to send.
@@ -48,14 +50,14 @@ pub(super) struct Streams {
 }
 
 impl Streams {
-    /// `idle_ns` has the time from each junction when nothing waits.
+    /// `idle_ns` has the time from each source when nothing waits.
     pub(super) fn new(
         fabric: &Fabric,
-        job: &Collective,
-        routes: &JobRoutes,
+        (number, job): (usize, &Collective),
+        starts: &[Start],
         idle_ns: &[f64],
     ) -> Self {
-        let (count, starts) = (job.members.len(), &routes.starts);
+        let count = job.members.len();
         let weights: f64 = (0..job.count()).map(|member| job.weight(member)).sum();
         // The two rings of a rail take the same paths, and count as one.
         let step_bytes = job.piece as f64 * f64::from(job.lanes / job.rails);
@@ -63,7 +65,10 @@ impl Streams {
             let (rail, member) = (index / count, index % count);
             if job.algorithm == Algorithm::Alltoall {
                 let weight = job.weight(member as u32);
-                return Sender::new(start, step_bytes * weight * (weights - weight), None);
+                return Sender {
+                    turns: Turns::new(fabric, job),
+                    ..Sender::new(start, step_bytes * weight * (weights - weight), None)
+                };
             }
             let supply = Supply {
                 sender: rail * count + (member + count - 1) % count,
@@ -72,11 +77,11 @@ impl Streams {
             };
             Sender::new(start, step_bytes * job.all_steps as f64, Some(supply))
         };
-        let flights = starts.iter().map(|start| idle_ns[start.junction as usize]);
+        let flights = starts.iter().map(|start| idle_ns[start.source as usize]);
         Self {
             each: starts.iter().enumerate().map(sender).collect(),
             nics: by_nic(starts),
-            junctions: routes.junctions.clone(),
+            job: number,
             flight_ns: flights.fold(0.0, f64::max),
             unfinished: starts.len(),
             busy_ns: 0.0,
@@ -94,10 +99,10 @@ impl Streams {
         self.unfinished > 0 && self.each[0].supply.is_some()
     }
 
-    /// Hands the links what is sent in the step that starts `now`. `slowest_ns` has the time from each junction.
+    /// Hands the links what is sent in the step that starts `now`. `slowest_ns` has the time from each source.
     pub(super) fn send(&mut self, links: &mut Links, slowest_ns: &[f64], now: f64, step_ns: f64) {
         if self.unfinished == 0 {
-            if links.holds(&self.junctions) {
+            if links.holds(self.job) {
                 self.busy_ns = now + step_ns / 2.0;
             } else {
                 self.end_ns = Some(self.busy_ns + self.flight_ns);
@@ -148,6 +153,7 @@ impl Sender {
             bytes,
             sent: 0.0,
             rate: 0.0,
+            turns: None,
             supply,
             arrivals: VecDeque::new(),
         }
@@ -155,9 +161,20 @@ impl Sender {
 
     /// Sends at its rate for a step. If that is the last of its bytes, gives when they are all sent.
     fn send(&mut self, links: &mut Links, now: f64, step_ns: f64) -> Option<f64> {
-        let junction = &mut links.junctions[self.start.junction as usize];
         let left = self.bytes - self.sent;
-        junction.arriving = self.rate.min(left / step_ns);
+        let (rate, link) = (
+            self.rate.min(left / step_ns),
+            &links.each[self.start.link as usize],
+        );
+        let bytes = self.sent..self.sent + rate * step_ns;
+        match &mut self.turns {
+            // In a longer step, queues only move toward where they would settle on an even mix.
+            Some(turns) if step_ns <= links.fine_step_ns() && !bytes.is_empty() => {
+                let turns = turns.take(bytes, link.lacks_credits());
+                links.take_in_turns(self.start.source, rate, turns);
+            }
+            _ => links.take_in(self.start.source, rate),
+        }
         self.sent = self.bytes.min(self.sent + self.rate * step_ns);
         (self.sent >= self.bytes).then(|| now + left / self.rate)
     }
@@ -167,7 +184,7 @@ impl Sender {
         if self.supply.is_none() {
             return;
         }
-        let time = sent_ns + slowest_ns[self.start.junction as usize];
+        let time = sent_ns + slowest_ns[self.start.source as usize];
         let time = self.arrivals.back().map_or(time, |last| last.0.max(time));
         self.arrivals.push_back((time, self.sent));
     }

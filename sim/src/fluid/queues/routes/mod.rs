@@ -1,16 +1,17 @@
-//! Lays out the paths of the senders as junctions and hops. Traffic that will go on in the same
-//! way shares a junction, so that there are far fewer hops than flows times links.
+//! Finds the paths of the senders. Traffic that is at one switch and will go on in the same way
+//! shares a junction, so that there are far fewer hops than flows times links.
 
 mod jobs;
+mod plan;
 
 use std::collections::BTreeMap;
 
-pub(super) use jobs::{JobRoutes, Start, by_nic};
+pub(super) use jobs::{Start, by_nic};
+use plan::{ARRIVED, Place, Plan};
 use rustc_hash::FxHashMap;
 
-use super::junction::{Blocking, Junction};
-use super::link::{Chance, Hop, Link};
-use super::links::{ARRIVED, Fork, Links, Stage, WHOLE};
+use super::link::{Chance, Link};
+use super::links::Links;
 use crate::fabric::Fabric;
 use crate::graph::Peer;
 use crate::routing::Router;
@@ -19,9 +20,6 @@ use crate::traffic::Collective;
 /// Dealing by load is never quite even, so at least this share of a link's chunks come by chance.
 /// It was set from packet mode. With much less, a fabric stays in balance where packets would tip it.
 const LEAST_CHANCE: f64 = 0.5;
-
-/// The place of a stage along a path. It is 0 for the NICs.
-type Place = u16;
 
 /// What decides the rest of a path.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,16 +37,15 @@ pub(super) struct Routes<'a> {
     fabric: &'a Fabric,
     capacities: &'a [&'a [f64]],
     seed: u64,
-    links: Links,
-    stages: BTreeMap<Place, Stage>,
+    plan: Plan,
     groups: Vec<Group>,
     /// What has been laid out so far. Each key starts with the rail.
     link_ids: FxHashMap<(u32, usize), u32>,
     junction_ids: FxHashMap<(u32, u32, Goal), u32>,
-    fork_ids: FxHashMap<(u32, u32, &'a [u32]), usize>,
-    /// How many more hops there may be.
-    room: usize,
-    /// The bytes of a chunk, or of a piece if that is smaller.
+    fork_ids: FxHashMap<(u32, u32, &'a [u32]), u32>,
+    /// The exit that consists of one link, by that link.
+    exit_ids: FxHashMap<u32, u32>,
+    /// The bytes of the average chunk.
     chunk: f64,
     /// Whether the job that is being added is an all-to-all.
     is_alltoall: bool,
@@ -64,26 +61,17 @@ impl<'a> Routes<'a> {
         seed: u64,
         room: usize,
     ) -> Self {
-        let piece = jobs.iter().map(|job| job.piece).fold(1, u64::max);
         Self {
-            chunk: piece.min(fabric.config.wires.chunk_bytes.into()) as f64,
+            chunk: mean_chunk(fabric, jobs),
             fabric,
             capacities,
             seed,
-            links: Links {
-                each: Vec::new(),
-                junctions: vec![Junction::default()],
-                blocking: Vec::new(),
-                shares: vec![1.0],
-                stages: Vec::new(),
-                window_ns: f64::INFINITY,
-            },
-            stages: BTreeMap::new(),
+            plan: Plan::new(room),
             groups: Vec::new(),
             link_ids: FxHashMap::default(),
             junction_ids: FxHashMap::default(),
             fork_ids: FxHashMap::default(),
-            room,
+            exit_ids: FxHashMap::default(),
             is_alltoall: false,
             between_leaves: BTreeMap::new(),
         }
@@ -91,9 +79,7 @@ impl<'a> Routes<'a> {
 
     pub(super) fn finish(mut self) -> Links {
         self.lower_chance_before_leaves();
-        self.links.stages = self.stages.into_values().collect();
-        self.links.blocking = vec![Blocking::default(); self.links.junctions.len()];
-        self.links
+        self.plan.finish()
     }
 
     /// A leaf that sends to only one other deals that one's chunks evenly, and leaves less to chance.
@@ -108,7 +94,7 @@ impl<'a> Routes<'a> {
         }
         let graph = self.fabric.graph();
         for (&(rail, number), &id) in &self.link_ids {
-            let link = &mut self.links.each[id as usize];
+            let link = self.plan.link(id);
             if let Chance::Always(share) = &mut link.chance
                 && let Peer::Switch { id, .. } =
                     graph.ports[number - graph.terminals() as usize].peer
@@ -119,19 +105,6 @@ impl<'a> Routes<'a> {
         }
     }
 
-    fn add_hop(&mut self, link: u32, hop: Hop) -> Option<()> {
-        self.room = self.room.checked_sub(1)?;
-        self.links.each[link as usize].add_hop(hop);
-        Some(())
-    }
-
-    fn new_junction(&mut self, place: Place) -> u32 {
-        let id = self.links.junctions.len() as u32;
-        self.links.junctions.push(Junction::default());
-        self.stages.entry(place).or_default().junctions.push(id);
-        id
-    }
-
     /// The link with this `number` on a rail, where the terminals' links come before the ports.
     fn link(&mut self, rail: u32, number: usize, place: Place) -> u32 {
         *self.link_ids.entry((rail, number)).or_insert_with(|| {
@@ -139,17 +112,18 @@ impl<'a> Routes<'a> {
                 &self.fabric.config.wires,
                 self.capacities[rail as usize][number],
             );
-            let window = f64::from(match place {
+            let window = match place {
                 0 | Place::MAX => wires.terminal_window,
                 _ => wires.switch_window,
-            });
+            };
+            // A short chunk takes a whole credit.
+            let window = f64::from(window / wires.chunk_bytes) * self.chunk;
             let routing_ns = if place == 0 {
                 0.0
             } else {
                 wires.router_delay_ns
             };
             let flight_ns = self.chunk / capacity + wires.link_delay_ns + routing_ns;
-            let id = self.links.each.len() as u32;
             let chance = match place {
                 _ if !matches!(self.fabric.router, Router::Adaptive) => Chance::Never,
                 0 => Chance::Never,
@@ -160,10 +134,7 @@ impl<'a> Routes<'a> {
                 _ => Chance::Always(1.0),
             };
             let link = Link::new(capacity, window, flight_ns, self.chunk, chance);
-            self.links.each.push(link);
-            self.links.window_ns = self.links.window_ns.min(window / capacity);
-            self.stages.entry(place).or_default().links.push(id);
-            id
+            self.plan.add_link(place, link)
         })
     }
 
@@ -171,6 +142,12 @@ impl<'a> Routes<'a> {
         let graph = self.fabric.graph();
         let number = graph.terminals() as usize + graph.index(switch, port);
         self.link(rail, number, self.place(switch, port))
+    }
+
+    /// The exit for traffic that has no choice but this `link`.
+    fn exit_to(&mut self, link: u32) -> u32 {
+        let add = || self.plan.add_exit(vec![(link, 1.0)], false);
+        *self.exit_ids.entry(link).or_insert_with(add)
     }
 
     /// Paths climb through the levels, come down again, and end at a terminal.
@@ -205,9 +182,7 @@ impl<'a> Routes<'a> {
         } else {
             let routes = (graph, fabric.paths(rail));
             let port = fabric.router.fixed_port(routes, switch, terminal, label);
-            let id = self.new_junction(self.place(switch, port));
-            self.lead_on(rail, (switch, port), goal, id, WHOLE)?;
-            id
+            self.only_way(rail, switch, port, goal)?
         };
         self.junction_ids.insert((rail, switch, goal), id);
         Some(id)
@@ -215,59 +190,72 @@ impl<'a> Routes<'a> {
 
     /// The junction from which a leaf hands traffic to its terminals.
     fn last_junction(&mut self, rail: u32, goal: Goal) -> Option<u32> {
-        let id = self.new_junction(Place::MAX);
-        let terminals = match goal {
-            Goal::Terminal(terminal, _) => vec![(terminal, 1.0)],
-            Goal::Group(group) => self.groups[group as usize].clone(),
+        let graph = self.fabric.graph();
+        let link_to = |routes: &mut Self, terminal| {
+            let (leaf, port) = graph.home(terminal);
+            routes.link_at(rail, leaf, port)
         };
-        for (terminal, part) in terminals {
-            let (leaf, port) = self.fabric.graph().home(terminal);
-            let link = self.link_at(rail, leaf, port);
-            self.add_hop(link, Hop::new([id, ARRIVED], part, WHOLE))?;
-        }
-        Some(id)
+        let (exit, ways) = match goal {
+            Goal::Terminal(terminal, _) => {
+                let link = link_to(self, terminal);
+                (self.exit_to(link), 1)
+            }
+            Goal::Group(group) => {
+                let group = self.groups[group as usize].clone();
+                let ways = group.iter().map(|&(id, share)| (link_to(self, id), share));
+                let ways = ways.collect();
+                (self.plan.add_exit(ways, false), group.len())
+            }
+        };
+        self.plan.add_junction(exit, &vec![ARRIVED; ways])
     }
 
     /// A junction that may leave by any of these `ports`.
     fn fork(&mut self, rail: u32, switch: u32, ports: &'a [u32], goal: Goal) -> Option<u32> {
-        let place = self.place(switch, *ports.first()?);
-        let id = self.new_junction(place);
+        match ports {
+            [] => return None,
+            [port] => return self.only_way(rail, switch, *port, goal),
+            _ => {}
+        }
         if !self.fork_ids.contains_key(&(rail, switch, ports)) {
-            let links = ports.iter().map(|&port| self.link_at(rail, switch, port));
-            let fork = Fork {
-                junctions: Vec::new(),
-                links: links.collect(),
-                first_share: self.links.shares.len() as u32,
-            };
-            self.links.shares.extend(ports.iter().map(|_| 0.0));
-            let forks = &mut self.stages.get_mut(&place)?.forks;
-            self.fork_ids.insert((rail, switch, ports), forks.len());
-            forks.push(fork);
+            let ways = ports
+                .iter()
+                .map(|&port| (self.link_at(rail, switch, port), 0.0));
+            let ways = ways.collect();
+            let exit = self.plan.add_exit(ways, true);
+            self.fork_ids.insert((rail, switch, ports), exit);
         }
-        let fork = &mut self.stages.get_mut(&place)?.forks[self.fork_ids[&(rail, switch, ports)]];
-        fork.junctions.push(id);
-        for (share, &port) in (fork.first_share..).zip(ports) {
-            self.lead_on(rail, (switch, port), goal, id, share)?;
-        }
-        Some(id)
+        let next = ports
+            .iter()
+            .map(|&port| self.next(rail, switch, port, goal));
+        let next: Vec<_> = next.collect::<Option<_>>()?;
+        self.plan
+            .add_junction(self.fork_ids[&(rail, switch, ports)], &next)
     }
 
-    /// Joins the junction `from` to the next one, over a port that leads to another switch.
-    fn lead_on(
-        &mut self,
-        rail: u32,
-        (switch, port): (u32, u32),
-        goal: Goal,
-        from: u32,
-        share: u32,
-    ) -> Option<()> {
+    /// A junction that must leave by this `port`.
+    fn only_way(&mut self, rail: u32, switch: u32, port: u32, goal: Goal) -> Option<u32> {
+        let link = self.link_at(rail, switch, port);
+        let (exit, next) = (self.exit_to(link), self.next(rail, switch, port, goal)?);
+        self.plan.add_junction(exit, &[next])
+    }
+
+    /// The junction at the far end of a port that leads to another switch.
+    fn next(&mut self, rail: u32, switch: u32, port: u32, goal: Goal) -> Option<u32> {
         let Peer::Switch { id, .. } = self.fabric.graph().peer(switch, port) else {
             return None;
         };
-        let (link, next) = (
-            self.link_at(rail, switch, port),
-            self.junction(rail, id, goal)?,
-        );
-        self.add_hop(link, Hop::new([from, next], 1.0, share))
+        self.junction(rail, id, goal)
     }
+}
+
+/// The bytes of the average chunk of some jobs. The last chunk of a message is shorter than the others.
+fn mean_chunk(fabric: &Fabric, jobs: &[Collective]) -> f64 {
+    let chunk = u64::from(fabric.config.wires.chunk_bytes);
+    let all = |of_one: &dyn Fn(u64) -> u64| -> f64 {
+        let of_job =
+            |job: &Collective| job.messages(job.all_steps) as f64 * of_one(job.piece) as f64;
+        jobs.iter().map(of_job).sum()
+    };
+    all(&|bytes| bytes) / all(&|bytes| bytes.div_ceil(chunk)).max(1.0)
 }
