@@ -124,6 +124,30 @@ fn a_node_works_around_a_dead_nic_but_not_around_losing_all() {
 }
 
 #[test]
+fn a_node_that_is_only_partly_used_is_named_because_it_slows_the_job() {
+    let fabric = fabric_of(&gpu_nodes(3), "").unwrap();
+    let notes = |ranks| {
+        let traffic = crate::Traffic {
+            ranks: Some(ranks),
+            ..collective(Pattern::RingAllreduce, GIB)
+        };
+        let simulation = crate::Simulation::new(&fabric, &traffic, crate::Method::default());
+        let notes = simulation.unwrap().notes().to_vec();
+        notes
+            .into_iter()
+            .map(|note| note.message)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(notes(16), [""; 0]);
+    assert_eq!(
+        notes(17),
+        [
+            "`node2` brings fewer NICs to the job than others do, so some of them carry several rails"
+        ]
+    );
+}
+
+#[test]
 fn racks_of_unequal_size_keep_the_laws_of_packets() {
     let racks = Cluster {
         node: Some(NodeType {

@@ -141,10 +141,11 @@ fn failures(failures: &[FailureCost]) -> String {
             &others.map_or("-".to_owned(), |others| others.to_string()),
         ]);
     }
-    match rows.values().skip(FAILURES_SHOWN).map(Vec::len).sum() {
-        0_usize => table.to_string(),
-        rest => format!("{table}{rest} parts cost less; --format json lists all\n"),
-    }
+    let rest = match rows.values().skip(FAILURES_SHOWN).map(Vec::len).sum() {
+        0_usize => String::new(),
+        rest => format!("{rest} parts cost less; --format json lists all\n"),
+    };
+    format!("{table}{rest}a ranking leaves queues out, so check a part that matters with --fail\n")
 }
 
 fn latencies(report: &Report) -> String {

@@ -32,7 +32,7 @@ impl Domain<'_> {
     }
 }
 
-/// Adds to `remarks` how the job works round dead NICs.
+/// Adds to `remarks` how the job works round dead and missing NICs.
 pub(super) fn members(seats: &[Seat], fabric: &Fabric, remarks: &mut Vec<String>) -> Vec<Member> {
     let member = |gpus, terminals| Member {
         gpus,
@@ -58,7 +58,7 @@ pub(super) fn members(seats: &[Seat], fabric: &Fabric, remarks: &mut Vec<String>
             unused.len()
         ));
     }
-    let (mut short, mut cut_off) = (Vec::new(), Vec::new());
+    let (mut short, mut cut_off, mut small) = (Vec::new(), Vec::new(), Vec::new());
     let mut members = Vec::new();
     for domain in &domains {
         let (mut terminals, mut moved) = (Vec::new(), 0);
@@ -79,6 +79,8 @@ pub(super) fn members(seats: &[Seat], fabric: &Fabric, remarks: &mut Vec<String>
             cut_off.push(domain.name);
         } else if moved > 0 {
             short.push(domain.name);
+        } else if terminals.len() < used.len() {
+            small.push(domain.name);
         }
         members.push(member(domain.gpus, terminals));
     }
@@ -86,6 +88,10 @@ pub(super) fn members(seats: &[Seat], fabric: &Fabric, remarks: &mut Vec<String>
         "lacks a working NIC, so another NIC carries that rail's traffic as well as its own";
     for (names, what) in [
         (short, doubled),
+        (
+            small,
+            "brings fewer NICs to the job than others do, so some of them carry several rails",
+        ),
         (cut_off, "is cut off from the other nodes"),
     ] {
         if let [first, rest @ ..] = &names[..] {
