@@ -19,15 +19,11 @@ mod tests;
 use latency::Waits;
 use network::Network;
 use queues::{Effort, Estimate, Run};
-use rail::Rail;
 use sharing::Progress;
 
 use crate::fabric::Fabric;
 use crate::simulation::Watcher;
-use crate::traffic::{Algorithm, Collective, Workload};
-
-/// A ring's waits are followed only if its pieces cross the fabric no more often than this.
-const MOST_RING_HOPS: f64 = 1000.0;
+use crate::traffic::Workload;
 
 /// How closely a run follows the fabric.
 #[derive(Clone, Copy, Debug)]
@@ -43,10 +39,12 @@ impl Detail {
     pub(crate) const FULL: Self = Self::Queues(Effort {
         steps: 20_000,
         work: 1_000_000_000,
+        is_thorough: true,
     });
     pub(crate) const QUICK: Self = Self::Queues(Effort {
         steps: 1000,
         work: 300_000_000,
+        is_thorough: false,
     });
 }
 
@@ -111,10 +109,6 @@ impl Outcome {
     }
 }
 
-fn has_few_hops(job: &Collective) -> bool {
-    matches!(job.algorithm, Algorithm::Ring { .. }) && job.ring_hops() <= MOST_RING_HOPS
-}
-
 /// Simulates until `end_ns`, which may be infinite. Returns `None` if the watcher stops it.
 pub(crate) fn run(
     fabric: &Fabric,
@@ -133,8 +127,6 @@ pub(crate) fn run(
         let job = jobs.get(index).filter(|job| job.all_steps > 0);
         let waits = job.map_or(Waits::default(), |job| latency::waits(fabric, job, hops));
         transfer.most_rate = transfer.most_rate.min(transfer.bytes / waits.chain_ns);
-        network.has_waiting_ring |=
-            job.is_some_and(has_few_hops) && waits.chain_ns > network.busiest_ns(&transfer);
         transfers.push(transfer);
         facts.push((sent, waits.tail_ns));
         if index % 4096 == 0 {
@@ -198,9 +190,7 @@ pub(crate) fn run(
             outcome.is_drawn |= rail::is_too_many_to_hash(fabric, demand);
         }
     }
-    let of_rail =
-        |(rail, ends): (&Rail, &[u32])| rail.unbundle(&bytes[ends[0] as usize..ends[1] as usize]);
-    let rails = network.rails.iter().zip(network.firsts.windows(2));
-    outcome.bytes = rails.map(of_rail).collect();
+    let rails = network.by_rail(&bytes);
+    outcome.bytes = rails.map(|(rail, bytes)| rail.unbundle(bytes)).collect();
     Some(outcome)
 }

@@ -8,24 +8,28 @@ use crate::fabric::Fabric;
 use crate::routing::Router;
 use crate::traffic::{Algorithm, Collective};
 
-/// Adaptive routing avoids a slow link once the buffers before it have filled. That counts for
-/// little in a run in which a NIC could send more than this many credit windows.
-const SHORT_RUN_WINDOWS: f64 = 1000.0;
+/// Under adaptive routing, chance builds queues on a link between switches that is at least this full.
+const NEARLY_FULL: f64 = 0.9;
 /// The loads give only roughly how long a tree's last piece takes to reach the root and come back.
 /// That matters if it adds more than this share to the time.
 const LONG_TAIL: f64 = 0.05;
 
+/// What some jobs would put on a link if nothing held them back.
+#[derive(Clone, Copy, Default)]
+struct Offer {
+    /// As a share of what it can carry.
+    fullness: f64,
+    jobs: u32,
+}
+
 /// The links of all rails, numbered one rail after another.
 pub(super) struct Network<'a> {
-    pub(super) rails: Vec<Rail<'a>>,
+    rails: Vec<Rail<'a>>,
     pub(super) capacities: Vec<f64>,
     /// Where each rail's links start, and then where they end.
-    pub(super) firsts: Vec<u32>,
+    firsts: Vec<u32>,
     /// Whether the tasks are collectives.
     is_jobs: bool,
-    /// Whether a ring is limited by its latencies, and has few enough hops to follow each one.
-    /// Every wait in a queue adds to the time of such a ring, however long it runs.
-    pub(super) has_waiting_ring: bool,
 }
 
 impl<'a> Network<'a> {
@@ -51,7 +55,6 @@ impl<'a> Network<'a> {
             capacities,
             firsts,
             is_jobs,
-            has_waiting_ring: false,
         }
     }
 
@@ -89,12 +92,12 @@ impl<'a> Network<'a> {
         (transfer, sent, if sent > 0.0 { passed / sent } else { 0.0 })
     }
 
-    /// Whether queues would change the times that the loads alone give for some jobs.
+    /// Whether queues are sure to change the times that the loads alone give for some jobs.
     fn queues_matter(
         &self,
         fabric: &Fabric,
-        (jobs, transfers): (&[Collective], &[Transfer]),
-        estimates: &[Estimate],
+        (jobs, estimates): (&[Collective], &[Estimate]),
+        offers: &[Offer],
     ) -> bool {
         let is_tree = |job: &Collective| job.algorithm == Algorithm::Tree;
         let window = f64::from(fabric.config.wires.switch_window);
@@ -105,33 +108,49 @@ impl<'a> Network<'a> {
         if (jobs.iter().zip(estimates)).any(|(job, own)| is_tree(job) && is_rough(job, own)) {
             return true;
         }
+        // A tree's bursts collide on some links and not on others, so routing never settles on them.
+        let can_adapt = matches!(fabric.router, Router::Adaptive) && !jobs.iter().any(is_tree);
         let terminals = fabric.graph().terminals() as usize;
-        let nics = &self.capacities[..terminals];
+        self.by_rail(offers).any(|(_, offers)| {
+            // No routing can go round a NIC's own link, or keep one job out of another's queue.
+            let stays = |link, offer: &Offer| !can_adapt || link < terminals || offer.jobs > 1;
+            (offers.iter().enumerate()).any(|(link, own)| own.fullness > 1.01 && stays(link, own))
+        })
+    }
+
+    /// Whether adaptive routing has to work with full links. It mostly finds the balance that the
+    /// loads give, but only once buffers have filled, and full queues can also tip it out of balance.
+    fn queues_may_matter(&self, offers: &[Offer]) -> bool {
+        self.by_rail(offers).any(|(rail, offers)| {
+            let mut bundles = offers[rail.first_bundle() as usize..].iter();
+            rail.has_adapted() || bundles.any(|own| own.fullness >= NEARLY_FULL)
+        })
+    }
+
+    /// What each link is offered while each rail runs at a NIC's full rate. The other NICs do not
+    /// wait for one that carries two rails, until its queues make them.
+    fn offers(&self, fabric: &Fabric, jobs: &[Collective], transfers: &[Transfer]) -> Vec<Offer> {
+        let nics = &self.capacities[..fabric.graph().terminals() as usize];
         let nic_rate = nics.iter().copied().fold(0.0, f64::max);
-        // What each link is offered while each rail runs at a NIC's full rate, and by how many jobs.
-        // The other NICs do not wait for one that carries two rails, until its queues make them.
-        let mut offers = vec![(0.0, 0); self.capacities.len()];
+        let mut offers = vec![Offer::default(); self.capacities.len()];
         for (job, transfer) in jobs.iter().zip(transfers) {
             let rate = nic_rate * transfer.bytes / job.most_on_a_rail();
             for &(link, share) in &transfer.uses {
                 let offer = &mut offers[link as usize];
-                *offer = (offer.0 + share * rate, offer.1 + 1);
+                offer.fullness += share * rate / self.capacities[link as usize];
+                offer.jobs += 1;
             }
         }
-        let is_overloaded = |&link: &usize| offers[link].0 > self.capacities[link] * 1.01;
-        let overloaded = (0..offers.len()).filter(is_overloaded);
-        let most_jobs = overloaded.map(|link| offers[link].1).max().unwrap_or(0);
-        // No routing can go round a NIC's own link, so its queue stays however long the run is.
-        let of_nics = |&first: &u32| first as usize..first as usize + terminals;
-        let mut nic_links = self.firsts[..self.rails.len()].iter().flat_map(of_nics);
-        let has_overloaded_nic = nic_links.any(|link| is_overloaded(&link));
-        if most_jobs > 1 || has_overloaded_nic || !matches!(fabric.router, Router::Adaptive) {
-            return most_jobs > 0;
-        }
-        let is_short = |own: &Estimate| own.busy_ns * nic_rate < SHORT_RUN_WINDOWS * window;
-        // A tree's bursts collide on some links and not on others, so its buffers never stop filling.
-        (estimates.iter().all(is_short) || jobs.iter().any(is_tree) || self.has_waiting_ring)
-            && (most_jobs > 0 || self.rails.iter().any(Rail::has_adapted))
+        offers
+    }
+
+    /// Each rail, with its part of the `values` that there are for all links.
+    pub(super) fn by_rail<'v, T>(
+        &self,
+        values: &'v [T],
+    ) -> impl Iterator<Item = (&Rail<'a>, &'v [T])> {
+        let parts = self.firsts.windows(2);
+        (self.rails.iter()).zip(parts.map(|ends| &values[ends[0] as usize..ends[1] as usize]))
     }
 
     /// When the last byte of each job arrives, if its queues matter and can be followed.
@@ -142,11 +161,16 @@ impl<'a> Network<'a> {
         estimates: &[Estimate],
         run: Run,
     ) -> Option<Vec<f64>> {
-        if jobs.is_empty() || !self.queues_matter(fabric, (jobs, transfers), estimates) {
+        if jobs.is_empty() {
             return None;
         }
-        let of_rail = |&first: &u32| &self.capacities[first as usize..];
-        let capacities: Vec<_> = self.firsts.iter().map(of_rail).collect();
+        let offers = self.offers(fabric, jobs, transfers);
+        let is_worth_it = self.queues_matter(fabric, (jobs, estimates), &offers)
+            || (run.effort.is_thorough && self.queues_may_matter(&offers));
+        if !is_worth_it {
+            return None;
+        }
+        let capacities: Vec<_> = self.by_rail(&self.capacities).map(|own| own.1).collect();
         let times = queues::times_ns(fabric, (jobs, estimates), &capacities, run)?;
         Some(self.within_capacity(transfers, times))
     }
@@ -173,7 +197,7 @@ impl<'a> Network<'a> {
     }
 
     /// How long a transfer keeps its busiest link busy.
-    pub(super) fn busiest_ns(&self, transfer: &Transfer) -> f64 {
+    fn busiest_ns(&self, transfer: &Transfer) -> f64 {
         let busy = |&(link, share): &(u32, f64)| share / self.capacities[link as usize];
         transfer.bytes * transfer.uses.iter().map(busy).fold(0.0, f64::max)
     }

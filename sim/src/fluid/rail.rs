@@ -78,6 +78,11 @@ impl<'a> Rail<'a> {
         self.graph().terminals() + port as u32
     }
 
+    /// The number that follows those of all ports. Bundles start there, if the routing is adaptive.
+    pub(super) fn first_bundle(&self) -> u32 {
+        self.link_at(self.rates.len())
+    }
+
     /// What each link can carry, in GB/s.
     pub(super) fn capacities(&self) -> Vec<f64> {
         let (graph, config) = (self.graph(), &self.fabric.config);
@@ -91,7 +96,7 @@ impl<'a> Rail<'a> {
 
     /// Turns the bytes on each link into those on each terminal's link and each port.
     pub(super) fn unbundle(&self, bytes: &[f64]) -> Vec<f64> {
-        let (own, bundled) = bytes.split_at(self.link_at(self.rates.len()) as usize);
+        let (own, bundled) = bytes.split_at(self.first_bundle() as usize);
         let mut own = own.to_vec();
         if let Some(bundles) = self.adaptive_bundles() {
             for (port, &bundle) in bundles.of_port.iter().enumerate() {
@@ -130,7 +135,7 @@ impl<'a> Rail<'a> {
         match self.fabric.router {
             Router::Adaptive => {
                 let traffic = by_leaf(self.graph(), &[(demand, 1.0)], &mut self.switches);
-                let first = self.link_at(self.rates.len());
+                let first = self.first_bundle();
                 if let Some(bundles) = self.bundles.get_mut() {
                     bundles.spread(&traffic, |id, bytes| {
                         self.links.add(first + id as u32, bytes);
@@ -211,7 +216,7 @@ impl<'a> Rail<'a> {
         let Some(leaves @ 3..) = leaves.max() else {
             return 0.0;
         };
-        let first = self.link_at(self.rates.len());
+        let first = self.first_bundle();
         let bundled = loads.iter().filter_map(|&(link, bytes)| {
             let links = bundles.links[link.checked_sub(first)? as usize];
             Some((links, bytes, capacities[link as usize]))

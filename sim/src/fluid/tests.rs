@@ -289,6 +289,27 @@ fn a_short_alltoall_near_a_slow_link_agrees_with_packet_mode() {
 }
 
 #[test]
+fn links_that_are_just_full_slow_a_scattered_ring_on_a_healthy_fabric() {
+    let ring = (32, "switch_radix=12", Pattern::ReduceScatter, 256, "spread");
+    assert_modes_agree(Layout::Rail, &[ring]);
+}
+
+#[test]
+fn a_long_ring_can_tip_a_healthy_fabric_out_of_balance() {
+    let fabric = fabric_of(&gpu_nodes(16), "switch_radix=12 tapering=3").unwrap();
+    let ring = |gibibytes: u64| Traffic {
+        placement: Some("random".into()),
+        seed: 80,
+        ..collective(Pattern::Allgather, gibibytes << 30)
+    };
+    // The links between pods are just full. Once one of them falls behind, it holds up the others.
+    for (mode, traffic) in [(Mode::Packet, ring(1)), (Mode::Fluid, ring(64))] {
+        let left = busbw(&run_in(mode, &fabric, &traffic)) / busbw_by_loads(&fabric, &traffic);
+        assert!(left < 0.9, "{mode:?}: {left}");
+    }
+}
+
+#[test]
 fn a_short_chunk_takes_a_whole_credit() {
     // Each message is a full chunk and one of 128 bytes, so a window holds half of its size.
     let settings = "vc_size=16384 cn_vc_size=16384 slowed=node1/mlx5_1=0.9";

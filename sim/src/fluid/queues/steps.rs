@@ -16,6 +16,10 @@ use crate::traffic::{Algorithm, Collective};
 
 /// A run is cut into at least this many steps.
 pub(super) const FEWEST_STEPS: usize = 200;
+/// Long steps settle queues quickly, but they also damp any imbalance that would grow. Rings send in
+/// the same way from start to end. So after this many steps their queues move on by short steps,
+/// each of which stands for a long one.
+const SETTLING_STEPS: usize = 300;
 /// A run that takes this many times longer than its loads say is given up. It may be deadlocked.
 const MOST_SLOWDOWN: usize = 8;
 /// A ring whose pieces cross the fabric more often than this is followed as a stream.
@@ -28,6 +32,8 @@ pub(crate) struct Effort {
     pub(crate) steps: usize,
     /// The most steps times the [`Links::size`]. A thousand million take about five seconds.
     pub(crate) work: usize,
+    /// Whether queues are also followed where they seldom change a long run.
+    pub(crate) is_thorough: bool,
 }
 
 /// How to follow some jobs.
@@ -113,9 +119,11 @@ pub(super) fn follow(
         )
     };
     let mut senders: Vec<_> = (0..jobs.len()).map(of_job).collect();
-    for _ in 0..MOST_SLOWDOWN * steps * jobs.len() {
+    for taken in 0..MOST_SLOWDOWN * steps * jobs.len() {
         // The shortest job that still runs sets the step.
         let running = (0..jobs.len()).filter(|&job| senders[job].end_ns().is_none());
+        let is_ring = |job: usize| matches!(jobs[job].algorithm, Algorithm::Ring { .. });
+        let is_steady = taken >= SETTLING_STEPS && running.clone().all(is_ring);
         let Some(shortest) = running.map(|job| usual_ns[job]).reduce(f64::min) else {
             return senders.iter().map(Senders::end_ns).collect();
         };
@@ -135,7 +143,7 @@ pub(super) fn follow(
                 }
             }
         }
-        links.advance(step, &mut rng);
+        links.advance(if is_steady { step.min(fine_ns) } else { step }, &mut rng);
         if !by_pieces.is_empty() {
             swap(&mut before, &mut after);
             links.delays(&mut after);
