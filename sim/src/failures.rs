@@ -57,7 +57,7 @@ pub(crate) fn rank(simulation: &Simulation, watcher: Watcher) -> Option<Vec<Fail
     let (outcome, Some(healthy)) = measure(simulation, fabric)? else {
         return Some(Vec::new());
     };
-    let parts = parts(fabric, &outcome);
+    let parts = parts(fabric, &outcome, &stand_ins(&simulation.workload));
     let mut firsts: FxHashMap<u64, usize> = FxHashMap::default();
     for (index, part) in parts.iter().enumerate() {
         if let Some(class) = part.class {
@@ -123,8 +123,18 @@ fn measure(simulation: &Simulation, fabric: &Fabric) -> Option<(Outcome, Option<
     Some((outcome, bandwidth))
 }
 
+/// For each NIC of a job, the one that would carry its rail if it were dead.
+fn stand_ins(workload: &Workload) -> FxHashMap<u32, u32> {
+    let members = workload.jobs().iter().flat_map(|job| &job.members);
+    let pairs = members.flat_map(|member| {
+        let nics = member.terminals.iter().copied();
+        (nics.clone()).filter_map(move |nic| Some((nic, nics.clone().find(|&other| other != nic)?)))
+    });
+    pairs.collect()
+}
+
 /// Every switch and link that works, with its class.
-fn parts(fabric: &Fabric, outcome: &Outcome) -> Vec<Part> {
+fn parts(fabric: &Fabric, outcome: &Outcome, stand_ins: &FxHashMap<u32, u32>) -> Vec<Part> {
     let graph = fabric.graph();
     let is_adaptive = matches!(fabric.router, Router::Adaptive);
     let ports = graph.ports.len() * graph.rails as usize;
@@ -164,7 +174,13 @@ fn parts(fabric: &Fabric, outcome: &Outcome) -> Vec<Part> {
                 let load = passed[index].max(back);
                 *carried.get_or_insert(0.0) += load;
                 if far > switch {
-                    let far_colour = colours.get(far as usize).map_or(u64::MAX, |&c| c.into());
+                    // What a NIC's loss costs depends on the leaf that its traffic then moves to.
+                    let far_colour = match graph.ports[index].peer {
+                        Peer::Terminal(nic) => stand_ins.get(&nic).map_or(u64::MAX, |&other| {
+                            !u64::from(colours[graph.home(other).0 as usize])
+                        }),
+                        Peer::Switch { id, .. } => colours[id as usize].into(),
+                    };
                     let key = [colour, far_colour, rates[index].to_bits(), grade(load)];
                     parts.push(Part {
                         rail,

@@ -7,6 +7,7 @@
 
 mod bundles;
 mod demand;
+mod equal_turns;
 mod latency;
 mod network;
 mod queues;
@@ -15,6 +16,7 @@ mod sharing;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod wire;
 
 use latency::Waits;
 use network::Network;
@@ -23,7 +25,7 @@ use sharing::Progress;
 
 use crate::fabric::Fabric;
 use crate::simulation::Watcher;
-use crate::traffic::Workload;
+use crate::traffic::{Algorithm, Workload};
 
 /// How closely a run follows the fabric.
 #[derive(Clone, Copy, Debug)]
@@ -127,6 +129,10 @@ pub(crate) fn run(
         let job = jobs.get(index).filter(|job| job.all_steps > 0);
         let waits = job.map_or(Waits::default(), |job| latency::waits(fabric, job, hops));
         transfer.most_rate = transfer.most_rate.min(transfer.bytes / waits.chain_ns);
+        if let Some(job) = job.filter(|job| job.algorithm == Algorithm::Alltoall && sent > 0.0) {
+            let least_ns = network.loads_of(fabric, &transfer).least_ns(fabric, job);
+            transfer.most_rate = transfer.most_rate.min(transfer.bytes / least_ns);
+        }
         transfers.push(transfer);
         facts.push((sent, waits.tail_ns));
         if index % 4096 == 0 {

@@ -1,5 +1,6 @@
 //! The links of all rails together: what tasks put on them, and whether their queues matter.
 
+use super::equal_turns::{Loads, Nic};
 use super::queues::{self, Estimate, Run};
 use super::rail::Rail;
 use super::sharing::Transfer;
@@ -92,6 +93,23 @@ impl<'a> Network<'a> {
         (transfer, sent, if sent > 0.0 { passed / sent } else { 0.0 })
     }
 
+    /// What an all-to-all's `transfer` puts on the NICs and on the links between switches.
+    pub(super) fn loads_of(&self, fabric: &Fabric, transfer: &Transfer) -> Loads {
+        let (graph, mut loads) = (fabric.graph(), Loads::default());
+        for &(link, share) in &transfer.uses {
+            let rail = self.firsts.partition_point(|&first| first <= link) - 1;
+            let (bytes, rate) = (share * transfer.bytes, self.capacities[link as usize]);
+            let link = link - self.firsts[rail];
+            if link < graph.terminals() {
+                let leaf = (rail, graph.home(link).0);
+                loads.nics.push(Nic { leaf, bytes, rate });
+            } else if !self.rails[rail].is_at_a_nic(link) {
+                loads.fabric_ns = loads.fabric_ns.max(bytes / rate);
+            }
+        }
+        loads
+    }
+
     /// Whether queues are sure to change the times that the loads alone give for some jobs.
     fn queues_matter(
         &self,
@@ -106,6 +124,12 @@ impl<'a> Network<'a> {
             own.tail_ns > LONG_TAIL * own.busy_ns || job.piece as f64 > window
         };
         if (jobs.iter().zip(estimates)).any(|(job, own)| is_tree(job) && is_rough(job, own)) {
+            return true;
+        }
+        // Messages for smaller members end early, so the loads change as such a job goes on.
+        let is_uneven =
+            |job: &Collective| job.algorithm == Algorithm::Alltoall && job.least_weight() < 1.0;
+        if jobs.iter().any(is_uneven) {
             return true;
         }
         // A tree's bursts collide on some links and not on others, so routing never settles on them.
@@ -170,8 +194,8 @@ impl<'a> Network<'a> {
         if !is_worth_it {
             return None;
         }
-        let capacities: Vec<_> = self.by_rail(&self.capacities).map(|own| own.1).collect();
-        let times = queues::times_ns(fabric, (jobs, estimates), &capacities, run)?;
+        let rates: Vec<_> = self.rails.iter().map(Rail::wire_rates).collect();
+        let times = queues::times_ns(fabric, (jobs, estimates), &rates, run)?;
         Some(self.within_capacity(transfers, times))
     }
 

@@ -8,8 +8,9 @@ use std::cell::OnceCell;
 use super::bundles::{Bundles, NO_BUNDLE};
 use super::demand::{Demand, Flow, Mesh, Sums, by_leaf};
 use super::latency::deviations_of_largest;
+use super::wire::{Ends, Wire};
 use crate::fabric::Fabric;
-use crate::graph::{Graph, Peer, mix};
+use crate::graph::{Graph, Peer, Port, mix};
 use crate::routing::{Router, flow_label};
 
 /// Under ECMP, more flows than this are not hashed one by one.
@@ -42,11 +43,16 @@ pub(super) struct Rail<'a> {
 impl<'a> Rail<'a> {
     pub(super) fn new(fabric: &'a Fabric, number: u32, seed: u64) -> Self {
         let graph = fabric.graph();
+        let capacity = |(port, rate): (&Port, f64)| match port.peer {
+            Peer::Terminal(_) => capacity(fabric, Ends::ToTerminal, rate),
+            Peer::Switch { .. } => capacity(fabric, Ends::BetweenSwitches, rate),
+        };
+        let ports = (graph.ports.iter()).zip(fabric.config.faults.rates(graph, number));
         let mut rail = Self {
             fabric,
             number,
             seed,
-            rates: fabric.config.faults.rates(graph, number),
+            rates: ports.map(capacity).collect(),
             bundles: OnceCell::new(),
             links: Sums::new(0),
             switches: Sums::new(graph.switches.len()),
@@ -83,15 +89,30 @@ impl<'a> Rail<'a> {
         self.link_at(self.rates.len())
     }
 
-    /// What each link can carry, in GB/s.
-    pub(super) fn capacities(&self) -> Vec<f64> {
+    /// How fast each terminal and each port sends while it has credits, in GB/s.
+    pub(super) fn wire_rates(&self) -> Vec<f64> {
         let (graph, config) = (self.graph(), &self.fabric.config);
+        let ports = config.faults.rates(graph, self.number);
         let packet = config.nics.packet_bytes as f64;
         let released = packet / (packet / config.nics.bandwidth + RELEASE_GAP_NS);
-        let sent = (0..graph.terminals()).map(|id| self.rates[graph.home_index(id)].min(released));
+        let sent = (0..graph.terminals()).map(|id| ports[graph.home_index(id)].min(released));
+        sent.chain(ports.iter().copied()).collect()
+    }
+
+    /// What each link can carry, in GB/s.
+    pub(super) fn capacities(&self) -> Vec<f64> {
+        let sent = (self.wire_rates().into_iter()).take(self.graph().terminals() as usize);
+        let sent = sent.map(|rate| capacity(self.fabric, Ends::FromTerminal, rate));
         let bundles = self.adaptive_bundles().map(|bundles| &bundles.capacities);
         let others = self.rates.iter().chain(bundles.into_iter().flatten());
         sent.chain(others.copied()).collect()
+    }
+
+    /// Whether the link with this number is a NIC's, in either direction.
+    pub(super) fn is_at_a_nic(&self, link: u32) -> bool {
+        let port = link.checked_sub(self.link_at(0));
+        let port = port.map(|port| self.graph().ports.get(port as usize));
+        port.is_none_or(|port| port.is_some_and(|port| matches!(port.peer, Peer::Terminal(_))))
     }
 
     /// Turns the bytes on each link into those on each terminal's link and each port.
@@ -122,7 +143,10 @@ impl<'a> Rail<'a> {
             .links
             .drain()
             .map(|(id, bytes)| bytes / capacities[id as usize]);
-        let terminals_ns = busy.fold(0.0, f64::max);
+        // The usual NIC sets the aim, because the others do not wait for one that has more to do.
+        let mut busy: Vec<_> = busy.collect();
+        busy.sort_unstable_by(f64::total_cmp);
+        let terminals_ns = busy.get(busy.len() / 2).copied().unwrap_or(0.0);
         let traffic = by_leaf(self.fabric.graph(), demands, &mut self.switches);
         if let Some(bundles) = self.bundles.get_mut() {
             bundles.balance(&traffic, terminals_ns);
@@ -164,21 +188,13 @@ impl<'a> Rail<'a> {
         loads: &[(u32, f64)],
         capacities: &[f64],
     ) -> f64 {
-        let (graph, first_port) = (self.graph(), self.link_at(0));
-        let is_between_switches = |link: u32| {
-            let port = link
-                .checked_sub(first_port)
-                .map(|port| graph.ports.get(port as usize));
-            port.is_some_and(|port| {
-                port.is_none_or(|port| matches!(port.peer, Peer::Switch { .. }))
-            })
-        };
+        let graph = self.graph();
         let busy = |&(link, bytes): &(u32, f64)| bytes / capacities[link as usize];
         let busiest_ns = loads.iter().map(busy).fold(0.0, f64::max);
-        match (&self.fabric.router, self.bundles.get_mut()) {
-            (Router::Ecmp, _) => {
+        match &self.fabric.router {
+            Router::Ecmp => {
                 let (inner, outer): (Vec<(u32, f64)>, Vec<_>) =
-                    loads.iter().partition(|own| is_between_switches(own.0));
+                    loads.iter().partition(|own| !self.is_at_a_nic(own.0));
                 let all = inner.iter().map(|own| own.1).sum::<f64>().max(1.0);
                 let usual_ns = inner.iter().map(|own| busy(own) * own.1).sum::<f64>() / all;
                 let excess = busiest_ns - outer.iter().map(busy).fold(usual_ns, f64::max);
@@ -187,7 +203,10 @@ impl<'a> Rail<'a> {
                 let share = BLOCKING[0] + (BLOCKING[1] - BLOCKING[0]) * crowded;
                 busiest_ns + (share * busiest_ns).min(BLOCKING_PER_EXCESS * excess)
             }
-            (Router::Adaptive, Some(bundles)) if bundles.has_adapted() => {
+            Router::Adaptive
+                if let Some(bundles) = self.bundles.get_mut()
+                    && bundles.has_adapted() =>
+            {
                 let traffic = by_leaf(graph, &[(demand, 1.0)], &mut self.switches);
                 let window = self.fabric.config.wires.switch_window.into();
                 bundles.with_draining(&traffic, busiest_ns, window)
@@ -315,6 +334,12 @@ impl<'a> Rail<'a> {
             }
         }
     }
+}
+
+/// What a link of this `rate` can carry in full chunks.
+fn capacity(fabric: &Fabric, ends: Ends, rate: f64) -> f64 {
+    let wires = &fabric.config.wires;
+    Wire::new(wires, ends, rate, wires.chunk_bytes.into()).capacity()
 }
 
 pub(super) fn is_too_many_to_hash(fabric: &Fabric, demand: &Demand) -> bool {

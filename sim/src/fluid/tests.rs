@@ -275,17 +275,24 @@ fn short_collectives_agree_with_packet_mode() {
 }
 
 #[test]
-fn a_short_alltoall_near_a_slow_link_agrees_with_packet_mode() {
-    let all = Pattern::Alltoall;
-    assert_modes_agree(
-        Layout::Flat,
-        &[
-            // The run ends before enough chunks are stuck for the switches to avoid the link.
-            (96, "switch_radix=32 slowed=S_0_6:23=0.1", all, 1, "linear"),
-            // Neighbours send to the same leaf at the same time, and waves of full queues build up.
-            (64, "switch_radix=32 slowed=S_0_7:31=0.25", all, 2, "linear"),
-        ],
-    );
+fn a_short_alltoall_near_a_slow_link_comes_close_to_packet_mode() {
+    for (nodes, settings, mebibytes) in [
+        // The run ends before enough chunks are stuck for the switches to avoid the link.
+        (96, "switch_radix=32 slowed=S_0_6:23=0.1", 1),
+        // Neighbours send to the same leaf at the same time, and waves of full queues build up.
+        (64, "switch_radix=32 slowed=S_0_7:31=0.25", 4),
+    ] {
+        let cluster = Cluster {
+            layout: Some(Layout::Flat),
+            ..gpu_nodes(nodes)
+        };
+        let fabric = fabric_of(&cluster, settings).unwrap();
+        let traffic = collective(Pattern::Alltoall, mebibytes << 20);
+        let [flows, packets] =
+            [Mode::Fluid, Mode::Packet].map(|mode| busbw(&run_in(mode, &fabric, &traffic)));
+        // Packet mode's own results differ by up to a tenth from seed to seed here.
+        assert_near(flows, packets, 0.1);
+    }
 }
 
 #[test]
@@ -307,6 +314,63 @@ fn a_long_ring_can_tip_a_healthy_fabric_out_of_balance() {
         let left = busbw(&run_in(mode, &fabric, &traffic)) / busbw_by_loads(&fabric, &traffic);
         assert!(left < 0.9, "{mode:?}: {left}");
     }
+}
+
+/// Asserts that the loads alone are within a `share` of packet mode, and the whole of fluid mode within 5%.
+#[track_caller]
+fn assert_loads_agree(fabric: &Fabric, traffic: &Traffic, share: f64) {
+    let [flows, packets] =
+        [Mode::Fluid, Mode::Packet].map(|mode| busbw(&run_in(mode, fabric, traffic)));
+    assert_near(flows, packets, 0.05);
+    assert_near(busbw_by_loads(fabric, traffic), packets, share);
+}
+
+#[test]
+fn a_link_carries_no_more_than_its_credits_allow() {
+    for (settings, pattern) in [
+        ("link_delay=5000", Pattern::Alltoall),
+        ("link_delay=5000", Pattern::RingAllreduce),
+        ("cn_vc_size=8192", Pattern::Alltoall),
+        // Queues are followed here, and a credit needs the cable's delay to come back too.
+        ("link_delay=5000 slowed=node1/mlx5_0=0.1", Pattern::Alltoall),
+    ] {
+        let fabric = fabric_of(&gpu_nodes(8), settings).unwrap();
+        let share = if settings.contains("slowed") {
+            0.15
+        } else {
+            0.02
+        };
+        assert_loads_agree(&fabric, &collective(pattern, 128 << 20), share);
+    }
+}
+
+#[test]
+fn a_partly_used_node_holds_up_an_alltoall_until_its_messages_have_arrived() {
+    for (nodes, ranks, settings) in [(8, 60, ""), (8, 60, "routing=dmodk"), (3, 17, "")] {
+        let traffic = Traffic {
+            ranks: Some(ranks),
+            ..collective(Pattern::Alltoall, 64 << 20)
+        };
+        assert_loads_agree(
+            &fabric_of(&gpu_nodes(nodes), settings).unwrap(),
+            &traffic,
+            0.05,
+        );
+    }
+}
+
+#[test]
+fn a_nic_with_two_rails_gets_no_more_of_full_uplinks_than_the_others() {
+    let cluster = Cluster {
+        layout: Some(Layout::Flat),
+        ..gpu_nodes(32)
+    };
+    let fabric = fabric_of(&cluster, "tapering=2 failed=node0/mlx5_0").unwrap();
+    let traffic = collective(Pattern::Alltoall, 32 << 20);
+    assert_loads_agree(&fabric, &traffic, 0.05);
+    // Where a leaf is dead, all NICs of the next one have two rails, and none of them is left behind.
+    let fabric = fabric_of(&gpu_nodes(32), "switch_radix=16 tapering=3 failed=S_0_0").unwrap();
+    assert_loads_agree(&fabric, &traffic, 0.05);
 }
 
 #[test]

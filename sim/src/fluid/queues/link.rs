@@ -9,13 +9,14 @@ use fastrand::Rng;
 use super::delays::Crossing;
 use super::exit::{Blocking, Exit, Intake};
 use super::queue::Queue;
+use crate::fluid::wire::Wire;
 
 /// A queue changes for at most this share of its own wait in one step, or it would overshoot.
 pub(super) const DAMPING: f64 = 0.5;
 
 /// Loads are whole chunks, and busy links always have one or two waiting. So adaptive routing does not
 /// avoid a link until more than this many of its chunks are stuck further on. It was set from packet mode.
-const UNSEEN_CHUNKS: f64 = 2.5;
+const UNSEEN_CHUNKS: f64 = 2.0;
 
 /// The traffic that one exit gives a link, which is that exit's `way`.
 struct Feed {
@@ -55,13 +56,9 @@ pub(super) struct Link {
     parts: Vec<f32>,
     /// What turns those bytes into GB/s. It is 0 if none left.
     per_span: f64,
-    capacity: f64,
-    window: f64,
-    /// The size of a chunk.
-    chunk: f64,
+    wire: Wire,
     pub(super) chance: Chance,
-    /// How long a chunk takes to cross it, and how long one now keeps its credit after it is sent.
-    flight_ns: f64,
+    /// How long a chunk now keeps its credit after it is sent.
     credit_ns: f64,
     /// The variance of the time to cross it, where it depends on which chunks happen to be ahead.
     jitter: f64,
@@ -79,28 +76,19 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(
-        capacity: f64,
-        window: f64,
-        flight_ns: f64,
-        chunk: f64,
-        chance: Chance,
-    ) -> Self {
+    pub(super) fn new(wire: Wire, chance: Chance) -> Self {
         Self {
             feeds: Vec::new(),
             ends: Vec::new(),
             strands: Vec::new(),
             parts: Vec::new(),
             per_span: 0.0,
-            capacity,
-            window,
-            chunk,
+            wire,
             chance,
-            flight_ns,
-            credit_ns: flight_ns,
+            credit_ns: wire.round_trip_ns,
             jitter: 0.0,
             stuck: 0.0,
-            spending_ns: flight_ns,
+            spending_ns: wire.round_trip_ns,
             queue: Queue::default(),
             blocked_ns: 0.0,
             given: 0.0,
@@ -159,30 +147,30 @@ impl Link {
 
     /// How long its wire takes for a window.
     pub(super) fn window_ns(&self) -> f64 {
-        self.window / self.capacity
+        self.wire.window / self.wire.rate
     }
 
     /// The most that its wire and its credits allow in the next step, in GB/s. It is never quite 0,
     /// because the traffic that leaves a link is what tells it how long its credits are kept.
     pub(super) fn most_rate(&self) -> f64 {
-        let credits = (self.window - self.stuck).max(1.0);
-        self.capacity.min(credits / self.spending_ns)
+        let credits = (self.wire.window - self.stuck).max(1.0);
+        self.wire.rate.min(credits / self.spending_ns)
     }
 
     /// Whether its credits allow less than its wire in the next step.
     pub(super) fn lacks_credits(&self) -> bool {
-        self.most_rate() < 0.99 * self.capacity
+        self.most_rate() < 0.99 * self.wire.rate
     }
 
     /// The most that it could keep up, if the waits stayed as they are.
     fn steady_rate(&self) -> f64 {
-        self.capacity.min(self.window / self.credit_ns)
+        self.wire.rate.min(self.wire.window / self.credit_ns)
     }
 
     /// How long a byte that it is given now takes to reach the far end.
     pub(super) fn crossing(&self) -> Crossing {
         Crossing {
-            mean_ns: self.queue.bytes() / self.steady_rate() + self.flight_ns,
+            mean_ns: self.queue.bytes() / self.steady_rate() + self.wire.flight_ns,
             jitter: self.jitter,
         }
     }
@@ -197,7 +185,7 @@ impl Link {
     pub(super) fn intake(&self, step_ns: f64) -> Intake {
         let (most, per_span) = (self.most_rate(), 1.0 / self.span_ns(step_ns));
         Intake {
-            knee: (self.stuck - UNSEEN_CHUNKS * self.chunk).max(0.0) + most * self.spending_ns,
+            knee: (self.stuck - UNSEEN_CHUNKS * self.wire.chunk).max(0.0) + most * self.spending_ns,
             rate: most - self.queue.bytes() * per_span - self.given,
             slopes: [1.0 / self.spending_ns, per_span],
         }
@@ -221,13 +209,13 @@ impl Link {
         let mut room = self.most_rate() * span;
         let by_chance = match self.chance {
             Chance::Always(share) => share,
-            Chance::WithoutCredits if self.steady_rate() < self.capacity => 1.0,
+            Chance::WithoutCredits if self.steady_rate() < self.wire.rate => 1.0,
             Chance::WhenFull if self.blocked_ns > 0.0 => 1.0,
             _ => 0.0,
         };
         if by_chance > 0.0 {
             // The room varies in place of the arrivals. That gives the same queue, and keeps every byte.
-            let swing = (3.0 * self.chunk * by_chance * all).sqrt().min(room);
+            let swing = (3.0 * self.wire.chunk * by_chance * all).sqrt().min(room);
             room += swing * (2.0 * rng.f64() - 1.0);
         }
         self.queue.exchange(&mut self.parts, all, room);
@@ -276,8 +264,8 @@ impl Link {
             unpaid += strand.held;
         }
         let per_rate = 1.0 / rate.max(1e-200);
-        self.credit_ns = self.flight_ns + waits * per_rate;
-        self.spending_ns = self.flight_ns + spent * per_rate;
+        self.credit_ns = self.wire.round_trip_ns + waits * per_rate;
+        self.spending_ns = self.wire.round_trip_ns + spent * per_rate;
         self.stuck = stuck;
         let queued = self.queue.bytes();
         self.jitter = 0.0;
@@ -286,8 +274,9 @@ impl Link {
                 .latest(queued, self.ends.len()..self.first_feed(), parts);
             self.wait_for_queue(blocking, parts);
         }
-        self.blocked_ns = ((queued - self.window) / self.steady_rate() + self.credit_ns).max(0.0);
-        queued + unpaid + rate * self.flight_ns - self.window
+        self.blocked_ns =
+            ((queued - self.wire.window) / self.steady_rate() + self.credit_ns).max(0.0);
+        queued + unpaid + rate * self.wire.round_trip_ns - self.wire.window
     }
 
     /// A new byte waits for the credits of the whole queue, whose bytes are `of_strands`, and not only
@@ -299,11 +288,11 @@ impl Link {
             waits += f64::from(bytes) * next.mean_ns;
             squares += f64::from(bytes) * next.square;
         }
-        self.credit_ns = self.flight_ns + waits / queued;
-        if self.steady_rate() < self.capacity && !matches!(self.chance, Chance::Never) {
+        self.credit_ns = self.wire.round_trip_ns + waits / queued;
+        if self.steady_rate() < self.wire.rate && !matches!(self.chance, Chance::Never) {
             // Each chunk ahead costs its own wait, divided by the number of chunks in a window.
             let spread = (squares - waits * waits / queued).max(0.0);
-            self.jitter = spread * self.chunk / self.window.powi(2);
+            self.jitter = spread * self.wire.chunk / self.wire.window.powi(2);
         }
     }
 

@@ -10,10 +10,18 @@ use super::link::{DAMPING, Link};
 
 /// Where one sender's traffic enters the fabric.
 pub(super) struct Source {
-    /// Junctions of its NIC, each with its share of that traffic.
-    pub(super) parts: Vec<(u32, f32)>,
+    pub(super) parts: Vec<Part>,
     /// The place in `parts` for each of its peers, in the order in which it sends to them.
     pub(super) order: Vec<u32>,
+}
+
+/// What a sender has for one junction of its NIC.
+pub(super) struct Part {
+    pub(super) junction: u32,
+    /// Its share of the sender's turns, while there is something left for every peer.
+    pub(super) share: f32,
+    /// The share of all the sender's bytes that have been sent when this part has no more.
+    pub(super) until: f32,
 }
 
 /// The parts that are equally far along a path: the NICs, the leaves' uplinks, and so on.
@@ -64,10 +72,13 @@ impl Links {
         self.fine_step_ns
     }
 
-    /// Adds a `rate` to what a source sends in this step.
-    pub(super) fn take_in(&mut self, source: u32, rate: f64) {
-        for &(junction, share) in &self.sources[source as usize].parts {
-            self.arriving[junction as usize] += rate as f32 * share;
+    /// Adds a `rate` to what a source sends in this step, when this share of its bytes is `done`.
+    pub(super) fn take_in(&mut self, source: u32, rate: f64, done: f64) {
+        let parts = self.sources[source as usize].parts.iter();
+        let left = parts.filter(|part| part.until >= done as f32);
+        let per_share = rate as f32 / left.clone().map(|part| part.share).sum::<f32>();
+        for part in left {
+            self.arriving[part.junction as usize] += part.share * per_share;
         }
     }
 
@@ -77,13 +88,13 @@ impl Links {
         let peers = order.len() as u32;
         // Steps that cover much of a round would beat against it, and show waves that are not there.
         if turns.end - turns.start >= f64::from(peers) / 2.0 {
-            return self.take_in(source, rate);
+            return self.take_in(source, rate, 0.0);
         }
         let per_turn = rate / (turns.end - turns.start);
         for turn in turns.start.floor() as i64..turns.end.ceil() as i64 {
             let length = turns.end.min(turn as f64 + 1.0) - turns.start.max(turn as f64);
             let part = order[turn.rem_euclid(peers.into()) as usize];
-            self.arriving[parts[part as usize].0 as usize] += (length * per_turn) as f32;
+            self.arriving[parts[part as usize].junction as usize] += (length * per_turn) as f32;
         }
     }
 
@@ -158,7 +169,10 @@ impl Links {
             }
         }
         for (source, own) in self.sources.iter().zip(of_sources) {
-            for &(junction, share) in &source.parts {
+            for &Part {
+                junction, share, ..
+            } in &source.parts
+            {
                 let rest = values[junction as usize];
                 add(own, share.into(), Crossing::default(), rest);
             }

@@ -45,16 +45,16 @@ pub(super) struct Estimate {
 }
 
 /// When the last byte of each job arrives, or `None` if the jobs cannot be followed in this way.
-/// `capacities` has the links of each rail.
+/// `rates` has the wires of each rail.
 pub(super) fn times_ns(
     fabric: &Fabric,
     (jobs, estimates): (&[Collective], &[Estimate]),
-    capacities: &[&[f64]],
+    rates: &[Vec<f64>],
     run: Run,
 ) -> Option<Vec<f64>> {
     let effort = run.effort;
     let most_hops = effort.work / FEWEST_STEPS / WORK_OF_A_HOP;
-    let mut routes = Routes::new(fabric, capacities, jobs, run.seed, most_hops);
+    let mut routes = Routes::new(fabric, rates, jobs, run.seed, most_hops);
     let of_jobs = jobs.iter().map(|job| routes.add(job));
     let of_jobs: Vec<_> = of_jobs.collect::<Option<_>>()?;
     let links = routes.finish();

@@ -98,7 +98,7 @@ impl<'a> Pieces<'a> {
             let rate = links.each[own.link].most_rate();
             while let Some(mut piece) = own.take_piece(self.job.piece as f64, until) {
                 let bytes = piece.unsent.min((until - own.free_ns).max(0.0) * rate);
-                links.take_in(piece.source, bytes / step_ns);
+                links.take_in(piece.source, bytes / step_ns, 0.0);
                 own.free_ns += bytes / rate;
                 piece.unsent -= bytes;
                 self.parts.push(Part {

@@ -173,7 +173,7 @@ impl Sender {
                 let turns = turns.take(bytes, link.lacks_credits());
                 links.take_in_turns(self.start.source, rate, turns);
             }
-            _ => links.take_in(self.start.source, rate),
+            _ => links.take_in(self.start.source, rate, self.sent / self.bytes),
         }
         self.sent = self.bytes.min(self.sent + self.rate * step_ns);
         (self.sent >= self.bytes).then(|| now + left / self.rate)

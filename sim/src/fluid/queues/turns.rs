@@ -31,8 +31,7 @@ impl Turns {
     pub(super) fn new(fabric: &Fabric, job: &Collective) -> Option<Self> {
         let packet = fabric.config.nics.packet_bytes;
         let rounds = (job.piece - 1) / packet;
-        let are_alike = (job.members.iter()).all(|member| member.gpus == job.most_gpus);
-        (are_alike && matches!(fabric.router, Router::Adaptive)).then(|| Self {
+        (job.least_weight() >= 1.0 && matches!(fabric.router, Router::Adaptive)).then(|| Self {
             packet: packet as f64,
             last_packet: (job.piece - rounds * packet) as f64,
             before_last: (rounds * packet) as f64 * f64::from(job.count() - 1),

@@ -187,6 +187,12 @@ impl Collective {
         f64::from(self.members[member as usize].gpus) / f64::from(self.most_gpus)
     }
 
+    /// The weight of the smallest member.
+    pub(crate) fn least_weight(&self) -> f64 {
+        let weights = (0..self.count()).map(|member| self.weight(member));
+        weights.fold(1.0, f64::min)
+    }
+
     /// The most bytes that one member sends on one rail.
     pub(crate) fn most_on_a_rail(&self) -> f64 {
         let members = 0..self.count();

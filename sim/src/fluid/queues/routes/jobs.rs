@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::{Goal, Routes};
-use crate::fluid::queues::links::Source;
+use crate::fluid::queues::links::{Part, Source};
 use crate::routing::{Router, flow_label};
 use crate::traffic::{Algorithm, Collective};
 
@@ -26,8 +26,8 @@ pub(crate) fn by_nic(starts: &[Start]) -> Vec<Vec<usize>> {
     nics.map(<[_]>::to_vec).collect()
 }
 
-/// The goal of the traffic from afar for a leaf's terminals, where they share one.
-type Groups = FxHashMap<u32, Goal>;
+/// The goal of the traffic from afar for terminals that share one, by their leaf and the bits of their weight.
+type Groups = FxHashMap<(u32, u64), Goal>;
 
 impl Routes<'_> {
     /// Adds a job's members. Those of a ring come one rail after another. A member of a tree
@@ -77,7 +77,7 @@ impl Routes<'_> {
         let nic = |member| {
             let terminal = job.terminal(member, own);
             let rails = (0..job.rails).filter(|&other| job.terminal(member, other) == terminal);
-            let rate = self.capacities[rail as usize][terminal as usize];
+            let rate = self.rates[rail as usize][terminal as usize];
             (graph.home(terminal).0, rate.to_bits(), rails.count())
         };
         (rail, (0..job.count()).map(nic).collect())
@@ -101,17 +101,17 @@ impl Routes<'_> {
         Some(())
     }
 
-    /// Under adaptive routing, the traffic for all these `terminals` of one leaf takes the same paths.
+    /// Under adaptive routing, the traffic for those `terminals` of one leaf that have the same weight
+    /// takes the same paths at the same times.
     fn groups(&mut self, mut terminals: Vec<(u32, f64)>) -> Groups {
-        let leaf = |member: &(u32, f64)| self.fabric.graph().home(member.0).0;
+        let key = |&(id, weight): &(u32, f64)| (self.fabric.graph().home(id).0, weight.to_bits());
         let mut groups = Groups::default();
         if matches!(self.fabric.router, Router::Adaptive) {
-            terminals.sort_by_key(leaf);
-            for own in terminals.chunk_by(|a, b| leaf(a) == leaf(b)) {
-                let weight: f64 = own.iter().map(|member| member.1).sum();
-                groups.insert(leaf(&own[0]), Goal::Group(self.groups.len() as u32));
-                let shares = own.iter().map(|&(id, own)| (id, own / weight));
-                self.groups.push(shares.collect());
+            terminals.sort_by_key(key);
+            for own in terminals.chunk_by(|a, b| key(a) == key(b)) {
+                groups.insert(key(&own[0]), Goal::Group(self.groups.len() as u32));
+                self.groups
+                    .push(own.iter().map(|member| member.0).collect());
             }
         }
         groups
@@ -137,7 +137,10 @@ impl Routes<'_> {
         let link = self.link(rail, from as usize, 0);
         let exit = self.exit_to(link);
         let (mut parts, mut places) = (Vec::new(), FxHashMap::default());
-        let mut order = Vec::new();
+        let (mut order, mut untils) = (Vec::new(), FxHashMap::default());
+        // Every peer gets the same until its own message is whole.
+        let until =
+            |weight: f64| (peers.iter().map(|peer| peer.1.min(weight)).sum::<f64>() / all) as f32;
         for &(to, weight) in peers {
             fabric
                 .rail_between(rail, from, to)
@@ -149,14 +152,20 @@ impl Routes<'_> {
             }
             for pair in 0..queue_pairs {
                 let label = u16::from(is_ecmp) * flow_label(self.seed, from, pair);
-                let group = far.and_then(|far| groups.get(&far).copied());
+                let group = far.and_then(|far| groups.get(&(far, weight.to_bits())).copied());
                 let goal = group.unwrap_or(Goal::Terminal(to, label));
                 let place = *places.entry(goal).or_insert(parts.len());
                 if place == parts.len() {
                     let next = self.junction(rail, leaf, goal)?;
-                    parts.push((self.plan.add_junction(exit, &[next])?, 0.0));
+                    parts.push(Part {
+                        junction: self.plan.add_junction(exit, &[next])?,
+                        share: 0.0,
+                        until: *untils
+                            .entry(weight.to_bits())
+                            .or_insert_with(|| until(weight)),
+                    });
                 }
-                parts[place].1 += (weight / all / f64::from(queue_pairs)) as f32;
+                parts[place].share += 1.0 / (peers.len() as f32 * queue_pairs as f32);
                 order.push(place as u32);
             }
         }

@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 use super::link::{Chance, Link};
 use super::links::Links;
 use crate::fabric::Fabric;
+use crate::fluid::wire::{Ends, Wire};
 use crate::graph::Peer;
 use crate::routing::Router;
 use crate::traffic::Collective;
@@ -30,12 +31,12 @@ enum Goal {
     Group(u32),
 }
 
-/// Terminals of one leaf, each with its share of the traffic for them all.
-type Group = Vec<(u32, f64)>;
+/// Terminals of one leaf that get equal shares of the traffic for them all.
+type Group = Vec<u32>;
 
 pub(super) struct Routes<'a> {
     fabric: &'a Fabric,
-    capacities: &'a [&'a [f64]],
+    rates: &'a [Vec<f64>],
     seed: u64,
     plan: Plan,
     groups: Vec<Group>,
@@ -56,7 +57,7 @@ pub(super) struct Routes<'a> {
 impl<'a> Routes<'a> {
     pub(super) fn new(
         fabric: &'a Fabric,
-        capacities: &'a [&'a [f64]],
+        rates: &'a [Vec<f64>],
         jobs: &[Collective],
         seed: u64,
         room: usize,
@@ -64,7 +65,7 @@ impl<'a> Routes<'a> {
         Self {
             chunk: mean_chunk(fabric, jobs),
             fabric,
-            capacities,
+            rates,
             seed,
             plan: Plan::new(room),
             groups: Vec::new(),
@@ -108,22 +109,13 @@ impl<'a> Routes<'a> {
     /// The link with this `number` on a rail, where the terminals' links come before the ports.
     fn link(&mut self, rail: u32, number: usize, place: Place) -> u32 {
         *self.link_ids.entry((rail, number)).or_insert_with(|| {
-            let (wires, capacity) = (
-                &self.fabric.config.wires,
-                self.capacities[rail as usize][number],
-            );
-            let window = match place {
-                0 | Place::MAX => wires.terminal_window,
-                _ => wires.switch_window,
+            let ends = match place {
+                0 => Ends::FromTerminal,
+                Place::MAX => Ends::ToTerminal,
+                _ => Ends::BetweenSwitches,
             };
-            // A short chunk takes a whole credit.
-            let window = f64::from(window / wires.chunk_bytes) * self.chunk;
-            let routing_ns = if place == 0 {
-                0.0
-            } else {
-                wires.router_delay_ns
-            };
-            let flight_ns = self.chunk / capacity + wires.link_delay_ns + routing_ns;
+            let rate = self.rates[rail as usize][number];
+            let wire = Wire::new(&self.fabric.config.wires, ends, rate, self.chunk);
             let chance = match place {
                 _ if !matches!(self.fabric.router, Router::Adaptive) => Chance::Never,
                 0 => Chance::Never,
@@ -133,8 +125,7 @@ impl<'a> Routes<'a> {
                 _ if place < Place::MAX / 2 => Chance::WithoutCredits,
                 _ => Chance::Always(1.0),
             };
-            let link = Link::new(capacity, window, flight_ns, self.chunk, chance);
-            self.plan.add_link(place, link)
+            self.plan.add_link(place, Link::new(wire, chance))
         })
     }
 
@@ -165,7 +156,7 @@ impl<'a> Routes<'a> {
         let (fabric, graph) = (self.fabric, self.fabric.graph());
         let (terminal, label) = match goal {
             Goal::Terminal(terminal, label) => (terminal, label),
-            Goal::Group(group) => (self.groups[group as usize][0].0, 0),
+            Goal::Group(group) => (self.groups[group as usize][0], 0),
         };
         let leaf = graph.home(terminal).0;
         let goal = match goal {
@@ -202,7 +193,8 @@ impl<'a> Routes<'a> {
             }
             Goal::Group(group) => {
                 let group = self.groups[group as usize].clone();
-                let ways = group.iter().map(|&(id, share)| (link_to(self, id), share));
+                let share = 1.0 / group.len() as f64;
+                let ways = group.iter().map(|&id| (link_to(self, id), share));
                 let ways = ways.collect();
                 (self.plan.add_exit(ways, false), group.len())
             }

@@ -119,8 +119,8 @@ impl Plan {
                 self.links[link as usize].1.add_feed(exit, way as u32, ends);
             }
         }
-        for (junction, _) in self.sources.iter_mut().flat_map(|own| &mut own.parts) {
-            *junction = numbers[*junction as usize];
+        for part in self.sources.iter_mut().flat_map(|own| &mut own.parts) {
+            part.junction = numbers[part.junction as usize];
         }
         let links = take(&mut self.links).into_iter().map(|(_, link)| link);
         Links::new(links.collect(), self.exits, stages, self.sources, jobs)
