@@ -218,6 +218,15 @@ fn a_healthy_tree_blocks_itself_where_a_piece_overflows_a_window() {
 }
 
 #[test]
+fn a_tree_inside_one_node_has_no_queues_however_small_the_windows_are() {
+    let fabric = fabric_of(&gpu_nodes(1), "vc_size=8192").unwrap();
+    let traffic = collective(Pattern::TreeAllreduce, 1 << 30);
+    let [flows, packets] =
+        [Mode::Fluid, Mode::Packet].map(|mode| busbw(&run_in(mode, &fabric, &traffic)));
+    assert_near(flows, packets, 1e-9);
+}
+
+#[test]
 fn a_run_can_be_stopped_while_its_queues_are_followed() {
     let (fabric, traffic) = (
         small_cluster(""),

@@ -71,7 +71,7 @@ pub(super) struct Link {
     queue: Queue,
     /// How long a byte waits outside its window.
     blocked_ns: f64,
-    /// What forks have given it in this step, in GB/s.
+    /// What exits have given it in this step, in GB/s.
     pub(super) given: f64,
 }
 

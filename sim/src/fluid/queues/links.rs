@@ -1,4 +1,8 @@
 //! All the links that some traffic takes, and the order in which a step of time visits them.
+//!
+//! Say a leaf has traffic for ten other leaves, and four uplinks. The traffic for each of those leaves
+//! is a junction: bytes that are at one place, and go on in the same way. The uplinks together are
+//! the exit of all ten. Each uplink then has ten hops, one from each junction to its like at a spine.
 
 use std::ops::Range;
 

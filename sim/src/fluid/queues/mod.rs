@@ -58,7 +58,8 @@ pub(super) fn times_ns(
     let of_jobs = jobs.iter().map(|job| routes.add(job));
     let of_jobs: Vec<_> = of_jobs.collect::<Option<_>>()?;
     let links = routes.finish();
-    let steps = (effort.work / links.size()).min(effort.steps);
+    // Jobs that each stay inside one node have no links.
+    let steps = effort.work.checked_div(links.size())?.min(effort.steps);
     if steps < FEWEST_STEPS {
         return None;
     }
