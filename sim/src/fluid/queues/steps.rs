@@ -32,7 +32,7 @@ pub(crate) struct Effort {
     pub(crate) steps: usize,
     /// The most steps times the [`Links::size`]. A thousand million take about five seconds.
     pub(crate) work: usize,
-    /// Whether queues are also followed where they seldom change a long run.
+    /// Whether to look for imbalances that are rare, and take thousands of steps to grow.
     pub(crate) is_thorough: bool,
 }
 
@@ -91,7 +91,9 @@ pub(super) fn follow(
     mut links: Links,
     usual_ns: &[f64],
     Run {
-        effort: Effort { steps, .. },
+        effort: Effort {
+            steps, is_thorough, ..
+        },
         seed,
         watcher,
     }: Run,
@@ -123,7 +125,7 @@ pub(super) fn follow(
         // The shortest job that still runs sets the step.
         let running = (0..jobs.len()).filter(|&job| senders[job].end_ns().is_none());
         let is_ring = |job: usize| matches!(jobs[job].algorithm, Algorithm::Ring { .. });
-        let is_steady = taken >= SETTLING_STEPS && running.clone().all(is_ring);
+        let is_steady = is_thorough && taken >= SETTLING_STEPS && running.clone().all(is_ring);
         let Some(shortest) = running.map(|job| usual_ns[job]).reduce(f64::min) else {
             return senders.iter().map(Senders::end_ns).collect();
         };
