@@ -1,5 +1,6 @@
 //! What waiting for pieces adds to a collective in fluid mode.
 
+use super::wire::{Ends, Wire};
 use crate::fabric::Fabric;
 use crate::traffic::{Algorithm, Collective};
 
@@ -16,7 +17,7 @@ pub(super) struct Waits {
 pub(super) fn waits(fabric: &Fabric, job: &Collective, hops: f64) -> Waits {
     let (wires, rate) = (&fabric.config.wires, job.line_rate(fabric, 0, 0));
     let chunk = job.piece.min(wires.chunk_bytes.into()) as f64;
-    let per_switch = wires.router_delay_ns + wires.link_delay_ns + chunk / rate;
+    let per_switch = Wire::new(wires, Ends::BetweenSwitches, rate, chunk).flight_ns;
     let path = fabric.config.nics.admission_ns + wires.link_delay_ns + hops * per_switch;
     let (wire, steps) = (job.piece as f64 / rate, job.all_steps as f64);
     let holds: f64 = job.members.iter().map(|member| member.hold_ns).sum();

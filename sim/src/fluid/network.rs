@@ -194,7 +194,7 @@ impl<'a> Network<'a> {
         if !is_worth_it {
             return None;
         }
-        let rates: Vec<_> = self.rails.iter().map(Rail::wire_rates).collect();
+        let rates: Vec<_> = self.rails.iter().map(|rail| &rail.wire_rates[..]).collect();
         let times = queues::times_ns(fabric, (jobs, estimates), &rates, run)?;
         Some(self.within_capacity(transfers, times))
     }

@@ -33,6 +33,8 @@ pub(super) struct Rail<'a> {
     fabric: &'a Fabric,
     number: u32,
     seed: u64,
+    /// How fast each terminal, and then each port, sends while it has credits, in GB/s.
+    pub(super) wire_rates: Vec<f64>,
     /// What each port can carry, in GB/s.
     rates: Vec<f64>,
     bundles: OnceCell<Bundles>,
@@ -47,12 +49,16 @@ impl<'a> Rail<'a> {
             Peer::Terminal(_) => capacity(fabric, Ends::ToTerminal, rate),
             Peer::Switch { .. } => capacity(fabric, Ends::BetweenSwitches, rate),
         };
-        let ports = (graph.ports.iter()).zip(fabric.config.faults.rates(graph, number));
+        let ports = fabric.config.faults.rates(graph, number);
+        let packet = fabric.config.nics.packet_bytes as f64;
+        let released = packet / (packet / fabric.config.nics.bandwidth + RELEASE_GAP_NS);
+        let sent = (0..graph.terminals()).map(|id| ports[graph.home_index(id)].min(released));
         let mut rail = Self {
             fabric,
             number,
             seed,
-            rates: ports.map(capacity).collect(),
+            wire_rates: sent.chain(ports.iter().copied()).collect(),
+            rates: graph.ports.iter().zip(ports).map(capacity).collect(),
             bundles: OnceCell::new(),
             links: Sums::new(0),
             switches: Sums::new(graph.switches.len()),
@@ -89,20 +95,10 @@ impl<'a> Rail<'a> {
         self.link_at(self.rates.len())
     }
 
-    /// How fast each terminal and each port sends while it has credits, in GB/s.
-    pub(super) fn wire_rates(&self) -> Vec<f64> {
-        let (graph, config) = (self.graph(), &self.fabric.config);
-        let ports = config.faults.rates(graph, self.number);
-        let packet = config.nics.packet_bytes as f64;
-        let released = packet / (packet / config.nics.bandwidth + RELEASE_GAP_NS);
-        let sent = (0..graph.terminals()).map(|id| ports[graph.home_index(id)].min(released));
-        sent.chain(ports.iter().copied()).collect()
-    }
-
     /// What each link can carry, in GB/s.
     pub(super) fn capacities(&self) -> Vec<f64> {
-        let sent = (self.wire_rates().into_iter()).take(self.graph().terminals() as usize);
-        let sent = sent.map(|rate| capacity(self.fabric, Ends::FromTerminal, rate));
+        let sent = self.wire_rates[..self.graph().terminals() as usize].iter();
+        let sent = sent.map(|&rate| capacity(self.fabric, Ends::FromTerminal, rate));
         let bundles = self.adaptive_bundles().map(|bundles| &bundles.capacities);
         let others = self.rates.iter().chain(bundles.into_iter().flatten());
         sent.chain(others.copied()).collect()

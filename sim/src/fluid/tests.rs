@@ -13,8 +13,21 @@ fn small_cluster(settings: &str) -> Fabric {
     fabric_of(&gpu_nodes(16), &format!("switch_radix=8 {settings}")).unwrap()
 }
 
+/// GPU nodes that each have all their NICs on one leaf.
+fn flat_nodes(count: u32) -> Cluster {
+    Cluster {
+        layout: Some(Layout::Flat),
+        ..gpu_nodes(count)
+    }
+}
+
 fn busbw(report: &Report) -> f64 {
     report.collective.as_ref().unwrap().busbw
+}
+
+/// Fluid mode's, and then packet mode's.
+fn busbw_in_both_modes(fabric: &Fabric, traffic: &Traffic) -> [f64; 2] {
+    [Mode::Fluid, Mode::Packet].map(|mode| busbw(&run_in(mode, fabric, traffic)))
 }
 
 /// The bus bandwidth of the first job if only the loads count, as in a ranking of failures.
@@ -38,8 +51,7 @@ fn collectives_agree_with_packet_mode() {
                 collective(Pattern::Alltoall, size << 20),
                 collective(Pattern::Allgather, 16 << 20),
             ] {
-                let [flows, packets] =
-                    [Mode::Fluid, Mode::Packet].map(|mode| busbw(&run_in(mode, &fabric, &traffic)));
+                let [flows, packets] = busbw_in_both_modes(&fabric, &traffic);
                 let name = traffic.pattern.name();
                 if (flows / packets - 1.0).abs() > limit {
                     misses.push(format!(
@@ -54,10 +66,6 @@ fn collectives_agree_with_packet_mode() {
 
 #[test]
 fn queues_explain_what_loads_alone_do_not() {
-    let flat = |nodes| Cluster {
-        layout: Some(Layout::Flat),
-        ..gpu_nodes(nodes)
-    };
     let beside_alltoall = Traffic {
         placement: Some("spread".into()),
         jobs: vec!["alltoall".parse().unwrap()],
@@ -79,7 +87,7 @@ fn queues_explain_what_loads_alone_do_not() {
             &beside_alltoall,
         ),
     ] {
-        let fabric = fabric_of(&flat(nodes), settings).unwrap();
+        let fabric = fabric_of(&flat_nodes(nodes), settings).unwrap();
         let [flows, packets] =
             [Mode::Fluid, Mode::Packet].map(|mode| run_in(mode, &fabric, traffic));
         assert_near(busbw(&flows), busbw(&packets), 0.05);
@@ -125,8 +133,7 @@ fn scattered_rings_that_cross_slow_links_agree_with_packet_mode() {
         ),
     ] {
         let fabric = fabric_of(&gpu_nodes(nodes), settings).unwrap();
-        let [flows, packets] =
-            [Mode::Fluid, Mode::Packet].map(|mode| busbw(&run_in(mode, &fabric, &traffic)));
+        let [flows, packets] = busbw_in_both_modes(&fabric, &traffic);
         assert_near(flows, packets, 0.05);
     }
 }
@@ -173,8 +180,7 @@ fn assert_modes_agree(layout: Layout, cases: &[(u32, &str, Pattern, u64, &str)])
             placement: Some(placement.into()),
             ..collective(pattern, mebibytes << 20)
         };
-        let [flows, packets] =
-            [Mode::Fluid, Mode::Packet].map(|mode| busbw(&run_in(mode, &fabric, &traffic)));
+        let [flows, packets] = busbw_in_both_modes(&fabric, &traffic);
         assert!(
             (flows / packets - 1.0).abs() <= 0.05,
             "{mebibytes} MiB on {nodes} nodes with `{settings}`: {flows} against {packets}"
@@ -211,8 +217,7 @@ fn trees_agree_with_packet_mode() {
 fn a_healthy_tree_blocks_itself_where_a_piece_overflows_a_window() {
     let fabric = fabric("num_levels=2 switch_count=4 vc_size=4096 cn_vc_size=4096");
     let traffic = collective(Pattern::TreeAllreduce, 32 << 20);
-    let [flows, packets] =
-        [Mode::Fluid, Mode::Packet].map(|mode| busbw(&run_in(mode, &fabric, &traffic)));
+    let [flows, packets] = busbw_in_both_modes(&fabric, &traffic);
     assert_near(flows, packets, 0.1);
     assert!(busbw_by_loads(&fabric, &traffic) > 1.2 * packets);
 }
@@ -221,8 +226,7 @@ fn a_healthy_tree_blocks_itself_where_a_piece_overflows_a_window() {
 fn a_tree_inside_one_node_has_no_queues_however_small_the_windows_are() {
     let fabric = fabric_of(&gpu_nodes(1), "vc_size=8192").unwrap();
     let traffic = collective(Pattern::TreeAllreduce, 1 << 30);
-    let [flows, packets] =
-        [Mode::Fluid, Mode::Packet].map(|mode| busbw(&run_in(mode, &fabric, &traffic)));
+    let [flows, packets] = busbw_in_both_modes(&fabric, &traffic);
     assert_near(flows, packets, 1e-9);
 }
 
@@ -291,14 +295,9 @@ fn a_short_alltoall_near_a_slow_link_comes_close_to_packet_mode() {
         // Neighbours send to the same leaf at the same time, and waves of full queues build up.
         (64, "switch_radix=32 slowed=S_0_7:31=0.25", 4),
     ] {
-        let cluster = Cluster {
-            layout: Some(Layout::Flat),
-            ..gpu_nodes(nodes)
-        };
-        let fabric = fabric_of(&cluster, settings).unwrap();
+        let fabric = fabric_of(&flat_nodes(nodes), settings).unwrap();
         let traffic = collective(Pattern::Alltoall, mebibytes << 20);
-        let [flows, packets] =
-            [Mode::Fluid, Mode::Packet].map(|mode| busbw(&run_in(mode, &fabric, &traffic)));
+        let [flows, packets] = busbw_in_both_modes(&fabric, &traffic);
         // Packet mode's own results differ by up to a tenth from seed to seed here.
         assert_near(flows, packets, 0.1);
     }
@@ -328,8 +327,7 @@ fn a_long_ring_can_tip_a_healthy_fabric_out_of_balance() {
 /// Asserts that the loads alone are within a `share` of packet mode, and the whole of fluid mode within 5%.
 #[track_caller]
 fn assert_loads_agree(fabric: &Fabric, traffic: &Traffic, share: f64) {
-    let [flows, packets] =
-        [Mode::Fluid, Mode::Packet].map(|mode| busbw(&run_in(mode, fabric, traffic)));
+    let [flows, packets] = busbw_in_both_modes(fabric, traffic);
     assert_near(flows, packets, 0.05);
     assert_near(busbw_by_loads(fabric, traffic), packets, share);
 }
@@ -370,11 +368,7 @@ fn a_partly_used_node_holds_up_an_alltoall_until_its_messages_have_arrived() {
 
 #[test]
 fn a_nic_with_two_rails_gets_no_more_of_full_uplinks_than_the_others() {
-    let cluster = Cluster {
-        layout: Some(Layout::Flat),
-        ..gpu_nodes(32)
-    };
-    let fabric = fabric_of(&cluster, "tapering=2 failed=node0/mlx5_0").unwrap();
+    let fabric = fabric_of(&flat_nodes(32), "tapering=2 failed=node0/mlx5_0").unwrap();
     let traffic = collective(Pattern::Alltoall, 32 << 20);
     assert_loads_agree(&fabric, &traffic, 0.05);
     // Where a leaf is dead, all NICs of the next one have two rails, and none of them is left behind.
@@ -388,8 +382,7 @@ fn a_short_chunk_takes_a_whole_credit() {
     let settings = "vc_size=16384 cn_vc_size=16384 slowed=node1/mlx5_1=0.9";
     let fabric = fabric_of(&gpu_nodes(64), settings).unwrap();
     let traffic = collective(Pattern::Alltoall, 224 << 10);
-    let [flows, packets] =
-        [Mode::Fluid, Mode::Packet].map(|mode| busbw(&run_in(mode, &fabric, &traffic)));
+    let [flows, packets] = busbw_in_both_modes(&fabric, &traffic);
     assert_near(flows, packets, 0.1);
 }
 

@@ -3,7 +3,7 @@
 use crate::config::Wires;
 
 /// What a link joins, in the direction of its data.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) enum Ends {
     FromTerminal,
     BetweenSwitches,

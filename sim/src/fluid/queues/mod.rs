@@ -49,7 +49,7 @@ pub(super) struct Estimate {
 pub(super) fn times_ns(
     fabric: &Fabric,
     (jobs, estimates): (&[Collective], &[Estimate]),
-    rates: &[Vec<f64>],
+    rates: &[&[f64]],
     run: Run,
 ) -> Option<Vec<f64>> {
     let effort = run.effort;

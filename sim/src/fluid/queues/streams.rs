@@ -61,12 +61,13 @@ impl Streams {
         let weights: f64 = (0..job.count()).map(|member| job.weight(member)).sum();
         // The two rings of a rail take the same paths, and count as one.
         let step_bytes = job.piece as f64 * f64::from(job.lanes / job.rails);
+        let turns = Turns::new(fabric, job);
         let sender = |(index, &start): (usize, &Start)| {
             let (rail, member) = (index / count, index % count);
             if job.algorithm == Algorithm::Alltoall {
                 let weight = job.weight(member as u32);
                 return Sender {
-                    turns: Turns::new(fabric, job),
+                    turns,
                     ..Sender::new(start, step_bytes * weight * (weights - weight), None)
                 };
             }

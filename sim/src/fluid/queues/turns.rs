@@ -16,6 +16,7 @@ use crate::traffic::Collective;
 const DRIFT: f64 = 1.75;
 
 /// How far one NIC has come among its peers.
+#[derive(Clone, Copy)]
 pub(super) struct Turns {
     /// The bytes of each turn, up to the last round. In that one, each peer gets what is left of its message.
     packet: f64,

@@ -36,7 +36,7 @@ type Group = Vec<u32>;
 
 pub(super) struct Routes<'a> {
     fabric: &'a Fabric,
-    rates: &'a [Vec<f64>],
+    rates: &'a [&'a [f64]],
     seed: u64,
     plan: Plan,
     groups: Vec<Group>,
@@ -57,7 +57,7 @@ pub(super) struct Routes<'a> {
 impl<'a> Routes<'a> {
     pub(super) fn new(
         fabric: &'a Fabric,
-        rates: &'a [Vec<f64>],
+        rates: &'a [&'a [f64]],
         jobs: &[Collective],
         seed: u64,
         room: usize,
@@ -244,10 +244,11 @@ impl<'a> Routes<'a> {
 /// The bytes of the average chunk of some jobs. The last chunk of a message is shorter than the others.
 fn mean_chunk(fabric: &Fabric, jobs: &[Collective]) -> f64 {
     let chunk = u64::from(fabric.config.wires.chunk_bytes);
-    let all = |of_one: &dyn Fn(u64) -> u64| -> f64 {
-        let of_job =
-            |job: &Collective| job.messages(job.all_steps) as f64 * of_one(job.piece) as f64;
-        jobs.iter().map(of_job).sum()
-    };
-    all(&|bytes| bytes) / all(&|bytes| bytes.div_ceil(chunk)).max(1.0)
+    let (mut bytes, mut chunks) = (0.0, 0.0);
+    for job in jobs {
+        let messages = job.messages(job.all_steps) as f64;
+        bytes += messages * job.piece as f64;
+        chunks += messages * job.piece.div_ceil(chunk) as f64;
+    }
+    bytes / chunks.max(1.0)
 }

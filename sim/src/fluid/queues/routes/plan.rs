@@ -2,7 +2,6 @@
 //! step visits them. The junctions of one exit end up in a row, so their rates are one slice.
 
 use std::collections::BTreeSet;
-use std::mem::take;
 
 use crate::fluid::queues::exit::Exit;
 use crate::fluid::queues::link::Link;
@@ -122,7 +121,7 @@ impl Plan {
         for part in self.sources.iter_mut().flat_map(|own| &mut own.parts) {
             part.junction = numbers[part.junction as usize];
         }
-        let links = take(&mut self.links).into_iter().map(|(_, link)| link);
+        let links = self.links.into_iter().map(|(_, link)| link);
         Links::new(links.collect(), self.exits, stages, self.sources, jobs)
     }
 
